@@ -1,28 +1,32 @@
 // Measures the speed and memory targets, and prints them as Markdown: `npm run benchmarks -- [ROW…]`.
 // Exits with 1 if a target is missed. The method is in docs/benchmarks.md.
 import { availableParallelism, cpus, totalmem, type } from "node:os";
+import { parseArgs } from "node:util";
 import { brokerMemory } from "./broker-memory.js";
 import { doctorRows } from "./doctor.js";
-import { underLoadRows } from "./drop-ins-under-load.js";
-import { dropInAlone } from "./dropin.js";
+import { aloneRows } from "./gate/alone.js";
+import { crowdRows } from "./gate/crowds.js";
+import { gateMemory, waitingCost } from "./gate/footprint.js";
+import { readsBesideCrowd } from "./gate/reads.js";
 import { openCost } from "./open-cost.js";
 import { planTime } from "./plan.js";
 import { poolRows } from "./pool.js";
 import { proxyRows } from "./proxy.js";
-import { pythonRows } from "./python.js";
 import { transactionRows } from "./transactions.js";
 import { writeRows } from "./writes.js";
 
-/** Each row has a `load` in words, and a `measure()` that gives `{ checks: [{ target, measured, met }], details }`. */
+/** Each row has a `load` in words, and a `measure(options)` that gives `{ checks: [{ target, measured, met }], details }`. */
 const rows = new Map(
   Object.entries({
+    ...crowdRows,
+    ...aloneRows,
+    "gate-reads": readsBesideCrowd,
+    "gate-memory": gateMemory,
+    "gate-waiters": waitingCost,
     ...writeRows,
     memory: brokerMemory,
     open: openCost,
     ...transactionRows,
-    ...underLoadRows,
-    "drop-in-alone": dropInAlone,
-    ...pythonRows,
     ...poolRows,
     ...proxyRows,
     plan: planTime,
@@ -30,12 +34,51 @@ const rows = new Map(
   }),
 );
 
-const names = process.argv.length > 2 ? process.argv.slice(2) : [...rows.keys()];
-if (!names.every((name) => rows.has(name))) {
-  const list = [...rows].map(([name, { load }]) => `  ${name.padEnd(18)}${load}`);
-  console.error(["Usage: npm run benchmarks -- [ROW…]", "", ...list].join("\n"));
+const usage = `Usage: npm run benchmarks -- [ROW…] [OPTION…]
+
+${[...rows].map(([name, { load }]) => `  ${name.padEnd(23)}${load}`).join("\n")}
+
+The first words of a name stand for all that begin so: \`gate\` is every row of unedited programs.
+For the rows that race a crowd on one SQLite file:
+  --full            every stock contender, for longer. Without it, a gate row is a quick look
+  --processes N     in place of the row's own number
+  --seconds N       for each contender
+  --contenders A,B  as for \`fairgate bench sqlite\`. The first is compared with the stock ones`;
+
+function readArguments() {
+  const text = { type: "string" };
+  const { values, positionals } = parseArgs({
+    allowPositionals: true,
+    options: { full: { type: "boolean" }, processes: text, seconds: text, contenders: text },
+  });
+  const positive = (flag) => {
+    if (values[flag] === undefined) return undefined;
+    if (Number(values[flag]) > 0) return Number(values[flag]);
+    throw new Error(`--${flag} takes a number above 0.`);
+  };
+  const all = [...rows.keys()];
+  const named = positionals.flatMap((word) => {
+    const found = rows.has(word) ? [word] : all.filter((name) => name.startsWith(`${word}-`));
+    if (found.length === 0) throw new Error(`There is no row "${word}".`);
+    return found;
+  });
+  return {
+    names: named.length > 0 ? named : all,
+    options: { ...values, processes: positive("processes"), seconds: positive("seconds") },
+  };
+}
+
+let names, options;
+try {
+  ({ names, options } = readArguments());
+} catch (error) {
+  console.error(`${error.message}\n\n${usage}`);
   process.exit(2);
 }
+const flags = Object.entries(options)
+  .filter(([, value]) => value !== undefined)
+  .map(([flag, value]) => (value === true ? ` --${flag}` : ` --${flag} ${value}`))
+  .join("");
 
 const summary = ["| Load | Target | Measured | |", "| --- | --- | --- | --- |"];
 const sections = [];
@@ -43,16 +86,18 @@ for (const name of names) {
   const { load, measure } = rows.get(name);
   console.error(`== ${name}: ${load}`);
   // A row that fails does not cost the figures of the others.
-  const { checks, details } = await measure().catch((error) => ({
+  const { checks, details } = await measure(options).catch((error) => ({
     checks: [{ target: "runs to its end", measured: "failed", met: false }],
     details: error.message,
   }));
   for (const [index, { target, measured, met }] of checks.entries()) {
     const verdict = met === undefined ? "" : met ? "met" : "**missed**";
-    summary.push(`| ${index === 0 ? load : ""} | ${target} | ${measured} | ${verdict} |`);
+    summary.push(
+      `| ${index === 0 ? load + (flags && `, with \`${flags.trim()}\``) : ""} | ${target} | ${measured} | ${verdict} |`,
+    );
     if (met === false) process.exitCode = 1;
   }
-  sections.push(`### ${load}\n\n\`npm run benchmarks -- ${name}\`\n\n${details}`);
+  sections.push(`### ${load}\n\n\`npm run benchmarks -- ${name}${flags}\`\n\n${details}`);
 }
 
 const machine =

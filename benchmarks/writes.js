@@ -18,12 +18,19 @@ export const rate =
     met: least && ratio >= least,
   });
 
-export const wait = (measure, divisor) => (_figures, comparison) => {
+const share = (ratio) => (ratio < 1 ? `1/${(1 / ratio).toFixed(1)}` : `${ratio.toFixed(1)}×`);
+
+/** The verdict is against the shortest stock wait. If the fastest stock contender has another, it is given too. */
+export const wait = (measure, divisor) => (_figures, comparison, results) => {
   const { ratio, ours, theirs, rival } = comparison[measure];
-  const share = ratio < 1 ? `1/${(1 / ratio).toFixed(1)}` : `${ratio.toFixed(1)}×`;
+  const fastest = results.find(({ contender }) => contender === comparison.writesPerSecond.rival);
+  const aside =
+    fastest.contender === rival
+      ? ""
+      : `; ${share(ours / fastest.latencyMs[measure])} of ${fastest.contender}'s`;
   return {
     target: divisor ? `1/${divisor} of the ${measure}` : `${measure}: none`,
-    measured: `${share} (${latency(ours)} against ${latency(theirs)}, ${rival})`,
+    measured: `${share(ratio)} (${latency(ours)} against ${latency(theirs)}, ${rival})${aside}`,
     met: divisor && ratio <= 1 / divisor,
   };
 };
@@ -36,7 +43,11 @@ const flatOut = `--processes 100 --writes 300 --pause 0 ${againstStock}`;
 const alone = "--processes 1 --pause 0 --contenders fairgate,stock";
 
 export const writeRows = {
-  start: row("200 processes, 0–100 ms pause", "--time-limit 8", [rate(1.5), wait("p99", 10), noErrors]),
+  start: row("200 processes, 0–100 ms pause, `open()`", `${againstStock} --time-limit 8`, [
+    rate(1.5),
+    wait("p99", 10),
+    noErrors,
+  ]),
   "no-pause": row("100 processes × 300 writes, no pause", flatOut, [rate(1.5), wait("max", 10)]),
   // Stock would need over a minute to finish, and its rate is steady long before.
   "slow-fsync": row(
@@ -56,17 +67,27 @@ export const writeRows = {
   ]),
   single: row("1 process, one write at a time", `${alone} --writes 10000`, [rate(0.35)]),
   "in-flight": row("1 process, 100 writes in flight", `${alone} --writes 30000 --in-flight 100`, [rate(3)]),
+  "python-thousand": row(
+    "1,000 Python processes, 0–100 ms pause, `fairgate.open`",
+    "--client python --contenders fairgate,stock --processes 1000",
+    [rate(8), wait("p99", 20), noErrors],
+  ),
 };
 
+/** Of a flag that is given twice, the last counts. */
 export function row(load, flags, checks, run = bench) {
   return {
     load,
-    async measure() {
-      const { settings, results } = await run(flags.split(" ").filter(Boolean));
+    async measure({ processes, seconds, contenders }) {
+      const overrides = Object.entries({ processes, "time-limit": seconds, contenders }).flatMap(
+        ([flag, value]) => (value === undefined ? [] : [`--${flag}`, String(value)]),
+      );
+      const { settings, results } = await run([...flags.split(" "), ...overrides]);
       const [ours] = results;
       const comparison = compare(results, ours.contender);
+      if (!comparison) throw new Error("A comparison needs a stock contender that got a write through.");
       return {
-        checks: checks.map((check) => check(ours, comparison)),
+        checks: checks.map((check) => check(ours, comparison, results)),
         details: details(settings, results),
       };
     },
@@ -79,12 +100,13 @@ async function bench(flags, env = process.env) {
     stdio: ["ignore", "pipe", "inherit"],
   });
   const [output, [status]] = await Promise.all([text(child.stdout), once(child, "close")]);
-  if (status !== 0) throw new Error("`fairgate bench sqlite` failed.");
+  // It fails if a row was lost or doubled, or if the drop-in ran without the gate.
+  if (status !== 0) throw new Error("`fairgate bench sqlite` failed, for the reason above.");
   return JSON.parse(output);
 }
 
 /** Every process of the run inherits the shim, the broker too. */
-function slowly(flags) {
+export function slowly(flags) {
   if (process.platform !== "linux") throw new Error("Slowing fsync needs Linux's LD_PRELOAD.");
   return inScratch(async ({ folder }) => {
     const shim = join(folder, "slow-fsync.so");
@@ -104,7 +126,7 @@ function details(settings, results) {
     },
   );
   const python = settings.python
-    ? `Python ${settings.python} with SQLite ${settings.pythonSqlite}; the broker has `
+    ? `Python ${settings.python} with SQLite ${settings.pythonSqlite}; Node has `
     : "";
   return [
     `${python}SQLite ${settings.sqlite}; an fsync took ${latency(settings.fsyncMs)}${settings.inMemory ? ", in memory" : ""}.`,

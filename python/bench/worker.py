@@ -24,8 +24,7 @@ def send(message: object) -> None:
     print(json.dumps(message), flush=True)
 
 
-def main() -> None:
-    plan = receive()
+def serve(plan: dict[str, Any]) -> None:
     writer = Writer(plan)
     writer.verify()
     send({})
@@ -36,11 +35,15 @@ def main() -> None:
     receive()
     writer.verify()
     send(tally())
+
     receive()
+    writer.close()
+    send({})
 
 
 if __name__ == "__main__":
     try:
-        main()
+        while True:
+            serve(receive())
     except Exception as error:
         sys.exit(str(error) or repr(error))

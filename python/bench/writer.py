@@ -41,5 +41,9 @@ class Writer:
         if not self._kept:
             connection.close()
 
+    def close(self) -> None:
+        if self._kept:
+            self._kept.close()
+
     def _connect(self) -> Gated | Stock:
         return Gated(self._plan) if self._plan["contender"] == "fairgate" else Stock(self._plan)

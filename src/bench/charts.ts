@@ -4,7 +4,7 @@ import type { Figures, Result } from "./result.js";
 import type { Settings } from "./settings.js";
 import { count } from "./table.js";
 import { fittedShare, tailStartMs } from "./tail.js";
-import { processesIn, tailWitness } from "./wording.js";
+import { labelOf, processesIn, tailWitness } from "./wording.js";
 
 const points = 240;
 
@@ -23,14 +23,14 @@ export function shareSlowerThan(latenciesMs: Float64Array, ms: number): number {
  * The share of writes slower than t, twice: with t on a log scale, which tells the quick contenders apart, and
  * on a linear one, where a geometric tail is a straight line.
  */
-export function tailCharts(results: Result[], processes: number): Chart[] {
+export function tailCharts(results: Result[], settings: Settings): Chart[] {
   const timed = results.filter(({ latenciesMs }) => latenciesMs.length > 0);
   if (timed.length === 0) return [];
   const slowestMs = Math.max(...timed.map(({ figures }) => figures.latencyMs.max));
   const leastPercent = 100 / Math.max(...timed.map(({ latenciesMs }) => latenciesMs.length));
   const seriesAt = (timesMs: number[]) =>
     results.map(({ figures, latenciesMs }) => ({
-      label: figures.contender,
+      label: labelOf(settings, figures.contender),
       values: timesMs.map((ms) => (latenciesMs.length > 0 ? 100 * shareSlowerThan(latenciesMs, ms) : null)),
     }));
   const ticks = decades(leastPercent, 100).map((value) => ({ value, label: `${value}%` }));
@@ -42,7 +42,7 @@ export function tailCharts(results: Result[], processes: number): Chart[] {
   const charts: Chart[] = [
     {
       kind: "chart",
-      title: `Writes slower than t, with ${processesIn(processes)}`,
+      title: `Writes slower than t, with ${processesIn(settings.processes)}`,
       x: { label: "t", scale: "log", unit: "ms", values: logMs, ticks: decades(fromMs, toMs).map(timeTick) },
       y,
       series: seriesAt(logMs),
@@ -68,14 +68,15 @@ export function tailCharts(results: Result[], processes: number): Chart[] {
 }
 
 /** Writes/s and p99 against the number of processes. */
-export function scalingCharts({ processCounts, contenders }: Settings, results: Figures[]): Chart[] {
+export function scalingCharts(settings: Settings, results: Figures[]): Chart[] {
+  const { processCounts, contenders } = settings;
   if (processCounts.length < 2) return [];
   const ticks = processCounts.map((value) => ({ value, label: count(value) }));
   const x = { label: "processes", scale: "log", values: processCounts, ticks } as const;
   const seriesOf = (measure: (figures: Figures) => number) =>
-    contenders.map((label) => ({
-      label,
-      values: results.filter(({ contender }) => contender === label).map(measure),
+    contenders.map((name) => ({
+      label: labelOf(settings, name),
+      values: results.filter(({ contender }) => contender === name).map(measure),
     }));
   return [
     {

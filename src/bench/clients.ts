@@ -24,6 +24,7 @@ export function workersOf(client: Client, gated: Gating): Workers {
     FAIRGATE_TIMEOUT_MS: undefined,
     FAIRGATE_WAL: undefined,
     FAIRGATE_BEGIN: undefined,
+    FAIRGATE_SYNC: undefined,
   };
   const environmentOf = (contender: ContenderName) => (contender === "drop-in" ? gated(plain) : plain);
 

@@ -11,17 +11,17 @@ export interface Contender {
 }
 
 const table = {
-  fairgate: {
-    stock: false,
-    polls: false,
-    node: "open(), by group commit",
-    python: "fairgate.open(), by group commit",
-  },
   "drop-in": {
     stock: false,
     polls: false,
-    node: "better-sqlite3 with a 60 s timeout, unchanged under fairgate run",
-    python: "the stock script, unchanged under fairgate run",
+    node: "the stock program, unedited, under fairgate run",
+    python: "the stock script, unedited, under fairgate run",
+  },
+  fairgate: {
+    stock: false,
+    polls: false,
+    node: "a program written for open(), through the broker",
+    python: "a script written for fairgate.open(), through the broker",
   },
   stock: {
     stock: true,
@@ -43,6 +43,9 @@ export type ContenderName = keyof typeof table;
 export const contenders: Record<ContenderName, Contender> = table;
 
 export const contenderNames = Object.keys(contenders) as ContenderName[];
+
+/** The other stock contenders do no better at the default load, and would take the run past a minute. */
+export const defaultContenders: ContenderName[] = ["drop-in", "fairgate", "stock"];
 
 export function contendersOf(client: Client): ContenderName[] {
   return contenderNames.filter((name) => contenders[name][client] !== undefined);

@@ -1,5 +1,5 @@
 // Each contender's run, on a fresh copy of the database, and the checks of what it left.
-import { copyFile, open as openFile, rm } from "node:fs/promises";
+import { copyFile, open as openFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Database } from "better-sqlite3";
 import { loadDriver } from "../sqlite/driver.js";
@@ -11,6 +11,7 @@ import { race } from "./race.js";
 import { mergeTallies, type Result } from "./result.js";
 import { createScratch, type Scratch } from "./scratch.js";
 import type { Settings } from "./settings.js";
+import { clearFolder } from "./sweep.js";
 import { tailStartMs } from "./tail.js";
 import { pausesFor, type Workload } from "./workload.js";
 
@@ -34,17 +35,15 @@ export interface Setup extends Observer {
 }
 
 /**
- * Starting the processes takes longer than running them, so stock contenders that follow one another share
- * theirs. Warm code can then favour only stock: fairgate and the drop-in always begin cold.
+ * Starting the processes takes longer than running them, so a stock contender takes over those of the one
+ * before, unless their driver is gated. Warm code can then favour only stock: the others always begin cold.
  */
 export async function measureAll(processes: number, setup: Setup): Promise<Result[]> {
   const teams: ContenderName[][] = [];
-  let stockTeam: ContenderName[] | undefined;
   for (const name of setup.settings.contenders) {
-    const { stock } = contenders[name];
-    const team = stock && stockTeam ? stockTeam : [];
-    if (team.push(name) === 1) teams.push(team);
-    stockTeam = stock ? team : undefined;
+    const last = teams.at(-1);
+    if (contenders[name].stock && last && !last.includes("drop-in")) last.push(name);
+    else teams.push([name]);
   }
 
   const results = [];
@@ -53,8 +52,9 @@ export async function measureAll(processes: number, setup: Setup): Promise<Resul
     const crew: Child[] = [];
     try {
       for (const contender of team) {
-        // They close the last contender's database, which is then replaced.
+        // They close the last contender's database, and it goes, with its WAL, its queue and its broker.
         await Promise.all(crew.map((worker) => worker.ask({})));
+        await clearFolder(scratch.folder);
         results.push(await measure({ contender, processes }, scratch, crew, setup));
       }
     } finally {
@@ -75,9 +75,7 @@ async function measure(heat: Heat, scratch: Scratch, crew: Child[], setup: Setup
     await copyToDisk(setup.pristine, file);
     const countRows = () => (workload.countRows ? withDatabase(file, workload.countRows) : null);
     const rowsBefore = countRows();
-    // A drop-in with no rival never starts a broker.
-    const alone = contender === "drop-in" && processes === 1;
-    if (!contenders[contender].stock && !alone) broker = await holdBroker(file);
+    if (contender === "fairgate") broker = await holdBroker(file);
 
     const program = setup.workers.programOf(contender);
     const observed = await race({
@@ -103,7 +101,7 @@ async function measure(heat: Heat, scratch: Scratch, crew: Child[], setup: Setup
 
     // Counted before anybody closes, so a row that is stored only by closing counts as missing.
     const rows = rowsBefore === null ? null : (countRows() ?? 0) - rowsBefore;
-    const broken = workload.brokenPromises ? withDatabase(file, workload.brokenPromises) : [];
+    const broken = withDatabase(file, (db) => workload.brokenPromises?.(db, observed.tallies) ?? []);
     if (broken.length > 0)
       throw new Error(`After ${contender}, it is not true that ${broken.join(", or that ")}.`);
 
@@ -121,8 +119,6 @@ async function measure(heat: Heat, scratch: Scratch, crew: Child[], setup: Setup
 
 /** Flushes the copy, so that writing it back does not land in the timed part. */
 async function copyToDisk(from: string, to: string): Promise<void> {
-  // Connections that close at the same moment can each leave the WAL to the other.
-  for (const suffix of ["-wal", "-shm"]) await rm(to + suffix, { force: true });
   await copyFile(from, to);
   const handle = await openFile(to, "r+");
   await handle.sync().finally(() => handle.close());

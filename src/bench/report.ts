@@ -1,6 +1,7 @@
 // The SQLite benchmark's result, as a page. The headlines and the tails are those of the most processes.
 import { scalingCharts, tailCharts } from "./charts.js";
 import { compare } from "./compare.js";
+import type { ContenderName } from "./contenders.js";
 import { renderPage, type Block, type Headlines } from "./page/page.js";
 import type { Figures, Result } from "./result.js";
 import type { Settings } from "./settings.js";
@@ -18,16 +19,17 @@ export function renderReport(settings: Settings, results: Result[]): string {
         processCounts.length > 1 ? `With ${words.processesIn(processes)}: ${line}` : line,
       ),
     );
+  const legend = words.legend(settings).map(([name, meaning]) => `${name}: ${meaning}.`);
   const advice = (heats: Figures[]) => [words.tailAdvice(heats).join(" ")].filter(Boolean);
 
   return renderPage({
     title: "Many processes, one SQLite file",
-    about: words.heading(settings),
+    about: [...words.heading(settings), ...legend],
     blocks: [
-      { kind: "headlines", items: [...gains(heatsAt(most)), ...timeouts(heatsAt(most))] },
+      { kind: "headlines", items: [...gains(settings, heatsAt(most)), ...timeouts(heatsAt(most))] },
       ...tailCharts(
         results.filter(({ figures }) => figures.processes === most),
-        most,
+        settings,
       ),
       ...scalingCharts(settings, all),
       { kind: "notes", title: "What a longer timeout buys", lines: eachCount(advice) },
@@ -35,14 +37,13 @@ export function renderReport(settings: Settings, results: Result[]): string {
         kind: "table",
         title: words.processesIn(processes),
         head: ["", ...words.columns],
-        rows: heatsAt(processes).map(words.cellsOf),
-        highlight: settings.contenders.indexOf("fairgate"),
+        rows: heatsAt(processes).map((figures) => words.cellsOf(settings, figures)),
+        highlight: settings.contenders.indexOf(leaderOf(settings)),
       })),
       {
         kind: "notes",
         title: "Notes",
         lines: [
-          ...words.legend(settings).map(([name, meaning]) => `${name}: ${meaning}.`),
           ...eachCount((heats) => words.notesOn(settings, heats)),
           ...words.caveats(settings, all),
           "A write that failed counts for as long as it waited.",
@@ -52,10 +53,15 @@ export function renderReport(settings: Settings, results: Result[]): string {
   });
 }
 
-function gains(heats: Figures[]): Headlines["items"] {
-  const ours = heats.some(({ contender }) => contender === "fairgate") ? "fairgate" : "drop-in";
-  const comparison = compare(heats, ours);
+/** The unedited program leads, if it ran. */
+function leaderOf({ contenders }: Settings): ContenderName {
+  return contenders.includes("drop-in") ? "drop-in" : "fairgate";
+}
+
+function gains(settings: Settings, heats: Figures[]): Headlines["items"] {
+  const comparison = compare(heats, leaderOf(settings));
   if (!comparison) return [];
+  const ours = words.labelOf(settings, leaderOf(settings));
   const { writesPerSecond: rate, max } = comparison;
   return [
     {

@@ -1,6 +1,7 @@
 import { totalmem } from "node:os";
 import { FairgateError } from "../core/errors.js";
-import { contendersOf, type Client, type ContenderName } from "./contenders.js";
+import { contendersOf, defaultContenders, type Client, type ContenderName } from "./contenders.js";
+import type { DropInMode } from "./drop-in-mode.js";
 import { writesPerJob } from "./jobs.js";
 
 /** What the user asks for. */
@@ -18,7 +19,7 @@ export interface Request {
   inFlight: number;
   /** By each process. */
   writes?: number | undefined;
-  contenders?: ContenderName[] | undefined;
+  contenders?: ContenderName[] | "all" | undefined;
   /** For each contender, at each number of processes. */
   timeLimitSeconds?: number | undefined;
   file?: string | undefined;
@@ -48,6 +49,8 @@ export interface Settings extends Load {
   sqlite: string;
   python: string | null;
   pythonSqlite: string | null;
+  /** Whether the drop-in had the native library. Null if it did not run. */
+  dropInMode: DropInMode | null;
 }
 
 /** Each latency is kept, in 8 bytes. */
@@ -65,10 +68,11 @@ export function loadOf(request: Request): Load {
   }
   const processes = Math.max(...processCounts);
   const writes = request.writes ?? (workload === "jobs" ? writesPerJob : 100);
-  const contenders = request.contenders ?? contendersOf(client);
-  // The default run must end in 90 s, and on two slow cores 50 s of that go to starting and ending processes.
+  const contenders =
+    request.contenders === "all" ? contendersOf(client) : (request.contenders ?? defaultContenders);
+  // The default run must end in a minute, and on two slow cores half of that goes to starting Node's processes.
   // A larger load gets more, in proportion.
-  const shareSeconds = contenders.length > 4 ? 6 : 10;
+  const shareSeconds = contenders.length > 4 || (client === "node" && !request.contenders) ? 6 : 10;
   const scale = Math.max(1, (processes * writes) / 20_000, (writes * pauseMs) / 10_000);
   const load = {
     client,

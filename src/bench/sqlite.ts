@@ -4,6 +4,7 @@ import { join } from "node:path";
 import type { Database } from "better-sqlite3";
 import { workersOf, type Gating } from "./clients.js";
 import { chooseFolder, isInMemory, measureFsyncMs } from "./disk.js";
+import { findDropInMode } from "./drop-in-mode.js";
 import { jobsWorkload, writesPerJob } from "./jobs.js";
 import { measureAll, withDatabase, type Observer } from "./measure.js";
 import type { Result } from "./result.js";
@@ -44,6 +45,7 @@ export async function benchSqlite(
       sqlite,
       python: workers.versions?.python ?? null,
       pythonSqlite: workers.versions?.sqlite ?? null,
+      dropInMode: load.contenders.includes("drop-in") ? await findDropInMode(scratch, workers) : null,
     };
 
     const setup = { ...observer, settings, workload, workers, pristine };

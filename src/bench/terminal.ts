@@ -1,5 +1,4 @@
-// The SQLite benchmark's result, for a terminal.
-import Table from "cli-table3";
+// The SQLite benchmark's result, for a terminal. That of the default run fits 80 columns and 24 lines.
 import type { Figures } from "./result.js";
 import type { Settings } from "./settings.js";
 import {
@@ -14,17 +13,26 @@ import {
   verdict,
 } from "./wording.js";
 
+const screenColumns = 80;
+
 export function renderResults(settings: Settings, results: Figures[]): string {
   const { processCounts } = settings;
+  const names = legend(settings);
+  const nameWidth = Math.max(...names.map(([name]) => name.length));
   const blocks = [
-    heading(settings),
-    legend(settings).map(([name, meaning]) => name.padEnd(17) + meaning),
+    heading(settings).flatMap(wrap),
+    names.map(([name, meaning]) => `${name.padEnd(nameWidth)}  ${meaning}`),
     ...processCounts.flatMap((processes) => {
       const heats = results.filter((figures) => figures.processes === processes);
       const corner = processCounts.length > 1 ? processesIn(processes) : "";
-      return [[table(corner, heats), ...notesOn(settings, heats)], tailAdvice(heats), verdict(heats)];
+      const rows = [[corner, ...columns], ...heats.map((figures) => cellsOf(settings, figures))];
+      return [
+        [...table(rows), ...notesOn(settings, heats).flatMap(wrap)],
+        verdict(settings, heats).flatMap(wrap),
+        tailAdvice(heats).flatMap(wrap),
+      ];
     }),
-    caveats(settings, results),
+    caveats(settings, results).flatMap(wrap),
   ];
   return `${blocks
     .filter((lines) => lines.length > 0)
@@ -32,12 +40,17 @@ export function renderResults(settings: Settings, results: Figures[]): string {
     .join("\n\n")}\n`;
 }
 
-function table(corner: string, results: Figures[]): string {
-  const grid = new Table({
-    head: [corner, ...columns],
-    colAligns: ["left", ...columns.map(() => "right" as const)],
-    style: { head: [], border: [], compact: true },
-  });
-  grid.push(...results.map(cellsOf));
-  return grid.toString();
+/** Names to the left, and numbers to the right. */
+function table(rows: string[][]): string[] {
+  const widthOf = (column: number) => Math.max(...rows.map((cells) => cells[column]?.length ?? 0));
+  return rows.map((cells) =>
+    cells.map((cell, at) => (at === 0 ? cell.padEnd(widthOf(at)) : cell.padStart(widthOf(at)))).join("  "),
+  );
+}
+
+/** Breaks a line between words, and indents what follows. */
+function wrap(line: string): string[] {
+  const end = line.lastIndexOf(" ", screenColumns);
+  if (line.length <= screenColumns || end <= line.search(/\S/)) return [line];
+  return [line.slice(0, end), ...wrap(`    ${line.slice(end + 1)}`)];
 }

@@ -1,7 +1,7 @@
 // What the SQLite benchmark says of its result, in the terminal and on the page alike.
 import { printable } from "../core/text.js";
 import { compare, type Ratio } from "./compare.js";
-import { contenders } from "./contenders.js";
+import { contenders, type ContenderName } from "./contenders.js";
 import { writesPerJob } from "./jobs.js";
 import type { Figures } from "./result.js";
 import type { Settings } from "./settings.js";
@@ -10,10 +10,16 @@ import { tailStartMs } from "./tail.js";
 
 export const columns = ["writes/s", "p50", "p99", "max", "errors", "acknowledged", "rows"];
 
-export function cellsOf(figures: Figures): string[] {
-  const { contender, writesPerSecond, latencyMs, errors, acknowledged, rows, unfinished } = figures;
+/** A drop-in that ran without the gate is marked so wherever it is named. */
+export function labelOf({ dropInMode }: Settings, contender: ContenderName): string {
+  return contender === "drop-in" && dropInMode === "direct" ? "drop-in (direct)" : contender;
+}
+
+export function cellsOf(settings: Settings, figures: Figures): string[] {
+  const label = labelOf(settings, figures.contender);
+  const { writesPerSecond, latencyMs, errors, acknowledged, rows, unfinished } = figures;
   return [
-    unfinished > 0 ? `${contender} *` : contender,
+    unfinished > 0 ? `${label} *` : label,
     count(writesPerSecond),
     ...[latencyMs.p50, latencyMs.p99, latencyMs.max].map(latency),
     count(errors),
@@ -25,6 +31,10 @@ export function cellsOf(figures: Figures): string[] {
 export function processesIn(processes: number): string {
   return `${count(processes)} ${processes === 1 ? "process" : "processes"}`;
 }
+
+const directNotice =
+  "THE GATE WAS NOT MEASURED. The drop-in ran in direct mode, with no queue and no shared fsync: " +
+  "the native library did not load, or FAIRGATE=off is set.";
 
 export function heading(settings: Settings): string[] {
   const { processes, processCounts, writes, pauseMs, inFlight, file, sql, python, pythonSqlite } = settings;
@@ -42,24 +52,24 @@ export function heading(settings: Settings): string[] {
     load.join(", "),
     ...(file === null ? [] : [`On a copy of ${printable(file)}: ${printable(sql ?? "the jobs")}`]),
     `Ran in ${printable(settings.dir)} (fsync ${latency(settings.fsyncMs)}), on ${settings.cores} cores, ` +
-      (python === null ? node : `Python ${python}, SQLite ${pythonSqlite ?? ""} (the broker: ${node})`),
+      (python === null ? node : `Python ${python}, SQLite ${pythonSqlite ?? ""}`),
+    ...(settings.dropInMode === "direct" ? [directNotice] : []),
   ];
 }
 
-export function legend({ contenders: names, client }: Settings): [name: string, meaning: string][] {
-  return names.map((name) => [name, contenders[name][client] ?? ""]);
+export function legend(settings: Settings): [name: string, meaning: string][] {
+  return settings.contenders.map((name) => [
+    labelOf(settings, name),
+    contenders[name][settings.client] ?? "",
+  ]);
 }
 
 /** What the table of one number of processes does not show. */
 export function notesOn(settings: Settings, results: Figures[]): string[] {
   const lines = [];
-  for (const { contender, unfinished, errorsByCode, acknowledged, changes } of results) {
-    if (unfinished > 0) {
-      lines.push(
-        `* ${contender} was cut off at ${settings.timeLimitSeconds} s with ${count(unfinished)} writes to go; ` +
-          "its worst waits might have been longer.",
-      );
-    }
+  if (results.some(({ unfinished }) => unfinished > 0))
+    lines.push(`* Cut off at ${settings.timeLimitSeconds} s: its worst waits might have been longer.`);
+  for (const { contender, errorsByCode, acknowledged, changes } of results) {
     for (const [code, error] of Object.entries(errorsByCode)) {
       lines.push(`${contender}: ${count(error.count)} × ${printable(error.message)} (${printable(code)})`);
     }
@@ -92,15 +102,19 @@ export function shorterOrLonger(ratio: number): string {
   return ratio < 1 ? `${times(1 / ratio)} shorter` : `${times(ratio)} longer`;
 }
 
-export function verdict(results: Figures[]): string[] {
-  const wait = (name: string, { ratio, rival }: Ratio) => `a ${name} ${shorterOrLonger(ratio)} (${rival})`;
+export function verdict(settings: Settings, results: Figures[]): string[] {
+  const [stock, another] = results.filter(({ contender }) => contenders[contender].stock);
+  const by = ({ rival }: Ratio) => (another ? ` (${rival})` : "");
+  const wait = (name: string, ratio: Ratio) => `a ${name} ${shorterOrLonger(ratio.ratio)}${by(ratio)}`;
   const lines = results.flatMap(({ contender }) => {
     const comparison = contenders[contender].stock ? undefined : compare(results, contender);
     if (!comparison) return [];
     const { writesPerSecond: rate, p99, max } = comparison;
-    return `  ${contender} has ${times(rate.ratio)} the writes/s (${rate.rival}), ${wait("p99", p99)} and ${wait("max", max)}.`;
+    const gain = `${times(rate.ratio)} the writes/s${by(rate)}`;
+    return `  ${labelOf(settings, contender)} has ${gain}, ${wait("p99", p99)} and ${wait("max", max)}.`;
   });
-  return lines.length > 0 ? ["Against the best stock figure in each column:", ...lines] : [];
+  if (!stock || lines.length === 0) return [];
+  return [`Against ${another ? "the best stock figure in each column" : stock.contender}:`, ...lines];
 }
 
 /** The contender whose tail is told of. The one with the longer timeout sees more of it. */
@@ -114,9 +128,10 @@ export function tailAdvice(results: Figures[]): string[] {
   if (!witness?.tail) return [];
   const { samples, fit } = witness.tail;
   const evidence = `${count(samples)} ${samples === 1 ? "wait" : "waits"} by ${witness.contender} past ${latency(tailStartMs)}`;
-  if (!fit) return [`There are too few samples to fit stock SQLite's tail: ${evidence}.`];
+  if (!fit) return [`Stock's tail has too few samples to fit: ${evidence}.`];
   return [
-    `Stock SQLite's tail, fitted to ${evidence}: each further ${timeout(fit.halvingSeconds)} of timeout halves the failures,`,
+    `Stock SQLite's tail, fitted to ${evidence}:`,
+    `each further ${timeout(fit.halvingSeconds)} of timeout halves the failures,`,
     `and at this load a timeout of ${timeout(fit.oneInAMillionSeconds)} fails one write in a million.`,
   ];
 }

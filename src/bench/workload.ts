@@ -2,7 +2,7 @@
 import { createHash } from "node:crypto";
 import type { Database } from "better-sqlite3";
 import { FairgateError, messageOf } from "../core/errors.js";
-import type { Write } from "./protocol.js";
+import type { Tally, Write } from "./protocol.js";
 
 export interface Workload {
   /** Its one statement, if it has only one. */
@@ -11,7 +11,7 @@ export interface Workload {
   /** A number that rises by one for each row that the statement changes. Undefined if there is none. */
   countRows: ((db: Database) => number) | undefined;
   /** What should be true of the database afterwards, and is not. */
-  brokenPromises?: (db: Database) => string[];
+  brokenPromises?: (db: Database, tallies: Tally[]) => string[];
 }
 
 /** Adds a table to the database, for inserts of about 100 bytes. */
@@ -24,6 +24,18 @@ export function insertWorkload(db: Database): Workload {
     sql,
     cycleFor: (worker) => [{ kind: "run", sql, params: [worker, "x".repeat(100)] }],
     countRows: rowCounter("fairgate_bench", 1),
+    // In the total, one process's lost row could hide behind another's doubled one.
+    brokenPromises(copy, tallies) {
+      const counts = "SELECT worker, count(*) FROM fairgate_bench GROUP BY worker";
+      const stored = new Map(copy.prepare<[], [number, number]>(counts).raw().all());
+      const exact = tallies.every(({ acknowledged, errors }, worker) => {
+        // A write that failed may have been stored all the same.
+        const failed = Object.values(errors).reduce((sum, { count }) => sum + count, 0);
+        const surplus = (stored.get(worker) ?? 0) - acknowledged;
+        return surplus >= 0 && surplus <= failed;
+      });
+      return exact ? [] : ["each process has one row for each of its writes"];
+    },
   };
 }
 

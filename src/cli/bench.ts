@@ -1,6 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { InvalidArgumentError, Option, type Command } from "commander";
-import { contenderNames, type ContenderName } from "../bench/contenders.js";
+import { contenderNames, defaultContenders, type ContenderName } from "../bench/contenders.js";
 import type { Request } from "../bench/settings.js";
 import { addBenchPostgresCommand } from "./bench-postgres.js";
 import { seconds, wholeNumber } from "./flags.js";
@@ -50,7 +50,11 @@ export function addBenchCommand(program: Command): void {
       new Option("--synchronous <level>", "durability, for all").choices(["full", "normal"]).default("full"),
     )
     .option("--in-flight <n>", "writes under way at once in each fairgate process", wholeNumber(1, 10_000), 1)
-    .option("--contenders <a,b>", `who runs, of ${contenderNames.join(", ")} (default: all)`, contenderList)
+    .option(
+      "--contenders <a,b>",
+      `who runs: all, or some of ${contenderNames.join(", ")} (default: ${defaultContenders.join(",")})`,
+      contenderList,
+    )
     .option(
       "--time-limit <seconds>",
       "for each contender (default: 6 to 10, more for a larger load)",
@@ -93,6 +97,7 @@ async function run(file: string | undefined, flags: Flags): Promise<void> {
     writeFileSync(report, renderReport(settings, results));
   }
   const faults = figures.flatMap((entry) => faultOf(entry) ?? []);
+  if (settings.dropInMode === "direct") faults.push("drop-in ran direct, so the gate was not measured.");
   if (faults.length > 0) throw new Error(faults.join(" "));
 }
 
@@ -101,7 +106,8 @@ function countList(text: string): number[] {
   return [...new Set(counts)].sort((a, b) => a - b);
 }
 
-function contenderList(text: string): ContenderName[] {
+function contenderList(text: string): ContenderName[] | "all" {
+  if (text === "all") return text;
   return [...new Set(text.split(",").map((name) => name.trim()))].map((name) => {
     const known = contenderNames.find((contender) => contender === name);
     if (known) return known;

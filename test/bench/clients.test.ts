@@ -1,8 +1,6 @@
-import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { root } from "../support/processes.js";
-import { scratchFolder } from "../support/scratch.js";
 import { findProgram, lacks } from "../support/tools.js";
 import { bench, benchJson } from "./run-bench.js";
 
@@ -10,7 +8,14 @@ const small = ["--processes", "2", "--writes", "22", "--pause", "2", "--time-lim
 const complete = { acknowledged: 44, rows: 44, errors: 0, unfinished: 0 };
 
 test("every contender runs each job once, with a new connection for each write", async () => {
-  const { settings, results } = await benchJson([...small, "--workload", "jobs", "--reconnect"]);
+  const { settings, results } = await benchJson([
+    ...small,
+    "--workload",
+    "jobs",
+    "--reconnect",
+    "--contenders",
+    "all",
+  ]);
   expect(settings).toMatchObject({ workload: "jobs", reconnect: true, sql: null });
   expect(results).toMatchObject(Array(5).fill(complete));
 });
@@ -27,7 +32,7 @@ describe.skipIf(lacks("Python", python))("from Python", () => {
       const { settings, results } = await benchJson([...flags, ...more.split(" ")], env);
       expect(settings).toMatchObject({ client: "python", python: expect.stringMatching(/^3\./) });
       expect(results).toMatchObject(
-        ["fairgate", "drop-in", "stock"].map((contender) => ({ contender, ...complete })),
+        ["drop-in", "fairgate", "stock"].map((contender) => ({ contender, ...complete })),
       );
       for (const { latencyMs, seconds } of results) {
         expect(latencyMs.p50).toBeGreaterThan(0);
@@ -36,25 +41,14 @@ describe.skipIf(lacks("Python", python))("from Python", () => {
     },
   );
 
-  test("it fails if the drop-in would run direct", async () => {
-    const { status, stderr } = await bench([...flags, "--contenders", "drop-in"], {
-      PYTHON: python,
-      FAIRGATE: "off",
-    });
+  test("it fails, and says so in its JSON, if the drop-in ran direct", async () => {
+    const env = { PYTHON: python, FAIRGATE_EXTENSION: "/no/such/fairgate.so" };
+    const { status, stdout, stderr } = await bench([...flags, "--contenders", "drop-in", "--json"], env);
     expect({ status, stderr }).toMatchObject({
       status: 1,
-      stderr: expect.stringContaining("would run direct"),
+      stderr: expect.stringContaining("drop-in ran direct"),
     });
-  });
-
-  test("it fails if the drop-in's processes went round a broker that was there", async () => {
-    // Stands in for Python, and turns the gate off for the workers alone.
-    const wrapper = join(scratchFolder(), "python");
-    const script = `#!/bin/sh\n[ "$1" = -c ] && exec echo '["${wrapper}", "3", "3"]'\nFAIRGATE=off exec ${python} "$@"\n`;
-    writeFileSync(wrapper, script, { mode: 0o755 });
-    const { status, stderr } = await bench([...flags, "--contenders", "drop-in"], { PYTHON: wrapper });
-    expect(status).toBe(1);
-    expect(stderr).toContain("drop-in ran direct: its broker served 0 of 44 writes");
+    expect(JSON.parse(stdout)).toMatchObject({ settings: { dropInMode: "direct" }, results: [complete] });
   });
 });
 

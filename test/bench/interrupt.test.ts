@@ -33,6 +33,7 @@ async function startWriting(contender: string) {
 test.each([
   ["SIGINT", "its process group", "fairgate"],
   ["SIGINT", "its process group", "stock-retry"],
+  ["SIGKILL", "the command alone", "drop-in"],
   ["SIGTERM", "the command alone", "fairgate"],
   ["SIGKILL", "the command alone", "fairgate"],
   ["SIGKILL", "the command alone", "stock-immediate"],
@@ -48,7 +49,7 @@ test.each([
 test("Ctrl-C while the processes are starting leaves no process or file", async () => {
   const dir = scratchFolder();
   const { pid, ended, says } = startBench(["--processes", "50", "--dir", dir]);
-  await says("fairgate: starting");
+  await says("drop-in: starting");
   process.kill(-pid, "SIGINT");
   expect(await ended).toMatchObject({ signal: "SIGINT" });
   expect(readdirSync(dir)).toEqual([]);
@@ -57,9 +58,15 @@ test("Ctrl-C while the processes are starting leaves no process or file", async 
     .toEqual([]);
 });
 
-test("stock contenders share their processes, and the drop-in gets new ones", async () => {
+test("stock takes over the processes of open(), but never those of the drop-in", async () => {
   const flags = ["--processes", "2", "--writes", "100000", "--pause", "20", "--time-limit", "1.5"];
-  const run = startBench([...flags, "--contenders", "stock,stock-retry,drop-in", "--dir", scratchFolder()]);
+  const run = startBench([
+    ...flags,
+    "--contenders",
+    "fairgate,stock-retry,drop-in,stock",
+    "--dir",
+    scratchFolder(),
+  ]);
   const workersOf = async (contender: string) => {
     await run.says(`${contender}: writing`);
     // Stopped, the runner cannot go on to the next contender while its workers are listed.
@@ -70,9 +77,9 @@ test("stock contenders share their processes, and the drop-in gets new ones", as
     process.kill(run.pid, "SIGCONT");
     return workers.map(({ pid }) => pid);
   };
-  const first = await workersOf("stock");
+  const first = await workersOf("fairgate");
   expect(await workersOf("stock-retry")).toEqual(first);
-  expect(new Set([...first, ...(await workersOf("drop-in"))]).size).toBe(4);
+  expect(new Set([...first, ...(await workersOf("drop-in")), ...(await workersOf("stock"))]).size).toBe(6);
   process.kill(run.pid, "SIGTERM");
   await run.ended;
 });

@@ -35,6 +35,30 @@ function halving(contender: string, halvingMs: number) {
   });
 }
 
+test("the summary of the default run fits one screen, even with errors and a tail to tell of", () => {
+  const load = loadOf({ client: "node", processCounts: [200], pauseMs: 100, synchronous: "full" });
+  const machine = {
+    dir: "/var/tmp",
+    fsyncMs: 0.25,
+    cores: 16,
+    node: "24.10.0",
+    sqlite: "3.53.2",
+    python: null,
+  };
+  const results = load.contenders.map((contender, at) => ({
+    ...halving(contender, [5, 10, 5600][at]).figures,
+    processes: 200,
+    unfinished: 1,
+  }));
+  results[2].errorsByCode = { SQLITE_BUSY: { count: 1234, message: "database is locked" } };
+  const summary = renderResults({ ...load, ...machine, file: null, dropInMode: "gate" }, results);
+  expect(summary).toMatch(/Cut off.*database is locked.*drop-in has.*one write in a million/s);
+  // The last, empty line is the prompt's.
+  const lines = summary.split("\n");
+  expect(lines.length).toBeLessThanOrEqual(24);
+  expect(lines.filter((line) => line.length > 80)).toEqual([]);
+});
+
 describe.skipIf(lacks("Chromium", chromiumProgram))("the report of bench sqlite", () => {
   let browser: Browser;
   beforeAll(async () => void (browser = await startBrowser()));
@@ -70,6 +94,7 @@ describe.skipIf(lacks("Chromium", chromiumProgram))("the report of bench sqlite"
     expect(rate.series[1].values).toEqual([results[1].writesPerSecond, results[3].writesPerSecond]);
     expect(p99.series[0].values).toEqual([results[0].latencyMs.p99, results[2].latencyMs.p99]);
     expect(text).toContain("too few samples");
+    expect(text).toContain("Writes/s with drop-in");
   });
 
   test("draws the fit along a known tail, and gives the same advice as the terminal", async () => {

@@ -1,6 +1,6 @@
 import Database from "better-sqlite3";
 import { expect, test } from "vitest";
-import { pausesFor, statementWorkload } from "../../src/bench/workload.js";
+import { insertWorkload, pausesFor, statementWorkload } from "../../src/bench/workload.js";
 
 const createDatabase = () =>
   new Database(":memory:").exec(`
@@ -56,4 +56,14 @@ test("pauses are the same in every run, differ between processes, and cover thei
   expect(pausesFor(8, 10_000, 100)).not.toEqual(pauses);
   expect([pauses[0], new Set(pauses).size, Math.max(...pauses)]).toEqual([0, 101, 100]);
   expect(Math.abs(pauses.reduce((a, b) => a + b) / pauses.length - 50)).toBeLessThan(1);
+});
+
+test("a row that one process lost is found, even if another process doubled one", () => {
+  const db = new Database(":memory:");
+  const { brokenPromises } = insertWorkload(db);
+  db.exec("INSERT INTO fairgate_bench (worker, note) VALUES (0, ''), (0, ''), (1, ''), (1, '')");
+  const tallies = Array(2).fill({ acknowledged: 2, errors: {} });
+  expect(brokenPromises(db, tallies)).toEqual([]);
+  db.exec("UPDATE fairgate_bench SET worker = 1 WHERE id = 1");
+  expect(brokenPromises(db, tallies)).toEqual(["each process has one row for each of its writes"]);
 });

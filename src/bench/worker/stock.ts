@@ -1,5 +1,5 @@
 // Stock better-sqlite3, used as well as each strategy allows, with statements prepared once for a connection.
-// The drop-in is this same code, in the environment of `fairgate run`.
+// The drop-in is the code of `stock`, in the environment of `fairgate run`.
 import { createRequire } from "node:module";
 import type Stock from "better-sqlite3";
 import { codeOf, invariant } from "../../core/errors.js";
@@ -10,8 +10,8 @@ const Driver = createRequire(import.meta.url)("better-sqlite3") as typeof Stock;
 const neverSignalled = new Int32Array(new SharedArrayBuffer(4));
 
 export const connect: Connect = ({ contender, file, synchronous }) => {
-  const patient = contender === "stock-immediate" || contender === "drop-in";
-  const db = new Driver(file, { fileMustExist: true, timeout: patient ? 60_000 : 5000 });
+  const patience = contender === "stock-immediate" ? { timeout: 60_000 } : {};
+  const db = new Driver(file, { fileMustExist: true, ...patience });
   // Unless it is told, better-sqlite3 drops to NORMAL in WAL mode. On macOS only `fullfsync` reaches the disk.
   db.exec(`PRAGMA synchronous = ${synchronous}; PRAGMA fullfsync = ${String(synchronous === "full")}`);
   if (contender === "stock-retry") db.pragma("busy_timeout = 0");
