@@ -46,15 +46,15 @@ For the rows that race a crowd on one SQLite file:
   --contenders A,B  as for \`fairgate bench sqlite\`. The first is compared with the stock ones`;
 
 function readArguments() {
-  const text = { type: "string" };
+  const [flag, text] = [{ type: "boolean" }, { type: "string" }];
   const { values, positionals } = parseArgs({
     allowPositionals: true,
-    options: { full: { type: "boolean" }, processes: text, seconds: text, contenders: text },
+    options: { help: flag, full: flag, processes: text, seconds: text, contenders: text },
   });
-  const positive = (flag) => {
-    if (values[flag] === undefined) return undefined;
-    if (Number(values[flag]) > 0) return Number(values[flag]);
-    throw new Error(`--${flag} takes a number above 0.`);
+  const positive = (name) => {
+    if (values[name] === undefined) return undefined;
+    if (Number(values[name]) > 0) return Number(values[name]);
+    throw new Error(`--${name} takes a number above 0.`);
   };
   const all = [...rows.keys()];
   const named = positionals.flatMap((word) => {
@@ -74,6 +74,10 @@ try {
 } catch (error) {
   console.error(`${error.message}\n\n${usage}`);
   process.exit(2);
+}
+if (options.help) {
+  console.log(usage);
+  process.exit();
 }
 const flags = Object.entries(options)
   .filter(([, value]) => value !== undefined)

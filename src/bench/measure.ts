@@ -1,4 +1,5 @@
 // Each contender's run, on a fresh copy of the database, and the checks of what it left.
+import { existsSync } from "node:fs";
 import { copyFile, open as openFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Database } from "better-sqlite3";
@@ -104,6 +105,9 @@ async function measure(heat: Heat, scratch: Scratch, crew: Child[], setup: Setup
     const broken = withDatabase(file, (db) => workload.brokenPromises?.(db, observed.tallies) ?? []);
     if (broken.length > 0)
       throw new Error(`After ${contender}, it is not true that ${broken.join(", or that ")}.`);
+
+    if (contenders[contender].stock && existsSync(`${file}-queue`))
+      throw new Error(`${contender} left a queue, so it did not run on the stock driver.`);
 
     const result = mergeTallies({ ...observed, contender, planned: processes * writes, rows });
     const { acknowledged } = result.figures;
