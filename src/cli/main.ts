@@ -7,6 +7,7 @@ import { codeOf } from "../core/errors.js";
 import { addBenchCommand } from "./bench.js";
 import { addBrokerCommand } from "./broker.js";
 import { addDoctorCommand } from "./doctor.js";
+import { addExtensionCommand } from "./extension.js";
 import { errorLine, reportFailure } from "./failure.js";
 import { addProxyCommand } from "./proxy.js";
 import { addRunCommand } from "./run.js";
@@ -45,6 +46,7 @@ const program = new Command("fairgate")
 addBenchCommand(program);
 addSqlCommand(program);
 addRunCommand(program);
+addExtensionCommand(program);
 addProxyCommand(program);
 addDoctorCommand(program);
 addTopCommand(program);

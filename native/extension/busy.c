@@ -1,0 +1,101 @@
+// The program's busy handler stays in place, and has the last word on when to give up.
+//
+// A write that finds the lock taken is refused, as in stock SQLite. SQLite drops its snapshot, and its busy
+// handler sleeps and tries again. That sleep is skipped and noted, and the retry waits in the queue instead,
+// until all that was noted has passed, or the whole timeout if it is known. So a timeout of 0 fails at once,
+// and no wait is served twice.
+#include "busy.h"
+
+// SQLite's own handler sleeps right after the refusal, and never for longer than this.
+#define HANDLER_SLEEPS_WITHIN (20 * MS)
+#define LONGEST_HANDLER_SLEEP (100 * MS)
+// A handler of the program's own is not seen. A retry this soon is taken to be its, and may wait a little.
+#define HANDLER_RETRIES_WITHIN (250 * MS)
+#define LONGEST_UNASKED_WAIT (20 * MS)
+// The timeout of Python's sqlite3, which runs signal handlers only once the statement has ended.
+#define STOCK_TIMEOUT (5000 * MS)
+
+enum { MAX_VFSES = 32 };
+
+_Thread_local struct refusal last_refusal;
+
+static struct {
+  struct vfs *vfs;
+  int (*sleep)(struct vfs *, int);
+} watched[MAX_VFSES];
+
+static int on_sleep(struct vfs *vfs, int duration) {
+  struct refusal *refusal = &last_refusal;
+  if (refusal->connection && !refusal->retries && (micros)duration <= LONGEST_HANDLER_SLEEP &&
+      clock_now() - refusal->at < HANDLER_SLEEPS_WITHIN) {
+    refusal->retries = true;
+    refusal->slept = (micros)duration;
+    return duration;
+  }
+  for (int at = 0; at < MAX_VFSES; at++) {
+    if (LOAD(watched[at].vfs) == vfs) return watched[at].sleep(vfs, duration);
+  }
+  // Somebody has copied a VFS that was watched.
+  pause_for((micros)duration);
+  return duration;
+}
+
+void busy_watch_sleeps(struct vfs *vfs) {
+  connections_lock();
+  for (int at = 0; at < MAX_VFSES && watched[at].vfs != vfs && vfs->sleep != on_sleep; at++) {
+    if (watched[at].vfs) continue;
+    watched[at].sleep = vfs->sleep;
+    STORE(watched[at].vfs, vfs);
+    STORE(vfs->sleep, on_sleep);
+  }
+  connections_unlock();
+}
+
+bool busy_resume(struct connection *connection) {
+  struct wait *wait = &connection->wait;
+  struct refusal *refusal = &last_refusal;
+  if (!wait->refused_at) return wait->resumed;
+  if (refusal->connection == connection && refusal->retries) {
+    wait->slept += refusal->slept;
+    wait->resumed = true;
+  } else if (connection->timeout_ms == UNKNOWN_TIMEOUT &&
+             clock_now() - wait->refused_at < HANDLER_RETRIES_WITHIN) {
+    struct sqlite3_stmt *statement = running_statement(connection, NULL);
+    wait->resumed = statement && !connection->api->stmt_readonly(statement);
+  }
+  if (refusal->connection == connection) *refusal = (struct refusal){0};
+  wait->refused_at = 0;
+  return wait->resumed;
+}
+
+void busy_begin(struct connection *connection, micros now) { connection->wait = (struct wait){.began = now}; }
+
+micros busy_deadline(const struct connection *connection, micros now) {
+  const struct wait *wait = &connection->wait;
+  if (wait->signalled) return wait->began + STOCK_TIMEOUT;
+  if (connection->timeout_ms != UNKNOWN_TIMEOUT) {
+    return wait->began + later(wait->slept, (micros)connection->timeout_ms * MS);
+  }
+  if (wait->slept || !wait->resumed || (connection->options & GLOBAL_LOCK)) return wait->began + wait->slept;
+  return now + earlier(now - wait->began, LONGEST_UNASKED_WAIT);
+}
+
+int busy_refuse(struct connection *connection, enum cause cause) {
+  struct wait *wait = &connection->wait;
+  wait->resumed = false;
+  if (wait->interrupted) return RESULT_INTERRUPT;
+  wait->refused_at = clock_now();
+  last_refusal = (struct refusal){
+      .connection = connection,
+      .cause = wait->self        ? HELD_BY_SELF
+               : wait->signalled ? SIGNALLED
+                                 : cause,
+      .own_loop = wait->own_loop,
+      .patient = connection->timeout_ms != 0,
+      .at = wait->refused_at,
+      .waited = wait->refused_at - wait->began,
+  };
+  return RESULT_BUSY;
+}
+
+void busy_end(struct connection *connection) { connection->wait.resumed = false; }

@@ -1,0 +1,142 @@
+// One gated connection. Its main file's methods, and its WAL's, point into this struct.
+#pragma once
+#include <pthread.h>
+#include <stddef.h>
+
+#include "../queue/queue.h"
+#include "../sync/sync.h"
+#include "sqlite.h"
+
+// The loaders know the first six by number.
+enum option {
+  DEFERRED = 1,
+  // The timeout outranks the program's PRAGMA.
+  FORCED_TIMEOUT = 2,
+  // Another thread may end a transaction that this one began.
+  MOVABLE = 4,
+  // The main thread runs an event loop, which the process's other threads need in order to commit.
+  MAIN_LOOP = 8,
+  NO_TURNS = 16,
+  // The program asked for no timeout, and would have had a shorter one.
+  LENGTHENED_TIMEOUT = 32,
+  // A loader gave the options. Otherwise the timeout may have been changed unseen, or be a busy handler.
+  FROM_LOADER = 64,
+  OWN_SYNC = 128,
+  // Only one of the process's threads runs at a time, even while it is in SQLite.
+  GLOBAL_LOCK = 256,
+};
+
+enum { UNKNOWN_TIMEOUT = -1 };
+
+// What this connection has of SQLite's write lock.
+enum write_lock {
+  NOT_LOCKED,
+  // It was taken with the turn, and SQLite has yet to ask for it.
+  LOCKED_EARLY,
+  LOCKED,
+};
+
+// One wait for the lock. It lasts through the retries of SQLite's busy handler.
+struct wait {
+  micros began;
+  // All that the busy handler has meant to sleep.
+  micros slept;
+  micros refused_at;
+  uint32_t ticket;
+  // SQLite is trying again.
+  bool resumed;
+  // It was a read that was refused.
+  bool reads;
+  bool signalled;
+  bool timed_out;
+  bool interrupted;
+  // It ended because the holder needs this very thread, or its event loop.
+  bool self;
+  bool own_loop;
+};
+
+struct connection {
+  struct file_methods methods;
+  const struct file_methods *real;
+  struct file *file;
+  const struct api *api;
+  int sqlite_version;
+  // NULL once it has closed, or if other connections share its file through SQLite's shared cache.
+  struct sqlite3 *db;
+  // The file and `db` close in either order, and the last frees this.
+  int references;
+
+  unsigned options;
+  int timeout_ms;
+  // With LENGTHENED_TIMEOUT, the timeout that the program did not ask for.
+  int lengthened_to_ms;
+  bool timeout_overwritten;
+  bool query_only;
+  bool own_wal_limit;
+
+  struct connection *next;
+  struct connection **previous;
+  // Held in each call that takes or gives a lock, since a sibling may take the turn or an early lock away.
+  pthread_mutex_t mutex;
+  struct member member;
+  struct wait wait;
+  enum write_lock write_lock;
+  bool locked_in_wal;
+  // The depth of `PRAGMA fairgate_hold`.
+  unsigned holds;
+  // The turn may have to go to a sibling when this connection has done with it.
+  bool shares_turn;
+  // The thread that took the turn or the lock, or 0 if it has neither. Siblings read it with no mutex.
+  uintptr_t thread;
+
+  // The lock that SQLite believes it has on the file.
+  int file_lock;
+
+  // The rest is for a file in WAL mode.
+  volatile struct wal_index *index;
+  bool reading;
+  // SQLite will find its snapshot stale, unlock, and lock again.
+  bool will_retry;
+  uint64_t snapshot;
+  // The log's identity at this connection's last commit, until it next does something else.
+  uint64_t just_committed;
+  enum { NO_CHECKPOINT, CHECKPOINT, CHECKPOINT_IN_TURN } checkpoint;
+  micros checkpoint_until;
+  micros rest_until;
+
+  struct file_methods wal_methods;
+  const struct file_methods *real_wal;
+  struct file *wal;
+  // Where the last write to the WAL ended, and the farthest of this transaction.
+  int64_t write_end;
+  int64_t farthest_write;
+  struct debt commit_debt;
+  struct debt read_debt;
+};
+
+static inline struct connection *connection_of(struct file *file) {
+  return (struct connection *)((char *)file->methods - offsetof(struct connection, methods));
+}
+
+// The process's gated connections. Hold the list's lock to walk it.
+extern struct connection *connections;
+void connections_lock(void);
+void connections_unlock(void);
+void connection_list(struct connection *connection);
+void connection_unlist(struct connection *connection);
+
+uintptr_t this_thread(void);
+bool is_main_thread(void);
+
+// Begins and ends a call from SQLite that takes or gives a lock.
+void connection_enter(struct connection *connection);
+void connection_leave(struct connection *connection);
+
+// Undoes a `PRAGMA busy_timeout` that is outranked.
+void connection_force_timeout(struct connection *connection);
+
+// The statement that SQLite is running, if it is among the newest. `none` is set if there surely is none.
+struct sqlite3_stmt *running_statement(struct connection *connection, bool *none);
+
+// Whether SQLite already has a snapshot. It then calls no busy handler.
+bool has_snapshot(struct connection *connection);

@@ -1,0 +1,246 @@
+// A turn is taken together with SQLite's write lock, and before the snapshot, so that no write fails as
+// stale.
+//
+// Invariants:
+//  T1. A connection has a place in the queue only while its thread is in `turn_take`. It keeps only its
+//      ticket between calls, so a busy handler that gives up leaves nothing behind.
+//  T2. It has the turn only while it has SQLite's lock, a hold, or a transaction that had the lock. One that
+//      finds the lock taken outside the gate gives the turn back, and polls as the first waiter.
+//  T3. No thread waits for a holder that needs that thread in order to finish.
+#include "turn.h"
+
+#include <strings.h>
+
+#include "../queue/statistics.h"
+#include "busy.h"
+#include "holder.h"
+#include "siblings.h"
+
+// How long a transaction's first read waits when the timeout is unknown, and how long a write waits for
+// another thread to end its sibling's transaction. It is most drivers' timeout.
+#define USUAL_TIMEOUT (5000 * MS)
+#define LONGEST_POLL (5 * MS)
+
+// A hash of the name of the file on which the event loop's thread is blocked, or 0.
+static uint32_t blocked_file;
+static _Thread_local bool blocks_loop;
+
+static uint32_t hash_of(const char *text) {
+  uint32_t hash = 0;
+  for (; *text; text++) hash = hash * 31 + (unsigned char)*text;
+  return hash | 1;
+}
+
+void turn_block_loop(const char *database) {
+  blocks_loop = database != NULL;
+  STORE(blocked_file, database ? hash_of(database) : 0);
+}
+
+static bool must_stand_aside(const struct connection *connection) {
+  uint32_t blocked = LOAD(blocked_file);
+  return blocked && !blocks_loop && blocked == hash_of(connection->member.database);
+}
+
+void turn_unlock(struct connection *connection) {
+  if (connection->write_lock == NOT_LOCKED) return;
+  connection->write_lock = NOT_LOCKED;
+  if (connection->locked_in_wal) {
+    connection->real->shm_lock(connection->file, WRITE_SLOT, 1, SHM_UNLOCK | SHM_EXCLUSIVE);
+  } else {
+    connection->real->unlock(connection->file, connection->file_lock);
+  }
+  if (connection->member.state != HOLDING && !connection->holds) STORE(connection->thread, 0);
+}
+
+void turn_end(struct connection *connection) {
+  struct member *member = &connection->member;
+  turn_unlock(connection);
+  if (connection->holds) return;
+  STORE(connection->thread, 0);
+  if (member->state != HOLDING) return;
+  micros now = clock_now();
+  bool inherited = connection->shares_turn && siblings_inherit(connection, now);
+  queue_release(member, now);
+  if (!inherited) count_hold(member->shared, now - member->held_since, now);
+  connection->shares_turn = false;
+}
+
+void turn_note_statement(struct connection *connection) {
+  if (connection->member.state != HOLDING) return;
+  struct sqlite3_stmt *statement = running_statement(connection, NULL);
+  if (statement) holder_set_sql(connection->member.shared, connection->api->sql(statement));
+}
+
+// One try. `nap` gets a bell only if it was the queue that said no.
+static int try_turn(struct connection *connection, try_lock *lock, micros now, bool last, struct nap *nap) {
+  struct member *member = &connection->member;
+  if (!queue_take(member, now, last, nap)) return RESULT_BUSY;
+  nap->bell = NULL;
+  int result = lock(connection);
+  if (result == RESULT_OK && !member->shared) {
+    // A hold counts on everybody who gets the lock after its queue was made finding that queue.
+    queue_refresh(member, clock_now(), false);
+    if (!queue_take(member, now, last, nap)) {
+      turn_unlock(connection);
+      if (!connection->index) connection->real->unlock(connection->file, connection->file_lock);
+      return RESULT_BUSY;
+    }
+  }
+  if (result != RESULT_OK) queue_step_back(member, now);
+  return result;
+}
+
+static void note_served(struct connection *connection, enum purpose purpose, micros now) {
+  struct member *member = &connection->member;
+  bool had_turn = member->state == HOLDING;
+  STORE(connection->thread, this_thread());
+  queue_served(member, now);
+  if (had_turn || member->state != HOLDING) return;
+  holder_set_self(member, now,
+                  purpose == TO_HOLD         ? "exclusive()"
+                  : purpose == TO_CHECKPOINT ? "(checkpoint)"
+                                             : "");
+  if (purpose == TO_BEGIN) turn_note_statement(connection);
+  if (purpose < TO_READ) count_wait(member->shared, now - connection->wait.began, true, now);
+}
+
+// Goes past a sibling that has not written, as it could in stock SQLite. A hold goes past any.
+static int try_beside_sibling(struct connection *connection, enum purpose purpose, try_lock *lock,
+                              micros now) {
+  if (purpose != TO_HOLD) siblings_unlock(connection);
+  int result = purpose == TO_HOLD ? RESULT_OK : lock(connection);
+  if (result != RESULT_OK) return result;
+  connection->shares_turn = queue_seize(&connection->member, now);
+  STORE(connection->thread, this_thread());
+  return result;
+}
+
+static bool is_held_for_own_loop(struct member *member) {
+  return member->loop && member->shared && LOAD(member->shared->holder.loop) == member->loop &&
+         queue_is_held(member);
+}
+
+// The end of a wait for a holder who needs this thread, or may (T3).
+static micros own_holder_deadline(const struct connection *connection, enum purpose purpose,
+                                  enum siblings_have have) {
+  const struct wait *wait = &connection->wait;
+  if (purpose != TO_WRITE && purpose != TO_UPGRADE) return 0;
+  if (!(connection->options & FROM_LOADER)) return wait->began + wait->slept;
+  return have == MOVABLE_WRITE_LOCK ? wait->began + USUAL_TIMEOUT : 0;
+}
+
+static void sleep_until(struct connection *connection, struct nap nap, micros now, micros deadline) {
+  struct wait *wait = &connection->wait;
+  // Nobody rings when a lock that was taken outside the gate comes free, or a snapshot goes stale.
+  micros poll = earlier(100 + (now - wait->began) / 64, LONGEST_POLL);
+  bool whole = nap.bell && nap.until > now ? bell_sleep(nap.bell, nap.seen, earlier(nap.until, deadline))
+                                           : pause_for(earlier(poll, deadline - now));
+  if (!whole && connection->timeout_ms == connection->lengthened_to_ms) wait->signalled = true;
+  if (connection->db && connection->sqlite_version >= HAS_IS_INTERRUPTED) {
+    wait->interrupted = connection->api->is_interrupted(connection->db);
+  }
+}
+
+static void take_place(struct connection *connection, enum purpose purpose, micros now) {
+  struct member *member = &connection->member;
+  struct wait *wait = &connection->wait;
+  if (must_stand_aside(connection)) {
+    queue_leave(member, now);
+  } else if (member->state == IDLE) {
+    if (!wait->ticket) wait->ticket = queue_ticket(member, purpose == TO_CHECKPOINT);
+    queue_enter(member, wait->ticket, now);
+  }
+}
+
+static int wait_for_turn(struct connection *connection, enum purpose purpose, try_lock *lock,
+                         micros deadline) {
+  struct member *member = &connection->member;
+  struct wait *wait = &connection->wait;
+  for (int round = 0;; round++) {
+    micros now = clock_now();
+    if (wait->signalled) deadline = earlier(deadline, busy_deadline(connection, now));
+    bool last = now >= deadline || wait->interrupted;
+    // The first collision makes the queue, and a waiter makes it again if it is deleted.
+    queue_refresh(member, now, purpose != TO_CHECKPOINT && (round == 1 || member->state == WAITING));
+    if (round > 0 || wait->ticket) take_place(connection, purpose, now);
+    struct nap nap = {0};
+    // A refusal that the busy handler will retry need not look for the dead.
+    bool final = last && (deadline || connection->timeout_ms <= 0 || purpose != TO_WRITE);
+    int result =
+        must_stand_aside(connection) && !last ? RESULT_BUSY : try_turn(connection, lock, now, final, &nap);
+    if (result == RESULT_OK) note_served(connection, purpose, now);
+    if (result != RESULT_BUSY) return result;
+
+    enum siblings_have have =
+        round == 0 || wait->self ? siblings_have(member->database, connection) : NOTHING;
+    bool may_pass = purpose == TO_BEGIN  ? have == TURN
+                    : purpose == TO_HOLD ? have != NOTHING
+                                         : have < WRITE_LOCK;
+    if (have != NOTHING && may_pass && purpose < TO_READ) {
+      result = try_beside_sibling(connection, purpose, lock, now);
+      if (result != RESULT_BUSY) return result;
+    }
+    wait->own_loop = is_held_for_own_loop(member);
+    wait->self = have != NOTHING || wait->own_loop;
+    if (wait->self && now >= own_holder_deadline(connection, purpose, have) &&
+        !(have != NOTHING && may_pass)) {
+      return RESULT_BUSY;
+    }
+    if (last || (purpose == TO_UPGRADE && snapshot_is_stale(connection))) return RESULT_BUSY;
+    if (round == 0) {
+      if ((connection->options & MAIN_LOOP) && is_main_thread()) turn_block_loop(member->database);
+      continue;
+    }
+    if (purpose == TO_UPGRADE || wait->self) nap.until = earlier(nap.until, now + LONGEST_POLL);
+    sleep_until(connection, nap, now, deadline);
+  }
+}
+
+int turn_take(struct connection *connection, enum purpose purpose, try_lock *lock, micros deadline) {
+  struct member *member = &connection->member;
+  struct wait *wait = &connection->wait;
+  int result = wait_for_turn(connection, purpose, lock, deadline);
+  if (blocks_loop) turn_block_loop(NULL);
+  if (result == RESULT_OK) wait->self = false;
+  if (result == RESULT_OK) return result;
+  micros now = clock_now();
+  queue_leave(member, now);
+  bool expired = connection->timeout_ms >= 0 && now >= wait->began + (micros)connection->timeout_ms * MS;
+  if (expired && purpose < TO_READ && !wait->timed_out) {
+    wait->timed_out = true;
+    if (member->shared) count_wait(member->shared, now - wait->began, false, now);
+  }
+  return result;
+}
+
+// VACUUM INTO reads the file for a long time, inside a transaction of its own, and never writes it.
+static bool is_vacuum(struct connection *connection, struct sqlite3_stmt *statement) {
+  const char *sql = connection->api->sql(statement);
+  return sql && strncasecmp(skip_blanks(sql), "vacuum", sizeof "vacuum" - 1) == 0;
+}
+
+bool turn_is_wanted(struct connection *connection, bool for_any_write, enum purpose *purpose,
+                    micros *deadline) {
+  const struct api *api = connection->api;
+  if (connection->options & NO_TURNS) return false;
+  if (busy_resume(connection)) {
+    *purpose = connection->wait.reads ? TO_READ : TO_WRITE;
+    *deadline = busy_deadline(connection, clock_now());
+    return true;
+  }
+  if (!connection->db || connection->query_only) return false;
+  bool begins = !(connection->options & DEFERRED) && !api->get_autocommit(connection->db);
+  if (!begins && !for_any_write) return false;
+  bool none = false;
+  struct sqlite3_stmt *statement = running_statement(connection, &none);
+  // SQLite is reading the schema, and will unlock again at once.
+  if (none) return false;
+  bool writes = statement && !api->stmt_readonly(statement);
+  if (writes ? is_vacuum(connection, statement) : !begins) return false;
+  micros now = clock_now();
+  busy_begin(connection, now);
+  *purpose = writes ? TO_WRITE : TO_BEGIN;
+  *deadline = !writes && connection->timeout_ms == UNKNOWN_TIMEOUT ? now + USUAL_TIMEOUT
+                                                                   : busy_deadline(connection, now);
+  return true;
+}

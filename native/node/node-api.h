@@ -1,0 +1,30 @@
+// The part of Node's stable addon interface that is used here. The symbols are weak, since most programs that
+// load this library are not Node.
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct node_environment *napi_env;
+typedef struct node_value *napi_value;
+typedef struct node_call *napi_callback_info;
+typedef struct node_promise *napi_deferred;
+typedef struct node_work *napi_async_work;
+typedef napi_value napi_callback(napi_env, napi_callback_info);
+
+// Each gives 0 for success.
+#define NODE_API extern __attribute__((weak, visibility("default"))) int
+NODE_API napi_get_cb_info(napi_env, napi_callback_info, size_t *, napi_value *, napi_value *, void **);
+NODE_API napi_get_value_double(napi_env, napi_value, double *);
+NODE_API napi_get_value_string_utf8(napi_env, napi_value, char *, size_t, size_t *);
+NODE_API napi_get_value_external(napi_env, napi_value, void **);
+NODE_API napi_create_double(napi_env, double, napi_value *);
+NODE_API napi_create_string_utf8(napi_env, const char *, size_t, napi_value *);
+NODE_API napi_create_external(napi_env, void *, void (*)(napi_env, void *, void *), void *, napi_value *);
+NODE_API napi_create_function(napi_env, const char *, size_t, napi_callback *, void *, napi_value *);
+NODE_API napi_set_named_property(napi_env, napi_value, const char *, napi_value);
+NODE_API napi_create_promise(napi_env, napi_deferred *, napi_value *);
+NODE_API napi_resolve_deferred(napi_env, napi_deferred, napi_value);
+NODE_API napi_create_async_work(napi_env, napi_value, napi_value, void (*)(napi_env, void *),
+                                void (*)(napi_env, int, void *), void *, napi_async_work *);
+NODE_API napi_queue_async_work(napi_env, napi_async_work);
+NODE_API napi_delete_async_work(napi_env, napi_async_work);

@@ -1,0 +1,85 @@
+/** Finds and loads the library that is built from native/. It is both a SQLite extension and a Node addon. */
+import { existsSync, readFileSync } from "node:fs";
+import { resolve } from "node:path";
+import { fileURLToPath } from "node:url";
+import { FairgateError, messageOf } from "../core/errors.js";
+
+/** A broker's membership of a file's queue. */
+export type Place = { readonly place: unique symbol };
+
+export interface Native {
+  /** Sets up the next connection that this thread loads the extension into. Negative options cancel that. */
+  expect(timeoutMs: number, options: number, loop: number): void;
+  /** Why this thread's last lock was refused, after "+" if it was ready to wait and "-" if not. Or "". */
+  explain(): string;
+  /** Not 0 if a connection of this thread has the file's turn or lock. */
+  holding(file: string): number;
+  /** Three lines: JSON, the holder's command, and its SQL. */
+  status(file: string): string;
+
+  /** Makes the queue if there is none. */
+  join(file: string): Place;
+  ticket(place: Place): number;
+  /** Gives up any turn, and waits with the ticket. Not 0 if that gave it the turn, or there is no queue. */
+  take(place: Place, ticket: number): number;
+  /** After a `take` that failed, settles when it is time for another. Undefined if one is under way. */
+  nap(place: Place): Promise<unknown> | undefined;
+  release(place: Place): void;
+  /** Of the first other waiter, or 0. */
+  nextTicket(place: Place): number;
+  blocksLoop(place: Place, loop: number): number;
+  name(place: Place, pid: number, command: string, sql: string, loop: number): void;
+  /** A negative `holdMs` counts a timeout. */
+  count(place: Place, waitMs: number, holdMs: number): void;
+}
+
+/** `enum option` in native/extension/connection.h. */
+export const Option = { deferred: 1, forcedTimeout: 2, noTurns: 16 } as const;
+
+export interface Library {
+  readonly path: string;
+  readonly native: Native;
+}
+
+function prebuiltFolder(): string {
+  const musl = process.platform === "linux" && readFileSync("/proc/self/maps", "latin1").includes("ld-musl");
+  return `prebuilt/${process.platform}-${process.arch}-${musl ? "musl" : "glibc"}`;
+}
+
+function locate(): string {
+  if (process.env.FAIRGATE_EXTENSION) return resolve(process.env.FAIRGATE_EXTENSION);
+  // A CommonJS bundle has no `import.meta`.
+  const here = (import.meta as Partial<ImportMeta>).url;
+  const inFolder = (folder: string) => fileURLToPath(new URL(`../../native/${folder}/fairgate.so`, here));
+  if (!here || !existsSync(new URL("../../native", here)))
+    throw new Error("a bundler has left it behind. Mark fairgate as external");
+  if (existsSync(inFolder("build"))) return inFolder("build");
+  if (existsSync(inFolder(prebuiltFolder()))) return inFolder(prebuiltFolder());
+  throw new Error("it was not built. Install a C compiler, and run: npm rebuild fairgate");
+}
+
+let loaded: Library | string | undefined;
+
+/** The library, or a clause that says why there is none. */
+export function loadLibrary(): Library | string {
+  if (loaded !== undefined) return loaded;
+  try {
+    const path = locate();
+    const addon = { exports: {} as Native };
+    process.dlopen(addon, path);
+    return (loaded = { path, native: addon.exports });
+  } catch (error) {
+    return (loaded = `fairgate's native library did not load: ${messageOf(error).replace(/\.$/, "")}`);
+  }
+}
+
+export function nativeOrNone(): Native | undefined {
+  const library = loadLibrary();
+  return typeof library === "string" ? undefined : library.native;
+}
+
+export function libraryPath(): string {
+  const library = loadLibrary();
+  if (typeof library === "string") throw new FairgateError("FAIRGATE_CONFIG", `${library}.`);
+  return library.path;
+}
