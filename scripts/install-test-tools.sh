@@ -9,6 +9,7 @@ python=$(/usr/bin/python3 -c 'import sys; print("%d.%d" % sys.version_info[:2])'
 compiler=(ccache g++ git make python3)
 debian=(
   "${compiler[@]}" sqlite3 openssl procps
+  libsqlite3-dev clang-format clang-tidy
   postgresql pgbouncer prometheus-pgbouncer-exporter mariadb-server
   chromium fonts-dejavu-core php-cli php-pgsql
   python3-psycopg python3-asyncpg python3-sqlalchemy python3-django python3-aiosqlite
@@ -17,7 +18,8 @@ debian=(
 
 declare -A conda=(
   [postgresql18]="postgresql=18" [mongodb]="mongodb" [node24]="nodejs=24"
-  [python39]="python=3.9" [python313]="python=3.13 ruff mypy"
+  [python39]="python=3.9" [python310]="python=3.10" [python312]="python=3.12"
+  [python313]="python=3.13 ruff mypy" [python314]="python=3.14"
 )
 
 if [[ ${1:-} == compiler ]]; then
@@ -42,6 +44,18 @@ for name in "${!conda[@]}"; do
   touch "$tools/$name/.complete"
 done
 
+# better-sqlite3 13 needs Node 22 or later, so it cannot be among the package's own dependencies.
+if [[ ${1:-} != compiler && ! -e $tools/better-sqlite3-13/.complete ]]; then
+  mkdir -p "$tools/better-sqlite3-13"
+  (
+    cd "$tools/better-sqlite3-13"
+    PATH=$tools/node24/bin:$PATH
+    echo '{ "private": true }' >package.json
+    npm install --silent --ignore-scripts better-sqlite3@13
+    node -e 'require("better-sqlite3")(":memory:").close()'
+    touch .complete
+  )
+fi
 
 # Debian's build of CPython's test suite leaves out test_sqlite3, so it is taken from the source package.
 if [[ ${1:-} != compiler && ! -d /usr/lib/python$python/test/test_sqlite3 && ! -d $tools/cpython-tests/test_sqlite3 ]]; then
