@@ -50,11 +50,10 @@ static bool is_true(const char *value) {
          !strcasecmp(value, "true");
 }
 
-static void follow_timeout(struct connection *connection, const char *value) {
-  if (connection->options & FORCED_TIMEOUT) {
-    connection->timeout_overwritten = true;
-    return;
-  }
+// `PRAGMA fairgate_timeout` is a loader's, and changes even a forced timeout: a switch to WAL is brief.
+static void follow_timeout(struct connection *connection, const char *value, bool by_loader) {
+  if (by_loader || (connection->options & FORCED_TIMEOUT)) connection->timeout_overwritten = true;
+  if (!by_loader && (connection->options & FORCED_TIMEOUT)) return;
   long ms = strtol(value, NULL, value[0] == '0' && (value[1] | 32) == 'x' ? 16 : 10);
   connection->timeout_ms = ms > 0 && ms <= INT_MAX             ? (int)ms
                            : connection->options & FROM_LOADER ? 0
@@ -75,7 +74,8 @@ static int on_pragma(struct connection *connection, char **words) {
     if (result == RESULT_BUSY) words[0] = connection->api->mprintf("database is locked");
     return result;
   }
-  if (value && !strcasecmp(name, "busy_timeout")) follow_timeout(connection, value);
+  if (value && !strcasecmp(name, "busy_timeout")) follow_timeout(connection, value, false);
+  if (value && !strcasecmp(name, "fairgate_timeout")) follow_timeout(connection, value, true);
   if (value && !strcasecmp(name, "query_only")) connection->query_only = is_true(value);
   if (value && !strcasecmp(name, "journal_size_limit")) connection->own_wal_limit = true;
   return connection->real->control(connection->file, CONTROL_PRAGMA, (void *)words);
