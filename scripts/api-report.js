@@ -12,7 +12,7 @@ const { name, exports } = JSON.parse(readFileSync(packageJsonFullPath, "utf8"));
 // API Extractor cannot follow `export *` into an ambient module, so it is given node:sqlite as a file.
 const cache = join(root, "node_modules/.cache/api-report");
 const nodeSqlite = join(cache, "node-sqlite.d.ts");
-const ambient = readFileSync(join(root, "src/sqlite/dropin/node-sqlite-types.d.ts"), "utf8");
+const ambient = readFileSync(join(root, "src/sqlite/drivers/node-sqlite-types.d.ts"), "utf8");
 mkdirSync(cache, { recursive: true });
 writeFileSync(
   nodeSqlite,

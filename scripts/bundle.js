@@ -8,7 +8,7 @@ const entries = [
   "sqlite/client/open",
   "better-sqlite3",
   "node-sqlite",
-  "sqlite/dropin/preload",
+  "sqlite/drivers/preload",
   "sqlite/broker/broker-main",
   "sqlite/broker/sql-main",
   "plan/plan",
@@ -16,7 +16,7 @@ const entries = [
 
 /** These stay modules of their own: they hold state or classes that must be one in a process, or find files by their place. */
 const shared =
-  /\/(core\/errors|queue\/histories|sqlite\/driver|broker\/program|dropin\/quiet|files\/document)\.js$/;
+  /\/(core\/errors|queue\/histories|sqlite\/(driver|native|direct-mode)|broker\/program|drivers\/quiet|files\/document)\.js$/;
 
 for (const entry of entries) {
   const outfile = join(root, "dist", `${entry}.js`);

@@ -1,8 +1,8 @@
 import type Stock from "better-sqlite3";
 import { loadDriver } from "./sqlite/driver.js";
-import { gateBetterSqlite3 } from "./sqlite/dropin/better-sqlite3.js";
-import type { Exclusive } from "./sqlite/dropin/exclusive.js";
-import type { TurnOptions } from "./sqlite/dropin/settings.js";
+import { gateBetterSqlite3 } from "./sqlite/drivers/better-sqlite3.js";
+import type { Exclusive } from "./sqlite/drivers/exclusive.js";
+import type { TurnOptions } from "./sqlite/drivers/settings.js";
 
 /** The program's own better-sqlite3, with writes that wait their turn in the file's queue. */
 export const Database = gateBetterSqlite3(loadDriver()) as Database.DatabaseConstructor;

@@ -1,7 +1,7 @@
 import * as stock from "node:sqlite";
-import type { Exclusive } from "./sqlite/dropin/exclusive.js";
-import { gateNodeSqlite } from "./sqlite/dropin/node-sqlite.js";
-import type { TurnOptions } from "./sqlite/dropin/settings.js";
+import type { Exclusive } from "./sqlite/drivers/exclusive.js";
+import { gateNodeSqlite } from "./sqlite/drivers/node-sqlite.js";
+import type { TurnOptions } from "./sqlite/drivers/settings.js";
 
 export * from "node:sqlite";
 

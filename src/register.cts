@@ -1,10 +1,10 @@
 // CommonJS, so that `--require` can load it before anything else, in workers too. Under `fairgate run` it also
 // reaches whatever old Node a child happens to use, which must still run.
-import type * as Preload from "./sqlite/dropin/preload.js";
+import type * as Preload from "./sqlite/drivers/preload.js";
 
 if (process.features.require_module) {
   // eslint-disable-next-line @typescript-eslint/no-require-imports
-  (require("./sqlite/dropin/preload.js") as typeof Preload).replaceDrivers();
+  (require("./sqlite/drivers/preload.js") as typeof Preload).replaceDrivers();
 } else {
   process.emitWarning(
     `This Node (${process.version}) cannot require an ES module, so its SQLite drivers take no turns.`,

@@ -9,7 +9,7 @@ export function addBrokerCommand(program: Command): void {
     .description("Returns once a broker answers for the file, and starts one if there is none.")
     .argument("<file>", "the database file")
     .action(async (file: string) => {
-      const { summonBroker } = await import("../sqlite/dropin/summon.js");
+      const { summonBroker } = await import("../sqlite/client/summon.js");
       try {
         await summonBroker(file);
       } catch (error) {

@@ -2,13 +2,14 @@ import type { Command } from "commander";
 import { duration, printable } from "../core/text.js";
 import type { ProxyStatus } from "../postgres/proxy/control.js";
 import type { BrokerStatus } from "../sqlite/client/control.js";
+import type { Holder } from "../sqlite/protocol/messages.js";
 import { toJson } from "./json.js";
 import { isProxyTarget, nameOf, targetHelp } from "./target.js";
 
 export function addStatusCommand(program: Command): void {
   program
     .command("status")
-    .summary("show a broker or a proxy, its queue and who is in the way")
+    .summary("show a file's or a proxy's queue, and who is in the way")
     .argument("<target>", targetHelp)
     .option("--json", "print one JSON document")
     .action(async (target: string, options: { json?: true }) => {
@@ -19,17 +20,20 @@ export function addStatusCommand(program: Command): void {
     });
 }
 
+function describeHolder({ pid, command, heldMs, sql, outside }: Holder): string {
+  const what = outside ? "outside the gate" : `for ${duration(heldMs)}: ${printable(sql)}`;
+  return `${pid} (${printable(command)}), ${what}`;
+}
+
 function describe(target: string, status: BrokerStatus | ProxyStatus): string {
   const { pid, clients, holder, stats } = status;
   const kind = "pools" in status ? "proxy" : "broker";
-  if (pid === null || stats === null) return `No ${kind} is running for ${nameOf(target)}.`;
+  if (stats === null)
+    return `No ${kind} is running for ${nameOf(target)}${kind === "broker" ? ". Nobody has had to queue" : ""}.`;
   const { waitMs, holdMs } = stats;
   const lines = {
-    [kind]: `running, pid ${pid}`,
-    clients,
-    holder: holder
-      ? `${kind === "proxy" ? "backend" : "pid"} ${holder.pid} (${printable(holder.command)}), for ${duration(holder.heldMs)}: ${printable(holder.sql)}`
-      : "none",
+    ...(pid === null ? { [kind]: "not running" } : { [kind]: `running, pid ${pid}`, clients }),
+    holder: holder ? `${kind === "proxy" ? "backend" : "pid"} ${describeHolder(holder)}` : "none",
     queue: `${stats.waiting} waiting, ${stats.acquired} served, ${stats.timeouts} timed out`,
     wait: `p50 ${duration(waitMs.p50)}, p99 ${duration(waitMs.p99)}, max ${duration(waitMs.max)} in the last minute`,
     hold: `mean ${duration(holdMs.mean)}, p99 ${duration(holdMs.p99)} in the last minute`,

@@ -3,7 +3,9 @@ import { createRequire } from "node:module";
 import { resolve } from "node:path";
 import type BetterSqlite3 from "better-sqlite3";
 import { FairgateError, messageOf } from "../core/errors.js";
-import { stockOf } from "./dropin/stock.js";
+import { gateIsOff } from "./direct-mode.js";
+import { stockOf } from "./drivers/stock.js";
+import { loadExtension, Option } from "./native.js";
 
 export type Driver = typeof BetterSqlite3;
 export type Connection = BetterSqlite3.Database;
@@ -45,4 +47,12 @@ function locate(fromProgram: NodeJS.Require): string {
   } catch {
     return createRequire(import.meta.url).resolve("better-sqlite3");
   }
+}
+
+/**
+ * Keeps one of `open()`'s own connections from reading a commit that is still waiting for its shared fsync.
+ * It takes no turns: the broker does that. With no library, it reads as any program outside the gate does.
+ */
+export function awaitSharedSyncs(db: Connection): void {
+  if (!gateIsOff() && !db.memory) loadExtension((path) => db.loadExtension(path), 0, Option.noTurns);
 }

@@ -3,6 +3,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { FairgateError, messageOf } from "../core/errors.js";
+import { loopName, loopNumber } from "./event-loop.js";
 
 /** A broker's membership of a file's queue. */
 export type Place = { readonly place: unique symbol };
@@ -36,7 +37,7 @@ export interface Native {
 /** `enum option` in native/extension/connection.h. */
 export const Option = { deferred: 1, forcedTimeout: 2, noTurns: 16 } as const;
 
-export interface Library {
+interface Library {
   readonly path: string;
   readonly native: Native;
 }
@@ -61,7 +62,7 @@ function locate(): string {
 let loaded: Library | string | undefined;
 
 /** The library, or a clause that says why there is none. */
-export function loadLibrary(): Library | string {
+function loadLibrary(): Library | string {
   if (loaded !== undefined) return loaded;
   try {
     const path = locate();
@@ -82,4 +83,22 @@ export function libraryPath(): string {
   const library = loadLibrary();
   if (typeof library === "string") throw new FairgateError("FAIRGATE_CONFIG", `${library}.`);
   return library.path;
+}
+
+/** Has a driver load the extension, with these options. Gives the library's functions, or why it could not. */
+export function loadExtension(
+  load: (path: string) => void,
+  timeoutMs: number,
+  options: number,
+): Native | string {
+  const library = loadLibrary();
+  if (typeof library === "string") return library;
+  library.native.expect(timeoutMs, options, loopNumber(loopName()));
+  try {
+    load(library.path);
+    return library.native;
+  } catch (error) {
+    library.native.expect(0, -1, 0);
+    return `The driver did not load fairgate's extension: ${messageOf(error)}`;
+  }
 }

@@ -1,5 +1,5 @@
 import { brokerStatus } from "../../dist/sqlite/client/control.js";
-import { summonBroker } from "../../dist/sqlite/dropin/summon.js";
+import { summonBroker } from "../../dist/sqlite/client/summon.js";
 import { start, until } from "../support/processes.js";
 import { scratchFile } from "../support/scratch.js";
 import { condaProgram } from "../support/tools.js";

@@ -2,7 +2,7 @@ import { chmodSync, existsSync, mkdirSync, readdirSync, symlinkSync } from "node
 import { dirname, join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { brokerStatus, stopBroker } from "../../dist/sqlite/client/control.js";
-import { summonBroker } from "../../dist/sqlite/dropin/summon.js";
+import { summonBroker } from "../../dist/sqlite/client/summon.js";
 import { brokerPid, killNow } from "../support/brokers.js";
 import { untilWaiting } from "../support/databases.js";
 import { until } from "../support/processes.js";

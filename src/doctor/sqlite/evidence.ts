@@ -1,6 +1,7 @@
 import { messageOf } from "../../core/errors.js";
 import { brokerStatus, type BrokerStatus } from "../../sqlite/client/control.js";
 import { networkFileSystemOf } from "../../sqlite/file.js";
+import { queueStatus } from "../../sqlite/queue-status.js";
 import { type Samples, takeSamples } from "../sampling.js";
 import { type Header, readHeader, readWalIndex, walBytesOf, type WalIndex } from "./files.js";
 import { type Locks, probeLocks, readLocks } from "./locks.js";
@@ -11,7 +12,7 @@ export interface Moment {
   readonly index: WalIndex | undefined;
   /** Changes with each commit. */
   readonly commits: number;
-  /** The broker's status just before the rest was read, and just after. Undefined if there is none. */
+  /** The status just before the rest was read, and just after. Undefined if there is no queue and no broker. */
   readonly gate: readonly [BrokerStatus, BrokerStatus] | undefined;
   /** The writer is the broker's own SQL process. */
   readonly brokerWrites: boolean;
@@ -35,20 +36,23 @@ export async function gather(file: string, watchMs: number): Promise<Evidence> {
   const systemTells = readLocks(file) !== undefined;
   const commands = new Map<number, string>();
   let gateProblem: string | undefined;
-  const askBroker = async () => {
+  const askGate = async () => {
     if (gateProblem !== undefined) return undefined;
     const status = await brokerStatus(file).catch((error: unknown) => void (gateProblem = messageOf(error)));
-    return status?.running ? status : undefined;
+    if (!status) return undefined;
+    // The checks find a holder outside the gate for themselves.
+    const holder = status.holder?.outside ? null : status.holder;
+    return status.running || queueStatus(file).exists ? { ...status, holder } : undefined;
   };
 
   const samples = await takeSamples(watchMs, async (): Promise<Moment> => {
-    const before = await askBroker();
+    const before = await askGate();
     const locks = readLocks(file) ?? probeLocks(file);
     const index = readWalIndex(file);
     const commits = index?.commits ?? readHeader(file).changeCounter;
     for (const pid of locks.users) if (!commands.has(pid)) commands.set(pid, commandOf(pid));
     const brokerWrites = locks.writer !== undefined && parentOf(locks.writer) === before?.pid;
-    const after = before && (await askBroker());
+    const after = before && (await askGate());
     return { locks, index, commits, gate: after && [before, after], brokerWrites };
   });
   const [walBytes, networkFileSystem] = [walBytesOf(file), networkFileSystemOf(file)];

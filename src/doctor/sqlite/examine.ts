@@ -18,7 +18,7 @@ export async function examineSqlite(target: string, options: DoctorOptions): Pro
   const broker = evidence.samples.last.gate?.[1].pid;
   return {
     engine: "sqlite",
-    subject: `SQLite at ${file}: ${evidence.header.wal ? "WAL" : "rollback journal"}, ${broker ? `broker pid ${broker}` : "no broker"}`,
+    subject: `SQLite at ${file}: ${evidence.header.wal ? "WAL" : "rollback journal"}, ${broker ? `broker pid ${broker}` : evidence.samples.last.gate ? "a queue and no broker" : "no broker"}`,
     findings: checks.flatMap((check) => check(evidence, python)),
   };
 }

@@ -6,7 +6,7 @@ import { whoIs } from "./processes.js";
 
 /** Twice the size at which SQLite checkpoints by default. */
 const backlogBytes = 8 * 2 ** 20;
-/** Twice the size at which a broker empties it. */
+/** Twice the size at which the gate has it start over. */
 const largeBytes = 32 * 2 ** 20;
 
 export function checkWalGrowth({ file, header, walBytes, samples, commands }: Evidence): Finding[] {

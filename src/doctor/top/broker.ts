@@ -1,3 +1,4 @@
+import { now } from "../../core/alarm.js";
 import { brokerStatus } from "../../sqlite/client/control.js";
 import { canonicalFile } from "../../sqlite/file.js";
 import { readHeader } from "../sqlite/files.js";
@@ -9,12 +10,17 @@ const shortWaitMs = 100;
 
 export function brokerSource(target: string): Source {
   const file = canonicalFile(target);
+  let outsider: { pid: number; since: number } | undefined;
   return {
     async read() {
       const { pid, clients, holder, stats } = await brokerStatus(file);
       // Refuses what is no database, which would otherwise look like a quiet one.
       if (!stats) readHeader(file);
       const [inUse, p99WaitMs] = [stats?.inUse ?? 0, stats?.waitMs.p99 ?? 0];
+      // The system does not say when an outsider took the lock, so that is timed from its first sighting.
+      if (!holder?.outside) outsider = undefined;
+      else if (outsider?.pid !== holder.pid) outsider = { pid: holder.pid, since: now() };
+      const heldMs = outsider ? now() - outsider.since : (holder?.heldMs ?? 0);
       return {
         title: `${file}: ${pid === null ? "no broker" : `broker pid ${pid}, ${counted(clients, "client")}`}`,
         limit: 1,
@@ -22,11 +28,21 @@ export function brokerSource(target: string): Source {
         full: inUse > 0,
         waiting: stats?.waiting ?? 0,
         p99WaitMs,
-        backlog: Math.max(p99WaitMs, holder?.heldMs ?? 0) < shortWaitMs ? "flowing" : "one-writer",
+        backlog: holder?.outside
+          ? "outsider"
+          : Math.max(p99WaitMs, heldMs) < shortWaitMs
+            ? "flowing"
+            : "one-writer",
         holders: holder
-          ? [{ who: `pid ${holder.pid} (${holder.command})`, heldMs: holder.heldMs, what: holder.sql }]
+          ? [
+              {
+                who: `pid ${holder.pid} (${holder.command})`,
+                heldMs,
+                what: holder.outside ? "(outside the gate)" : holder.sql,
+              },
+            ]
           : [],
-        note: pid === null ? "No broker is running. One starts with the next client." : undefined,
+        note: stats ? undefined : "There is no queue. One is made when two gated writers first collide.",
       };
     },
     close: () => Promise.resolve(),

@@ -38,6 +38,7 @@ const backlogs = {
   saturated: "Waiting, with the database saturated: fix the queries. More connections would slow it.",
   locks: "Waiting for locks: fix the queries or transactions that hold them.",
   "one-writer": "Waiting, with the one writer saturated: fix the queries, and shorten the transactions.",
+  outsider: "Waiting for a program outside the gate: end its transaction, and start it with fairgate run.",
   stalled: "Waiting, and no query finishes: look at the holders. --server URL tells what they do.",
   paused: "Waiting, because the pooler is paused: RESUME it.",
   unknown: "Waiting. To learn whether the database is saturated, give --cores N.",

@@ -1,14 +1,16 @@
 import type { Socket } from "node:net";
 import { Alarm, now } from "../../core/alarm.js";
 import type { Log } from "../../daemon/log.js";
-import type { LifetimeHistogram } from "../../queue/lifetime-histogram.js";
 import { type Frame, plainFrame, protocolVersion, Type } from "../protocol/frames.js";
 import type { BrokerStatus, Greeting } from "../protocol/messages.js";
+import { queueStatus } from "../queue-status.js";
 import type { RunnerEnd } from "../scheduler/runner.js";
 import { Scheduler } from "../scheduler/scheduler.js";
+import type { Turns } from "../scheduler/turns.js";
 import { hasRoomForClient, refuse } from "./admission.js";
 import { type ClientListener, ClientSocket } from "./client-socket.js";
 import { OpenFile } from "./open-file.js";
+import { joinQueue } from "./queue-turns.js";
 import { drainMs, Shutdown } from "./shutdown.js";
 import { SqlProcess } from "./sql-process.js";
 
@@ -23,6 +25,7 @@ export interface BrokerOptions {
 export class Broker {
   readonly #options: BrokerOptions;
   readonly #scheduler: Scheduler;
+  readonly #turns: Turns;
   readonly #sql: SqlProcess;
   readonly #file: OpenFile;
   readonly #clients = new Set<ClientSocket>();
@@ -52,7 +55,10 @@ export class Broker {
         this.#advance();
       },
     });
-    this.#scheduler = new Scheduler(options.file, this.#sql, now);
+    this.#turns = joinQueue(options.file, () => {
+      this.#advance();
+    });
+    this.#scheduler = new Scheduler(options.file, this.#sql, now, this.#turns);
     this.#file = new OpenFile(this.#scheduler, this.#sql);
   }
 
@@ -72,6 +78,7 @@ export class Broker {
     await this.#sql.close();
     this.#scheduler.ended({ how: "crashed", reason: "the broker was stopped" });
     this.#scheduler.abandon();
+    this.#turns.release();
     onDrained();
     await Promise.all([...this.#clients].map((client) => client.sayGoodbye()));
   }
@@ -102,17 +109,16 @@ export class Broker {
 
   /** `askers` are connections that are there only to ask for this. */
   status(askers = 0): BrokerStatus {
-    return {
-      running: true,
-      pid: process.pid,
-      clients: this.#clients.size - askers,
-      holder: this.#scheduler.holder(),
-      stats: this.#scheduler.stats(),
-    };
-  }
-
-  get allWaits(): LifetimeHistogram {
-    return this.#scheduler.allWaits;
+    const own = this.#scheduler.stats();
+    const queue = queueStatus(this.#options.file);
+    const holder = this.#scheduler.holder() ?? queue.holder;
+    const stats = (queue.exists && queue.stats) || own;
+    const inUse = Math.max(own.inUse, Number(holder !== null));
+    // The broker has one place in the queue, which stands for all its requests.
+    const waiting =
+      own.waiting + Math.max((queue.stats?.waiting ?? 0) - Number(this.#scheduler.awaitsTurn), 0);
+    Object.assign(stats, { inUse, idle: 1 - inUse, waiting });
+    return { running: true, pid: process.pid, clients: this.#clients.size - askers, holder, stats };
   }
 
   readonly #listener: ClientListener = {

@@ -6,6 +6,7 @@ import { reach } from "../../daemon/reach.js";
 import { canonicalFile, gateOf, inMemory } from "../file.js";
 import { bodyOf, Type } from "../protocol/frames.js";
 import type { BrokerStatus, Greeting } from "../protocol/messages.js";
+import { queueStatus } from "../queue-status.js";
 import { GateLink, helloFrom } from "./gate-link.js";
 
 export type { BrokerStatus } from "../protocol/messages.js";
@@ -59,10 +60,14 @@ async function ask({ link, greeting }: Reached, type: number, limitMs: number): 
   }
 }
 
+/** With no broker, `holder` and `stats` come from the queue alone. */
 export async function brokerStatus(target: string): Promise<BrokerStatus> {
-  const broker = await find(canonicalFile(target));
+  const file = canonicalFile(target);
+  const broker = await find(file);
   const status = broker && ((await ask(broker, Type.status, answerWaitMs)) as BrokerStatus | undefined);
-  return status ?? { running: false, pid: null, clients: 0, holder: null, stats: null };
+  if (status) return status;
+  const { holder, stats } = queueStatus(file);
+  return { running: false, pid: null, clients: 0, holder, stats };
 }
 
 /** Resolves when the broker has drained its queue and let go of the file. False if there was none. */

@@ -10,6 +10,7 @@ import { codeOf, FairgateError } from "../../core/errors.js";
 import { printable } from "../../core/text.js";
 import type { Home } from "../../daemon/home.js";
 import { withSocketPath } from "../../daemon/socket-path.js";
+import { loopName } from "../event-loop.js";
 import { FrameReader } from "../protocol/frame-reader.js";
 import {
   bodyOf,
@@ -33,14 +34,11 @@ export function helloFrom(attach: boolean, maxWaiting: number): Hello {
     .slice(0, 2)
     .map((path) => basename(path))
     .join(" ");
-  // One for each thread, however many copies of this module it has loaded. Two containers may share a pid.
-  const loop = ((globalThis as Record<symbol, string | undefined>)[Symbol.for("fairgate.loop")] ??=
-    Math.random().toString(36).slice(2));
   return {
     protocol: protocolVersion,
     pid: process.pid,
     command: command.slice(0, 100),
-    loop,
+    loop: loopName(),
     attach,
     maxWaiting,
   };
@@ -51,7 +49,7 @@ interface Handled {
 }
 
 /** Node has no public way to a socket's descriptor. Without it, all goes through the stream. */
-export function descriptorOf(socket: Socket): number {
+function descriptorOf(socket: Socket): number {
   return (socket as Handled)._handle?.fd ?? -1;
 }
 

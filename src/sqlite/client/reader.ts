@@ -5,7 +5,7 @@ import { aborted, FairgateError } from "../../core/errors.js";
 import type { CallSettings } from "../../core/options.js";
 import { duration } from "../../core/text.js";
 import { backoffMs } from "../../daemon/starter.js";
-import { type Connection, loadDriver, type Prepared } from "../driver.js";
+import { awaitSharedSyncs, type Connection, loadDriver, type Prepared } from "../driver.js";
 import { fileIdOf, fileMoved } from "../file.js";
 import { isBusy, toError, toFailure } from "../protocol/failures.js";
 import { Flag } from "../protocol/frames.js";
@@ -162,6 +162,7 @@ export class Reader {
       timeout: busyMs,
     }).defaultSafeIntegers();
     try {
+      awaitSharedSyncs(db);
       // The last two only make a PRAGMA that asks for them give the handle's own settings.
       db.exec(
         `PRAGMA query_only = true; PRAGMA foreign_keys = ${String((flags & Flag.foreignKeys) !== 0)};` +

@@ -3,6 +3,7 @@ import { FairgateError } from "../../core/errors.js";
 import { Unavailable } from "../../daemon/home.js";
 import { reach } from "../../daemon/reach.js";
 import { brokerProgram } from "../broker/program.js";
+import { gateIsOff, warnDirect } from "../direct-mode.js";
 import { fileIdOf, fileMoved, gateOf, inMemory, networkFileSystemOf } from "../file.js";
 import { GateLink, helloFrom } from "./gate-link.js";
 import type { Link, LinkListener } from "./link.js";
@@ -12,25 +13,6 @@ import type { Settings } from "./settings.js";
 export const minStartWaitMs = 10_000;
 const firstRetryMs = 2000;
 const maxRetryMs = 60_000;
-
-const warned = new Set<string>();
-
-export function gateIsOff(): boolean {
-  return process.env.FAIRGATE?.toLowerCase() === "off";
-}
-
-/** Warns once for each file, up to a thousand files. */
-export function warnDirect(file: string, reason: string): void {
-  if (warned.has(file) || warned.size >= 1000) return;
-  warned.add(file);
-  process.emitWarning(
-    `Writes to ${file} go straight to SQLite, with no fair queue. There is no broker: ${reason}.`,
-    {
-      type: "FairgateWarning",
-      code: "FAIRGATE_DIRECT",
-    },
-  );
-}
 
 /** Finds a handle's way to its file each time that it needs one: through the gate if it can, else direct. */
 export class Route {
@@ -69,7 +51,7 @@ export class Route {
             `There is no broker for ${file}, and fallback is false: ${error.message}.`,
           );
         }
-        warnDirect(file, error.message);
+        warnDirect(file, `There is no broker: ${error.message}`);
         this.#retryAt = now() + this.#retryMs;
       }
     }

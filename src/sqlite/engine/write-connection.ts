@@ -1,7 +1,7 @@
 import { rmSync, statSync } from "node:fs";
 import { now } from "../../core/alarm.js";
 import { codeOf, type Outcome } from "../../core/errors.js";
-import { type Connection, loadDriver, type Prepared } from "../driver.js";
+import { awaitSharedSyncs, type Connection, loadDriver, type Prepared } from "../driver.js";
 import { fileIdOf, inMemory, networkFileSystemOf } from "../file.js";
 import { Flag } from "../protocol/frames.js";
 
@@ -43,6 +43,7 @@ export class WriteConnection {
     this.#busyMs = busyMs;
     this.db = new (loadDriver())(file, { timeout: busyMs }).defaultSafeIntegers();
     try {
+      awaitSharedSyncs(this.db);
       // Unless it is set by hand, better-sqlite3 lowers `synchronous` on entering WAL mode.
       this.db.exec(`PRAGMA synchronous = FULL; PRAGMA journal_size_limit = ${String(maxWalBytes)}`);
       const request = networkFileSystemOf(file) ? "journal_mode" : "journal_mode = WAL";

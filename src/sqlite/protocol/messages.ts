@@ -56,6 +56,8 @@ export interface Holder {
   command: string;
   heldMs: number;
   sql: string;
+  /** It took SQLite's lock with no turn, so nothing is known of its SQL, or of when it began. */
+  outside?: true;
 }
 
 export interface BrokerStatus {

@@ -3,6 +3,7 @@ import { duration, printable } from "../../core/text.js";
 import { failure } from "../protocol/failures.js";
 import { type Frame, headerBytes, Type } from "../protocol/frames.js";
 import type { Holder, WireFailure } from "../protocol/messages.js";
+import { redact } from "../sql/redact.js";
 
 const maxSqlBytes = 800;
 
@@ -14,8 +15,7 @@ export function sqlOf(frame: Frame): string {
   const head = frame.source.toString(undefined, from, Math.min(frame.end, from + maxSqlBytes));
   const text = /^\[*"((?:[^"\\]|\\[^u]|\\u[\da-f]{4})*)/.exec(head)?.[1] ?? "";
   try {
-    // Literals may be as secret as parameters.
-    return printable((JSON.parse(`"${text}"`) as string).replace(/(?:'[^']*(?:'|$))+/g, "'…'"));
+    return printable(redact(JSON.parse(`"${text}"`) as string));
   } catch {
     return "";
   }
@@ -31,6 +31,8 @@ export interface Occupancy {
 
 function describe({ waiting, holder, outsideMs }: Occupancy): string {
   const queue = `${String(waiting)} waiting`;
+  if (holder?.outside)
+    return `${queue}, and a program outside the gate, pid ${String(holder.pid)} (${holder.command}), holds the lock`;
   if (outsideMs !== undefined)
     return `${queue}, and a program outside the gate has held the lock for ${duration(outsideMs)}`;
   if (!holder) return queue;
@@ -39,7 +41,10 @@ function describe({ waiting, holder, outsideMs }: Occupancy): string {
 }
 
 export function waitedTooLong({ type }: Frame, waitedMs: number, occupancy: Occupancy): WireFailure {
-  const advice = occupancy.outsideMs === undefined ? "Shorten that work" : "End that program's transaction";
+  const advice =
+    occupancy.outsideMs === undefined && !occupancy.holder?.outside
+      ? "Shorten that work"
+      : "End that program's transaction";
   return failure(
     "FAIRGATE_ACQUIRE_TIMEOUT",
     `Waited ${duration(waitedMs)} to write to ${occupancy.file}: ${describe(occupancy)}. ${advice}, or raise ${type === Type.turn ? "the timeout" : "acquireTimeoutMs"}.`,

@@ -25,6 +25,8 @@ export function shareLoop(one: Peer, other: Peer): boolean {
 export interface Request {
   readonly peer: Peer;
   readonly frame: Frame;
+  /** Its place among the other members of the file's queue. */
+  ticket: number;
   /** It may not share a commit. */
   alone: boolean;
   /** Its caller has aborted it or gone. It is stopped if it can be, and never run again. */

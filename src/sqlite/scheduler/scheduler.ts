@@ -11,10 +11,10 @@
  *  S4. A request that the runner has is answered only from what the runner says, so no deadline or
  *      abort can race a commit. Every `outcome` is true.
  *  S5. The database's transaction is open only while the state is "transaction", or a job is running.
+ *  S6. All but upkeep starts only with the file's turn, which is given up by the next `advance` after it ends.
  */
 import type { Stats } from "../../core/database.js";
 import { invariant } from "../../core/errors.js";
-import type { LifetimeHistogram } from "../../queue/lifetime-histogram.js";
 import type { Findings } from "../engine/report.js";
 import { ProtocolError } from "../protocol/frame-reader.js";
 import { failure } from "../protocol/failures.js";
@@ -28,10 +28,11 @@ import {
   waitedTooLong,
   waitsForItself,
 } from "./diagnosis.js";
-import { type Entry, type Peer, shareLoop } from "./entry.js";
+import { type Entry, type Peer, type Request, shareLoop } from "./entry.js";
 import { Job, lookEveryMs, runnerLost } from "./job.js";
 import type { Runner, RunnerEnd, RunnerListener, Sighting } from "./runner.js";
-import { failureFrame, WaitingRoom } from "./waiting-room.js";
+import { noTurns, type Turns } from "./turns.js";
+import { failureFrame, isLoopBound, WaitingRoom } from "./waiting-room.js";
 
 interface Holding {
   readonly kind: "transaction";
@@ -73,12 +74,16 @@ export class Scheduler implements RunnerListener {
   readonly #file: string;
   readonly #runner: Runner;
   readonly #now: () => number;
-  readonly #room = new WaitingRoom();
+  readonly #turns: Turns;
+  readonly #room: WaitingRoom;
   #state = free;
+  #awaitsTurn = false;
   #outsideSince: number | undefined;
   #closedAt = Infinity;
 
-  constructor(file: string, runner: Runner, now: () => number) {
+  constructor(file: string, runner: Runner, now: () => number, turns = noTurns) {
+    this.#turns = turns;
+    this.#room = new WaitingRoom(turns);
     this.#file = file;
     this.#runner = runner;
     this.#now = now;
@@ -89,10 +94,15 @@ export class Scheduler implements RunnerListener {
     return this.#state.kind === "free" && !this.#nextMayStart();
   }
 
+  get awaitsTurn(): boolean {
+    return this.#awaitsTurn;
+  }
+
   get wakeAt(): number {
     const state = this.#state;
     const holderDue = state.job?.nextLookAt ?? (state.kind === "transaction" ? state.idleDeadline : Infinity);
-    const groupDue = state.kind === "free" && this.#nextMayStart() ? this.#room.pace.nextAt : Infinity;
+    const groupDue =
+      state.kind === "free" && !this.#awaitsTurn && this.#nextMayStart() ? this.#room.pace.nextAt : Infinity;
     return Math.min(holderDue, groupDue, this.#room.queue.nextDeadline);
   }
 
@@ -159,7 +169,7 @@ export class Scheduler implements RunnerListener {
       state.job.nextLookAt = now + lookEveryMs;
       this.#runner.look();
     }
-    // A drop-in's timeout of 0 arrives as 1 ms, and must not run out just because the broker was slow to look.
+    // A turn's timeout of 0 arrives as 1 ms, and must not run out just because the broker was slow to look.
     if (this.#state.kind === "free" && this.#room.queue.first?.value.frame.type === Type.turn)
       this.#startNext(now);
     for (let entry = this.#room.queue.expire(now); entry; entry = this.#room.queue.expire(now)) {
@@ -215,6 +225,7 @@ export class Scheduler implements RunnerListener {
     // Behind a slow statement, the rest of its group must be free to time out or be aborted.
     this.#room.putBack(job.entries.splice(sighting.reached), now);
     if (job.condemns(sighting, now)) this.#runner.kill(sighting.statement);
+    this.#nameHolder();
   }
 
   ended(end: RunnerEnd): void {
@@ -248,17 +259,15 @@ export class Scheduler implements RunnerListener {
     return { pid: peer.pid, command: peer.command, heldMs: Math.round(this.#now() - since), sql };
   }
 
-  get allWaits(): LifetimeHistogram {
-    return this.#room.allWaits;
-  }
-
   stats(): Stats {
     return this.#room.stats(this.#state.kind !== "free", this.#now());
   }
 
   #occupancy(): Occupancy {
     const outsideMs = this.#outsideSince === undefined ? undefined : this.#now() - this.#outsideSince;
-    return { file: this.#file, waiting: this.#room.queue.length, holder: this.holder(), outsideMs };
+    const others = this.#turns.others();
+    const waiting = this.#room.queue.length + others.waiting;
+    return { file: this.#file, waiting, holder: this.holder() ?? others.holder, outsideMs };
   }
 
   /** Every change of holder goes through here, and a new job goes to the runner (S2). */
@@ -266,6 +275,16 @@ export class Scheduler implements RunnerListener {
     invariant(!next.job || !this.#state.job, "the runner has one job at a time");
     this.#state = next;
     if (next.job) this.#runner.run(next.job.frames);
+    if (next.kind !== "free") this.#nameHolder();
+  }
+
+  #nameHolder(): void {
+    if (this.#turns === noTurns) return;
+    const state = this.#state;
+    const request = (
+      state.kind === "transaction" || state.kind === "turn" ? state.owner : state.job?.entries[0]
+    )?.value;
+    this.#turns.name(this.holder(), request && isLoopBound(request.frame) ? request.peer.loop : undefined);
   }
 
   /** Whether that thread has an `open()` transaction, which needs its event loop to end. */
@@ -280,9 +299,21 @@ export class Scheduler implements RunnerListener {
     return next !== undefined && (next.arrivedAt <= this.#closedAt || isUpkeep(next.value.frame));
   }
 
+  #takeTurn(request: Request): boolean {
+    if (!this.#turns.take(request.ticket)) return false;
+    if (!isLoopBound(request.frame) || !this.#turns.blocks(request.peer.loop)) return true;
+    // Its caller could not finish it until a drop-in that waits behind it has had its turn.
+    request.ticket = this.#turns.ticket();
+    return this.#turns.take(request.ticket);
+  }
+
   #startNext(now: number): void {
     this.#room.dropStaleDoubts(now);
-    if (!this.#nextMayStart() || now < this.#room.pace.nextAt) return;
+    const next =
+      this.#nextMayStart() && now >= this.#room.pace.nextAt ? this.#room.queue.first?.value : undefined;
+    if (!next || isUpkeep(next.frame)) this.#turns.release();
+    this.#awaitsTurn = next !== undefined && !isUpkeep(next.frame) && !this.#takeTurn(next);
+    if (!next || this.#awaitsTurn) return;
     const group = this.#room.takeGroup(now);
     const owner = group[0];
     if (owner?.value.frame.type === Type.turn) {

@@ -21,6 +21,7 @@ import type { WireFailure } from "../protocol/messages.js";
 import { type Entry, type Peer, type Request, shareLoop } from "./entry.js";
 import { runnerLost } from "./job.js";
 import { Pace } from "./pace.js";
+import type { Turns } from "./turns.js";
 
 export const maxGroupRequests = 1024;
 export const maxGroupBytes = 4 * 2 ** 20;
@@ -31,7 +32,7 @@ export function failureFrame(id: number, why: WireFailure): Frame {
   return frameAt(plainFrame(Type.failed, id, why), 0);
 }
 
-function isLoopBound({ type, flags }: Frame): boolean {
+export function isLoopBound({ type, flags }: Frame): boolean {
   return (type === Type.turn || type === Type.begin) && !(flags & Flag.blocking);
 }
 
@@ -40,10 +41,14 @@ export class WaitingRoom {
   readonly queue = new FairQueue<Request>();
   readonly pace = new Pace();
   readonly #stats = new WaitStats();
-  readonly allWaits = this.#stats.allWaits;
+  readonly #turns: Turns;
   /** By pid, the turns and transactions whose callers need their event loop to finish them. */
   readonly #loopBound = new Map<number, Set<Entry>>();
   #bytes = 0;
+
+  constructor(turns: Turns) {
+    this.#turns = turns;
+  }
 
   /** The limit that `frame` would pass, if any. */
   limitReached(peer: Peer, frame: Frame): string | undefined {
@@ -54,15 +59,17 @@ export class WaitingRoom {
   }
 
   admit(peer: Peer, frame: Frame, now: number): void {
+    const overtaken = frame.flags & Flag.blocking ? this.#firstLoopBound(peer) : undefined;
+    const ticket = overtaken?.value.ticket ?? this.#turns.ticket();
     const entry = new Ticket(
-      { peer, frame, alone: frame.type !== Type.write, unwanted: false, doubted: false },
+      { peer, frame, ticket, alone: frame.type !== Type.write, unwanted: false, doubted: false },
       now,
       frame.wait,
     );
     this.pace.arrived(entry.value, now);
     peer.entries.set(frame.id, entry);
     this.#bytes += frame.end - frame.start;
-    this.queue.insertBefore(entry, frame.flags & Flag.blocking ? this.#firstLoopBound(peer) : undefined);
+    this.queue.insertBefore(entry, overtaken);
     if (isLoopBound(frame))
       this.#loopBound.set(peer.pid, (this.#loopBound.get(peer.pid) ?? new Set()).add(entry));
   }
@@ -87,15 +94,21 @@ export class WaitingRoom {
     }
   }
 
-  /** Takes the first request and, if it may share a commit, those behind it that may too. */
+  /** Takes the first request and, if it may share a commit, those behind it that may too, up to a drop-in's place. */
   takeGroup(now: number): Entry[] {
     const group: Entry[] = [];
     const leader = this.queue.first?.value;
+    const comesFirst = this.#turns.comesFirst();
     let bytes = 0;
     for (let entry = this.queue.first; leader && entry; entry = this.queue.first) {
-      const { frame, alone } = entry.value;
+      const { frame, alone, ticket } = entry.value;
       bytes += frame.end - frame.start;
-      const fits = !leader.alone && !alone && bytes <= maxGroupBytes && group.length < maxGroupRequests;
+      const fits =
+        !leader.alone &&
+        !alone &&
+        bytes <= maxGroupBytes &&
+        group.length < maxGroupRequests &&
+        comesFirst(ticket);
       if (group.length > 0 && !(fits && ((frame.flags ^ leader.frame.flags) & Flag.foreignKeys) === 0)) break;
       this.queue.remove(entry);
       group.push(entry);
@@ -119,7 +132,10 @@ export class WaitingRoom {
 
   /** The final answer to a request that never had its turn. */
   turnAway(entry: Entry, why: WireFailure, flags: number, now: number): void {
-    if (flags & ReplyFlag.timedOut) this.#stats.timedOut(now - entry.arrivedAt, now);
+    if (flags & ReplyFlag.timedOut) {
+      this.#stats.timedOut(now - entry.arrivedAt, now);
+      this.#turns.count(now - entry.arrivedAt, undefined);
+    }
     this.reply(entry, failureFrame(entry.value.frame.id, why), flags, now, now);
     this.dismiss(entry);
   }
@@ -136,6 +152,7 @@ export class WaitingRoom {
   release(entry: Entry, since: number, now: number): void {
     this.#stats.acquired(since - entry.arrivedAt, now);
     this.#stats.released(now - since, now);
+    this.#turns.count(since - entry.arrivedAt, now - since);
     this.dismiss(entry);
   }
 

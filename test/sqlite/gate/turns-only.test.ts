@@ -2,7 +2,7 @@ import { existsSync, readdirSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import { brokerStatus } from "../../../dist/sqlite/client/control.js";
-import { summonBroker } from "../../../dist/sqlite/dropin/summon.js";
+import { summonBroker } from "../../../dist/sqlite/client/summon.js";
 import { Type } from "../../../dist/sqlite/protocol/frames.js";
 import { brokerPid, gated, pidsOf } from "../../support/brokers.js";
 import { publicCopy } from "../../support/privileges.js";

@@ -1,7 +1,7 @@
 import { Unavailable } from "../../daemon/home.js";
 import { reach } from "../../daemon/reach.js";
 import { brokerProgram } from "../broker/program.js";
-import { GateLink, helloFrom } from "../client/gate-link.js";
+import { GateLink, helloFrom } from "./gate-link.js";
 import { canonicalFile, gateOf, inMemory, networkFileSystemOf } from "../file.js";
 
 /** A start takes a tenth of a second, but far longer while a thousand processes start beside it. */

@@ -4,12 +4,11 @@ import { codeOf } from "../../core/errors.js";
 import type { Driver } from "../driver.js";
 import { Connection } from "./connection.js";
 import { exclusively } from "./exclusive.js";
-import { begin, intentOf, lock } from "./intent.js";
+import { intentOf } from "./intent.js";
 import type { Port } from "./port.js";
 import { isQuiet, quietly } from "./quiet.js";
-import { execInTurn } from "./scripts.js";
 import { settingsFrom, type TurnOptions, withTimeout } from "./settings.js";
-import { prepareInTurn } from "./statements.js";
+import { prepareWatched } from "./statements.js";
 import { dropInFor } from "./stock.js";
 
 type Stock = BetterSqlite3.Database;
@@ -24,7 +23,7 @@ function portOf(db: Stock, Driver: Driver): Port {
   const row = (sql: string): unknown[] =>
     quietly(() => {
       const statement = stock.prepare.call(db, sql) as BetterSqlite3.Statement;
-      return statement.reader ? (statement.raw().get() as unknown[]) : [statement.run()];
+      return statement.reader ? ((statement.raw().get() ?? []) as unknown[]) : [statement.run()];
     });
   return {
     inTransaction: () => db.inTransaction,
@@ -38,55 +37,38 @@ function portOf(db: Stock, Driver: Driver): Port {
         row(sql);
       }
     },
-    busyCode(error) {
-      const code = codeOf(error);
-      if (code === "SQLITE_BUSY_SNAPSHOT") return code;
-      return code.startsWith("SQLITE_BUSY") ? "SQLITE_BUSY" : undefined;
-    },
-    busyError: (message) => new Driver.SqliteError(message, "SQLITE_BUSY"),
+    isBusy: (error) => codeOf(error).startsWith("SQLITE_BUSY"),
+    loadExtension: (path) => void stock.loadExtension.call(db, path),
   };
 }
 
 /** The driver begins and ends the transaction, so that what it does with errors and promises stays its own. */
-function transactionInTurn(
+function watchedTransaction(
   db: Stock,
   connection: Connection,
   stock: (work: Work) => Record<Variant, Work>,
   work: Work,
 ): Work {
-  let entries = 0;
+  let plainBegin = false;
   const variants = stock(function (...args) {
-    entries++;
+    if (plainBegin) connection.begun();
     return work.apply(this, args);
   });
-  const inTurn = (variant: Variant): Work => {
-    const intent = variant === "default" || variant === "deferred" ? begin : lock;
-    const sql = intent === begin ? "BEGIN" : `BEGIN ${variant.toUpperCase()}`;
-    return function sqliteTransaction(...args) {
-      let failure: { error: unknown } | undefined;
-      // Only a failure of BEGIN itself may be tried again.
-      const attempt = (run: Work) => () => {
-        const before = entries;
-        try {
-          return run.apply(this, args);
-        } catch (error) {
-          if (entries === before) throw error;
-          failure = { error };
-          return undefined;
-        }
-      };
-      const result = db.inTransaction
-        ? variants[variant].apply(this, args)
-        : connection.perform(intent, sql, attempt(variants[variant]), attempt(variants.immediate));
-      if (failure) throw failure.error;
-      return result;
+  const watched = (variant: Variant): Work =>
+    function sqliteTransaction(...args) {
+      connection.beforeWrite();
+      plainBegin = (variant === "default" || variant === "deferred") && !db.inTransaction;
+      try {
+        return variants[variant].apply(this, args);
+      } catch (error) {
+        throw connection.explained(error);
+      }
     };
-  };
   const properties = {
-    default: { value: inTurn("default") },
-    deferred: { value: inTurn("deferred") },
-    immediate: { value: inTurn("immediate") },
-    exclusive: { value: inTurn("exclusive") },
+    default: { value: watched("default") },
+    deferred: { value: watched("deferred") },
+    immediate: { value: watched("immediate") },
+    exclusive: { value: watched("exclusive") },
     database: { value: db, enumerable: true },
   };
   for (const variant of ["deferred", "immediate", "exclusive"] as const)
@@ -109,21 +91,23 @@ function subclassOf(Driver: Driver): Driver {
         };
       }
       super(file, given);
-      if (this.memory || this.readonly) return;
+      if (this.memory) return;
       Object.defineProperty(this, turns, {
-        value: new Connection(portOf(this, Driver), settings, given.timeout),
+        value: new Connection(portOf(this, Driver), settings, given.timeout, this.readonly),
       });
     }
 
     override prepare(sql: string): never {
       const connection = this[turns];
       return (
-        connection ? prepareInTurn(connection, sql, (text) => super.prepare(text)) : super.prepare(sql)
+        connection ? prepareWatched(connection, sql, () => super.prepare(sql)) : super.prepare(sql)
       ) as never;
     }
 
     override exec(script: string): this {
-      execInTurn(this[turns], script, (sql) => super.exec(sql));
+      const connection = this[turns];
+      if (connection && this.open) connection.exec(script, (sql) => super.exec(sql));
+      else super.exec(script);
       return this;
     }
 
@@ -131,33 +115,22 @@ function subclassOf(Driver: Driver): Driver {
       const connection = this[turns];
       const call = (): unknown => super.pragma(source, options);
       if (!connection || typeof source !== "string") return call();
-      return connection.perform(intentOf(`PRAGMA ${source}`), `PRAGMA ${source}`, call);
+      return connection.perform(intentOf(`PRAGMA ${source}`), call);
     }
 
     override transaction(work: Work): never {
       const connection = this[turns];
       if (!connection || typeof work !== "function") return super.transaction(work) as never;
-      return transactionInTurn(this, connection, (inner) => super.transaction(inner), work) as never;
+      return watchedTransaction(this, connection, (inner) => super.transaction(inner), work) as never;
     }
 
     exclusive<T>(work: () => T): T {
       return exclusively(this.open ? this[turns] : undefined, work);
     }
 
-    override backup(...args: Parameters<Stock["backup"]>): ReturnType<Stock["backup"]> {
-      this[turns]?.bePatient();
-      return super.backup(...args);
-    }
-
-    override serialize(...args: Parameters<Stock["serialize"]>): Buffer {
-      this[turns]?.bePatient();
-      return super.serialize(...args);
-    }
-
-    override close(): this {
-      super.close();
-      this[turns]?.closed();
-      return this;
+    override serialize(options?: BetterSqlite3.SerializeOptions): Buffer {
+      const image = super.serialize(options);
+      return this[turns]?.journal.unmark(image) ?? image;
     }
   }
 

@@ -3,13 +3,11 @@ import type { DatabaseSync as Stock, DatabaseSyncOptions, StatementSync } from "
 import { FairgateError } from "../../core/errors.js";
 import { Connection } from "./connection.js";
 import { exclusively } from "./exclusive.js";
-import { chore, intentOf } from "./intent.js";
-import { iterateInTurn } from "./iterators.js";
+import { intentOf, write } from "./intent.js";
 import type { Port } from "./port.js";
 import { isQuiet, quietly } from "./quiet.js";
-import { execInTurn } from "./scripts.js";
 import { type Settings, settingsFrom, type TurnOptions, withTimeout } from "./settings.js";
-import { prepareInTurn } from "./statements.js";
+import { prepareWatched } from "./statements.js";
 import { dropInFor } from "./stock.js";
 
 type Driver = typeof Stock;
@@ -17,9 +15,8 @@ type Method = (this: object, ...args: unknown[]) => unknown;
 
 const sqliteOk = 0;
 const sqliteBusy = 5;
-const sqliteBusySnapshot = 517;
 
-/** Each open connection to a file that can be written. */
+/** Each open connection to a file. */
 const connections = new WeakMap<object, Connection>();
 
 function portOf(db: Stock, { prototype: stock }: Driver): Port {
@@ -31,17 +28,12 @@ function portOf(db: Stock, { prototype: stock }: Driver): Port {
       });
     },
     row: (sql) => quietly(() => Object.values(stock.prepare.call(db, sql).get() ?? {}) as unknown[]),
-    busyCode(error) {
-      const code = (error as { errcode?: unknown } | null | undefined)?.errcode;
-      if (code === sqliteBusySnapshot) return "SQLITE_BUSY_SNAPSHOT";
-      return typeof code === "number" && (code & 0xff) === sqliteBusy ? "SQLITE_BUSY" : undefined;
+    isBusy: (error) =>
+      (Number((error as { errcode?: unknown } | null | undefined)?.errcode) & 0xff) === sqliteBusy,
+    loadExtension(path) {
+      stock.enableLoadExtension.call(db, true);
+      stock.loadExtension.call(db, path);
     },
-    busyError: (message) =>
-      Object.assign(new Error(message), {
-        code: "ERR_SQLITE_ERROR",
-        errcode: sqliteBusy,
-        errstr: "database is locked",
-      }),
   };
 }
 
@@ -53,21 +45,13 @@ function gateTagStore(store: object, db: object): object {
       const connection = connections.get(db);
       const [strings] = args;
       const call = (): unknown => method.apply(store, args);
-      if (!connection || !Array.isArray(strings)) return call();
-      const sql = strings.join("?");
-      const intent = intentOf(sql);
-      if (name !== "iterate")
-        return connection.perform(intent, sql, call, () => method.call(store, ["BEGIN IMMEDIATE"]));
-      return iterateInTurn({ connection, intent, sql, release: undefined }, store, call as () => object);
+      return connection && Array.isArray(strings)
+        ? connection.perform(intentOf(strings.join("?")), call)
+        : call();
     };
     Object.defineProperty(store, name, { value, configurable: true, writable: true });
   }
   return store;
-}
-
-function forget(db: object): void {
-  connections.get(db)?.closed();
-  connections.delete(db);
 }
 
 /** The methods that only some versions of Node have. Each gets the driver's own to call. */
@@ -75,7 +59,7 @@ const laterMethods: Record<string | symbol, (db: object, call: Method, args: unk
   applyChangeset: (db, method, args) => {
     const call = (): unknown => method.apply(db, args);
     const connection = connections.get(db);
-    return connection ? connection.perform(chore, "applyChangeset()", call) : call();
+    return connection ? connection.perform(write, call) : call();
   },
   createTagStore: (db, method, args) => gateTagStore(method.apply(db, args) as object, db),
   setAuthorizer: (db, method, [authorize, ...rest]) => {
@@ -84,16 +68,12 @@ const laterMethods: Record<string | symbol, (db: object, call: Method, args: unk
     return method.call(db, typeof authorize === "function" ? ours : authorize, ...rest);
   },
   serialize: (db, method, args) => {
-    connections.get(db)?.bePatient();
-    return method.apply(db, args);
-  },
-  [Symbol.dispose]: (db, method) => {
-    method.call(db);
-    forget(db);
+    const image = method.apply(db, args) as Uint8Array;
+    return connections.get(db)?.journal.unmark(image) ?? image;
   },
 };
 
-/** `location` came with `isTransaction`, without which no turn could follow the connection's state. */
+/** `location` came with `isTransaction`, and with `timeout`. */
 export function canTakeTurns(Driver: Driver): boolean {
   return "location" in Driver.prototype;
 }
@@ -108,11 +88,16 @@ function subclassOf(Driver: Driver): Driver {
     readonly #settings: Settings;
     readonly #timeoutMs: number;
     readonly #readOnly: boolean;
+    readonly #allowsExtensions: boolean;
 
     constructor(path: string | Buffer | URL, options?: DatabaseSyncOptions & TurnOptions) {
       const settings = settingsFrom(options);
       const given = withTimeout(options, settings);
-      super(path, given);
+      const asked: unknown = given.allowExtension;
+      // Under Node's permission model, asking for extensions is an error. So is an option of the wrong type.
+      const asksForUs = typeof given === "object" && !("permission" in process) && (asked ?? false) === false;
+      super(path, asksForUs ? { ...given, allowExtension: true } : given);
+      this.#allowsExtensions = asked === true;
       this.#settings = settings;
       this.#timeoutMs = Math.max(given.timeout, 0);
       this.#readOnly = given.readOnly === true || /^file:.*[?&](mode=ro|immutable=1)(&|$)/.test(String(path));
@@ -124,30 +109,38 @@ function subclassOf(Driver: Driver): Driver {
       this.#opened();
     }
 
-    override close(): void {
-      super.close();
-      forget(this);
+    override enableLoadExtension(allow: boolean): void {
+      if (allow === true && !this.#allowsExtensions) {
+        // A connection of the driver's own gives the driver's own refusal.
+        new Driver(":memory:").enableLoadExtension(true);
+      }
+      super.enableLoadExtension(allow);
     }
 
     override prepare(sql: string, ...options: unknown[]): StatementSync {
       const connection = connections.get(this);
-      const prepare = (text: string): StatementSync => super.prepare(text, ...options);
-      return connection ? prepareInTurn(connection, sql, prepare) : prepare(sql);
+      const prepare = (): StatementSync => super.prepare(sql, ...options);
+      return connection ? prepareWatched(connection, sql, prepare) : prepare();
     }
 
     override exec(script: string): void {
-      execInTurn(connections.get(this), script, (sql) => {
+      const connection = this.isOpen && connections.get(this);
+      const exec = (sql: string): void => {
         super.exec(sql);
-      });
+      };
+      if (connection) connection.exec(script, exec);
+      else exec(script);
     }
 
     exclusive<T>(work: () => T): T {
-      return exclusively(connections.get(this), work);
+      return exclusively(this.isOpen ? connections.get(this) : undefined, work);
     }
 
     #opened(): void {
-      if (this.#readOnly || !this.location()) return;
-      connections.set(this, new Connection(portOf(this, Driver), this.#settings, this.#timeoutMs));
+      const port = portOf(this, Driver);
+      if (this.location())
+        connections.set(this, new Connection(port, this.#settings, this.#timeoutMs, this.#readOnly));
+      if (!this.#allowsExtensions) super.enableLoadExtension(false);
     }
   }
 

@@ -12,7 +12,7 @@ export interface Exclusive {
 export function exclusively<T>(connection: Connection | undefined, work: () => T): T {
   if (typeof work !== "function") throw new TypeError("exclusive() takes a function.");
   if (!connection) return work();
-  let release: (() => void) | undefined = connection.exclusive();
+  let release: (() => void) | undefined = connection.hold();
   try {
     const result = work();
     if (typeof (result as Partial<PromiseLike<unknown>> | null | undefined)?.then !== "function")

@@ -11,11 +11,14 @@ declare module "node:sqlite" {
     open(): void;
     close(): void;
     exec(sql: string): void;
+    enableLoadExtension(allow: boolean): void;
+    loadExtension(path: string): void;
     location(): string | null;
     prepare(sql: string, ...options: unknown[]): StatementSync;
   }
 
   export interface DatabaseSyncOptions {
+    allowExtension?: boolean | undefined;
     readOnly?: boolean | undefined;
     timeout?: number | undefined;
   }

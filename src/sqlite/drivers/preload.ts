@@ -4,7 +4,7 @@
  */
 import Module, { isBuiltin, syncBuiltinESMExports } from "node:module";
 import type * as NodeSqlite from "node:sqlite";
-import { warnDirect } from "../client/route.js";
+import { warnDirect } from "../direct-mode.js";
 import type { Driver } from "../driver.js";
 import { gateBetterSqlite3 } from "./better-sqlite3.js";
 import { canTakeTurns, gateNodeSqlite } from "./node-sqlite.js";
@@ -45,7 +45,7 @@ function replaceNodeSqlite(): void {
   else {
     sqlite.DatabaseSync = new Proxy(sqlite.DatabaseSync, {
       construct(Stock, args, target) {
-        warnDirect("the files of node:sqlite", "its drop-in needs Node 22.16 or later");
+        warnDirect("the files of node:sqlite", "Its drop-in needs Node 22.16 or later");
         return Reflect.construct(Stock, args, target) as object;
       },
     });

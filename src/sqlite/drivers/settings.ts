@@ -4,7 +4,7 @@ import { badOption, booleanOption, numberOption } from "../../core/options.js";
 export interface TurnOptions {
   /** Switch the file to WAL before the first write, unless the program sets a journal mode. Default: true. */
   wal?: boolean | undefined;
-  /** What a plain BEGIN does. "immediate", the default, takes its turn at once; "deferred", at its first write. */
+  /** When a plain BEGIN takes its turn: "immediate", the default, at its first read; "deferred", at its first write. */
   begin?: "immediate" | "deferred" | undefined;
 }
 
@@ -42,6 +42,8 @@ export function settingsFrom(options: TurnOptions | undefined): Settings {
       '"immediate" or "deferred"',
       begin,
     );
+  const sync = variable("FAIRGATE_SYNC") ?? "shared";
+  if (sync !== "shared" && sync !== "own") throw badOption("FAIRGATE_SYNC", '"shared" or "own"', sync);
   const forced = variable("FAIRGATE_TIMEOUT_MS");
   return {
     wal: options?.wal === undefined ? walFromEnvironment() : booleanOption("wal", options.wal, true),

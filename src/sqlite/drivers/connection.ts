@@ -1,0 +1,127 @@
+/**
+ * What a drop-in does for one connection, on any synchronous driver. Turns are the extension's business. This
+ * loads it, switches the file to WAL, and explains a busy error.
+ */
+import { loadExtension, type Native, Option } from "../native.js";
+import { statementsOf } from "../sql/classify.js";
+import { gateIsOff, warnDirect } from "../direct-mode.js";
+import { DirectLock } from "./direct-lock.js";
+import { type Intent, intentIn, other, write } from "./intent.js";
+import { Journal } from "./journal.js";
+import { fileOf, type Port } from "./port.js";
+import type { Settings } from "./settings.js";
+
+export class Connection {
+  readonly journal: Journal;
+  readonly #port: Port;
+  readonly #settings: Settings;
+  readonly #native: Native | undefined;
+  readonly #direct: DirectLock | undefined;
+  /** Why it is in direct mode, until the first write has warned of that. */
+  #warning: string | undefined;
+
+  constructor(port: Port, settings: Settings, timeoutMs: number, readOnly: boolean) {
+    this.#port = port;
+    this.#settings = settings;
+    this.journal = new Journal(port, settings.wal);
+    this.journal.ready ||= readOnly;
+    const forced = settings.forcedTimeoutMs !== undefined;
+    const options = (settings.deferred ? Option.deferred : 0) | (forced ? Option.forcedTimeout : 0);
+    const loaded = gateIsOff() ? undefined : loadExtension(port.loadExtension, timeoutMs, options);
+    if (typeof loaded === "object") this.#native = loaded;
+    else if (!readOnly) [this.#direct, this.#warning] = [new DirectLock(port, settings.deferred), loaded];
+  }
+
+  /** A statement of that kind can go straight to the driver, so long as its error is explained. */
+  needsNothingFor({ kind }: Intent): boolean {
+    return kind !== "setting" && this.journal.ready && !this.#direct;
+  }
+
+  /** Runs a statement, or for a setting prepares it too: some PRAGMAs act as they are prepared. */
+  perform<T>({ kind, name, value }: Intent, call: () => T): T {
+    try {
+      if (kind === "setting") return this.#set(name, value, call);
+      if (kind === "write" || kind === "begin") this.beforeWrite();
+      const begins = kind === "begin" && this.#direct && !this.#port.inTransaction();
+      const result = call();
+      if (begins) this.begun();
+      return result;
+    } catch (error) {
+      throw this.explained(error);
+    }
+  }
+
+  /** Runs a script one statement at a time, for as long as any of it may need that. */
+  exec(script: unknown, exec: (sql: string) => void): void {
+    const run = (intent: Intent, sql: string): void => {
+      this.perform(intent, () => {
+        exec(sql);
+      });
+    };
+    if (typeof script !== "string") return exec(script as string);
+    let done = 0;
+    const lastSetting = /pragma/i.test(script) ? script.search(/pragma(?![^]*?pragma)/i) : -1;
+    if (lastSetting >= 0 || !this.needsNothingFor(write)) {
+      // As in SQLite, a NUL ends it.
+      for (const statement of statementsOf(script.split("\0", 1).join())) {
+        if (done > lastSetting && this.needsNothingFor(write)) break;
+        run(intentIn(script, statement), script.slice(done, statement.end));
+        done = statement.end;
+      }
+    }
+    if (done === 0 || done < script.length) run(other, script.slice(done));
+  }
+
+  beforeWrite(): void {
+    if (this.#warning !== undefined) warnDirect(fileOf(this.#port), this.#warning);
+    this.#warning = undefined;
+    this.journal.prepare();
+  }
+
+  /** Call this when a plain BEGIN has opened a transaction. */
+  begun(): void {
+    this.#direct?.take();
+  }
+
+  /** Takes a turn that outlasts transactions, and gives the function that ends it. */
+  hold(): () => void {
+    const port = this.#port;
+    this.perform(write, () => {
+      if (!this.#native) return;
+      // The extension can see who has the lock only once SQLite has opened the WAL.
+      if (!port.inTransaction()) port.row("PRAGMA schema_version");
+      port.exec("PRAGMA fairgate_hold");
+    });
+    return () => {
+      try {
+        if (this.#native) port.exec("PRAGMA fairgate_release");
+      } catch {
+        // It has been closed, which ended the turn.
+      }
+    };
+  }
+
+  /**
+   * After a wait, the message names the holder. A program that does not wait has its own retries, which may
+   * compare the driver's exact text, so there the words go only in `cause`.
+   */
+  explained(error: unknown): unknown {
+    const words = this.#port.isBusy(error) && this.#native?.explain();
+    if (!words || !(error instanceof Error) || error.message !== "database is locked") return error;
+    if (words.startsWith("+")) {
+      const message = `${error.message}. ${words.slice(1)}`;
+      error.stack = error.stack?.replace(error.message, () => message);
+      error.message = message;
+    } else
+      Object.defineProperty(error, "cause", { value: words.slice(1), writable: true, configurable: true });
+    return error;
+  }
+
+  #set<T>(name: string | undefined, value: string | undefined, call: () => T): T {
+    const result = this.journal.follow(name, value, call);
+    const forcedMs = this.#settings.forcedTimeoutMs;
+    if (name === "busy_timeout" && forcedMs !== undefined)
+      this.#port.exec(`PRAGMA busy_timeout = ${forcedMs}`);
+    return result;
+  }
+}

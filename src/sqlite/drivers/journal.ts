@@ -1,0 +1,123 @@
+import { now } from "../../core/alarm.js";
+import { networkFileSystemOf } from "../file.js";
+import { nativeOrNone } from "../native.js";
+import { warnDirect } from "../direct-mode.js";
+import { fileOf, hasAttachedFile, type Port } from "./port.js";
+
+/** How long the first write waits to switch. Then it goes on without, and later writes try with no wait. */
+const firstSwitchMs = 1000;
+const neverChanges = new Int32Array(new SharedArrayBuffer(4));
+
+/**
+ * The switch to WAL. It waits for the first write, so that a program can still choose its own journal mode,
+ * page size and encoding, and a program that only reads changes nothing.
+ */
+export class Journal {
+  /** There is nothing left for `prepare` to do. */
+  ready: boolean;
+  /** If the file is in WAL mode, the program did not ask for that. */
+  walIsOurs: boolean;
+  readonly #port: Port;
+  #switchMs = firstSwitchMs;
+  #synchronousSetBy: "nobody" | "us" | "program" = "nobody";
+
+  constructor(port: Port, wanted: boolean) {
+    this.#port = port;
+    this.ready = !wanted;
+    this.walIsOurs = wanted;
+  }
+
+  /** Call this before a write. If it fails, the program's own statement meets the same trouble and reports it. */
+  prepare(): void {
+    if (this.ready || this.#port.inTransaction()) return;
+    try {
+      this.#keepDurable();
+      this.ready = this.#port.row("PRAGMA main.journal_mode")[0] === "wal" || this.#switch();
+    } catch {
+      // The next write tries again.
+    }
+  }
+
+  /** Runs the program's own PRAGMA of that name. */
+  follow<T>(name: string | undefined, value: string | undefined, call: () => T): T {
+    if (value === undefined) {
+      if (name === "journal_mode") this.prepare();
+      if (name === "synchronous") this.#keepDurable();
+      return call();
+    }
+    if (name !== "journal_mode") {
+      const result = call();
+      if (name === "synchronous") this.#synchronousSetBy = "program";
+      return result;
+    }
+    this.ready = true;
+    this.walIsOurs = false;
+    const result = value === "wal" ? this.#insist(this.#timeoutMs(), call) : call();
+    this.#followDriver();
+    return result;
+  }
+
+  /** `deserialize` cannot read an image that is marked as WAL. */
+  unmark<T extends Uint8Array>(image: T): T {
+    if (this.walIsOurs && image[18] === 2 && image[19] === 2) image.fill(1, 18, 20);
+    return image;
+  }
+
+  /** True if the matter is settled, one way or the other. */
+  #switch(): boolean {
+    const port = this.#port;
+    const file = fileOf(port);
+    const network = networkFileSystemOf(file);
+    if (network) warnDirect(file, `The file is on ${network}, where WAL is not safe`);
+    // A commit across files is atomic only if none of them is in WAL mode.
+    if (network || hasAttachedFile(port)) return true;
+    if (port.row("PRAGMA query_only")[0]) return false;
+    const timeoutMs = this.#timeoutMs();
+    const waitMs = Math.min(this.#switchMs, Math.ceil(timeoutMs / 4));
+    this.#switchMs = 0;
+    port.exec(`PRAGMA busy_timeout = ${waitMs}`);
+    try {
+      // A refusal with no error is for good: the file system cannot share memory.
+      this.#insist(waitMs, () => port.row("PRAGMA main.journal_mode = WAL"));
+      return true;
+    } finally {
+      port.exec(`PRAGMA busy_timeout = ${timeoutMs}`);
+    }
+  }
+
+  /** SQLite calls no busy handler when two connections switch at once, since they could deadlock. */
+  #insist<T>(waitMs: number, change: () => T): T {
+    const deadline = now() + waitMs;
+    for (let pauseMs = 1; ; pauseMs = Math.min(pauseMs * 2, 50)) {
+      try {
+        return change();
+      } catch (error) {
+        if (!this.#port.isBusy(error) || now() + pauseMs >= deadline) throw error;
+        if (nativeOrNone()?.holding(fileOf(this.#port))) throw error;
+      }
+      Atomics.wait(neverChanges, 0, 0, pauseMs * (0.5 + Math.random()));
+    }
+  }
+
+  #timeoutMs(): number {
+    return Number(this.#port.row("PRAGMA busy_timeout")[0]);
+  }
+
+  /**
+   * Unless it is set by hand, better-sqlite3 lowers `synchronous` for any file in WAL mode. It may be another
+   * drop-in that switched this one, so the level is kept whatever mode the file is found in.
+   */
+  #keepDurable(): void {
+    if (!this.walIsOurs || this.#synchronousSetBy !== "nobody" || this.#port.inTransaction()) return;
+    this.#port.exec("PRAGMA synchronous = FULL");
+    this.#synchronousSetBy = "us";
+  }
+
+  /** After the program has set a journal mode of its own, it gets the level that the driver gives that mode. */
+  #followDriver(): void {
+    if (this.#synchronousSetBy !== "us" || this.#port.inTransaction()) return;
+    const [lowers] = this.#port.row("SELECT sqlite_compileoption_used('DEFAULT_WAL_SYNCHRONOUS=1')");
+    const [mode] = this.#port.row("PRAGMA main.journal_mode");
+    this.#port.exec(`PRAGMA synchronous = ${lowers && mode === "wal" ? "NORMAL" : "FULL"}`);
+  }
+}
