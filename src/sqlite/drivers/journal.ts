@@ -75,13 +75,13 @@ export class Journal {
     const timeoutMs = this.#timeoutMs();
     const waitMs = Math.min(this.#switchMs, Math.ceil(timeoutMs / 4));
     this.#switchMs = 0;
-    port.exec(`PRAGMA busy_timeout = ${waitMs}`);
+    this.#setTimeout(waitMs);
     try {
       // A refusal with no error is for good: the file system cannot share memory.
       this.#insist(waitMs, () => port.row("PRAGMA main.journal_mode = WAL"));
       return true;
     } finally {
-      port.exec(`PRAGMA busy_timeout = ${timeoutMs}`);
+      this.#setTimeout(timeoutMs);
     }
   }
 
@@ -97,6 +97,11 @@ export class Journal {
       }
       Atomics.wait(neverChanges, 0, 0, pauseMs * (0.5 + Math.random()));
     }
+  }
+
+  /** The second PRAGMA is the extension's, which would otherwise undo the first under FAIRGATE_TIMEOUT_MS. */
+  #setTimeout(ms: number): void {
+    for (const name of ["busy_timeout", "fairgate_timeout"]) this.#port.exec(`PRAGMA ${name} = ${ms}`);
   }
 
   #timeoutMs(): number {
