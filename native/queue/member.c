@@ -20,7 +20,9 @@
 #define F_OFD_GETLK F_GETLK
 #endif
 
-enum { SLOTS_PROBED = 4, MAGIC_NAME_BYTES = sizeof "fairgate queue " - 1 };
+#define LONGEST_CLAIM_PAUSE (60 * MS)
+
+enum { SLOTS_PROBED = 4, NEW_SLOTS_PROBED = 32, MAGIC_NAME_BYTES = sizeof "fairgate queue " - 1 };
 
 bool member_init(struct member *member, const char *database) {
   size_t length = strlen(database) + 1;
@@ -184,9 +186,8 @@ static bool claim_empty_queue(struct member *member) {
   return claimed;
 }
 
-bool member_claim_slot(struct member *member) {
+static bool claim_any(struct member *member) {
   struct shared *shared = member->shared;
-  if (member->owner || !shared) return member->owner;
   if (claim_empty_queue(member)) return true;
   uint32_t used = slots_in_use(shared);
   for (uint32_t slot = 0, tries = 0; slot < used && tries < SLOTS_PROBED; slot++) {
@@ -199,5 +200,22 @@ bool member_claim_slot(struct member *member) {
   for (uint32_t tries = 0; used > 0 && tries < SLOTS_PROBED; tries++) {
     if (claim(member, ADD(shared->last_probed, 1) % used)) return true;
   }
-  return used < MAX_SLOTS && claim(member, used);
+  // Others may have claimed the next few, and not yet counted them.
+  for (uint32_t slot = used; slot < MAX_SLOTS && slot < used + NEW_SLOTS_PROBED; slot++) {
+    if (claim(member, slot)) return true;
+  }
+  return false;
+}
+
+// A member with no slot goes ahead with no turn, even of a hold. So it first outwaits whoever has locked all
+// the slots to claim an empty queue, but only once, since that one may be frozen.
+bool member_claim_slot(struct member *member) {
+  if (member->owner || !member->shared) return member->owner;
+  for (micros pause = 50; !claim_any(member); pause *= 2) {
+    member->gave_up_on_slot |= pause > LONGEST_CLAIM_PAUSE;
+    if (member->gave_up_on_slot) return false;
+    pause_for(pause);
+  }
+  member->gave_up_on_slot = false;
+  return true;
 }

@@ -22,6 +22,7 @@ struct member {
   uint32_t owner;
   uint32_t pid;
   uint32_t loop;
+  bool gave_up_on_slot;
 
   // The rest belongs to queue.c.
   enum { IDLE, WAITING, HOLDING } state;
