@@ -2,7 +2,7 @@
 //
 // A write that finds the lock taken is refused, as in stock SQLite. SQLite drops its snapshot, and its busy
 // handler sleeps and tries again. That sleep is skipped and noted, and the retry waits in the queue instead,
-// until all that was noted has passed, or the whole timeout if it is known. So a timeout of 0 fails at once,
+// until all that was noted has passed, or the whole timeout if it is sure. So a timeout of 0 fails at once,
 // and no wait is served twice.
 #include "busy.h"
 
@@ -51,6 +51,10 @@ void busy_watch_sleeps(struct vfs *vfs) {
   connections_unlock();
 }
 
+bool busy_timeout_is_sure(const struct connection *connection) {
+  return connection->timeout_ms != UNKNOWN_TIMEOUT && (connection->options & (FROM_LOADER | FORCED_TIMEOUT));
+}
+
 bool busy_resume(struct connection *connection) {
   struct wait *wait = &connection->wait;
   struct refusal *refusal = &last_refusal;
@@ -58,7 +62,7 @@ bool busy_resume(struct connection *connection) {
   if (refusal->connection == connection && refusal->retries) {
     wait->slept += refusal->slept;
     wait->resumed = true;
-  } else if (connection->timeout_ms == UNKNOWN_TIMEOUT &&
+  } else if (!busy_timeout_is_sure(connection) && !wait->slept &&
              clock_now() - wait->refused_at < HANDLER_RETRIES_WITHIN) {
     struct sqlite3_stmt *statement = running_statement(connection, NULL);
     wait->resumed = statement && !connection->api->stmt_readonly(statement);
@@ -73,7 +77,7 @@ void busy_begin(struct connection *connection, micros now) { connection->wait = 
 micros busy_deadline(const struct connection *connection, micros now) {
   const struct wait *wait = &connection->wait;
   if (wait->signalled) return wait->began + STOCK_TIMEOUT;
-  if (connection->timeout_ms != UNKNOWN_TIMEOUT) {
+  if (wait->resumed ? busy_timeout_is_sure(connection) : connection->timeout_ms != UNKNOWN_TIMEOUT) {
     return wait->began + later(wait->slept, (micros)connection->timeout_ms * MS);
   }
   if (wait->slept || !wait->resumed || (connection->options & GLOBAL_LOCK)) return wait->began + wait->slept;

@@ -23,6 +23,10 @@ extern _Thread_local struct refusal last_refusal;
 
 void busy_watch_sleeps(struct vfs *vfs);
 
+// If not, the C API may have changed it unseen, and it bounds only the waits that no busy handler takes part
+// in.
+bool busy_timeout_is_sure(const struct connection *connection);
+
 // Whether SQLite is trying again after a refusal. If not, `busy_begin` must come before any wait.
 bool busy_resume(struct connection *connection);
 void busy_begin(struct connection *connection, micros now);

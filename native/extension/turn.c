@@ -242,5 +242,6 @@ bool turn_is_wanted(struct connection *connection, bool for_any_write, enum purp
   *purpose = writes ? TO_WRITE : TO_BEGIN;
   *deadline = !writes && connection->timeout_ms == UNKNOWN_TIMEOUT ? now + USUAL_TIMEOUT
                                                                    : busy_deadline(connection, now);
+  if (writes && !busy_timeout_is_sure(connection)) *deadline = now;
   return true;
 }
