@@ -95,3 +95,13 @@ bool find_lock_holder(const char *database, struct holder *holder) {
   read_command(line, holder->command);
   return true;
 }
+
+bool has_library(uint32_t pid) {
+  char line[MAX_PATH_BYTES];
+  (void)snprintf(line, sizeof line, "/proc/%u/maps", pid);
+  FILE *maps = fopen(line, "re");
+  bool found = false;
+  while (maps && !found && fgets(line, sizeof line, maps)) found = strstr(line, "/fairgate.so") != NULL;
+  if (maps) (void)fclose(maps);
+  return found;
+}

@@ -16,3 +16,6 @@ const char *skip_blanks(const char *sql);
 
 // The process that has SQLite's write lock, where Linux tells. False if none is known.
 bool find_lock_holder(const char *database, struct holder *holder);
+
+// Whether that process has loaded this library, as far as Linux tells.
+bool has_library(uint32_t pid);

@@ -12,7 +12,8 @@ enum { MAX_PATH_BYTES = 4096, CLAUSE_BYTES = 512 };
 
 struct reading {
   unsigned waiting;
-  enum { NO_HOLDER, IN_GATE, OUTSIDE_GATE } held;
+  // A writer that is alone has no queue, and so no turn. src/sqlite/queue-status.ts knows these by number.
+  enum { NO_HOLDER, IN_GATE, OUTSIDE_GATE, BEFORE_QUEUE } held;
   struct holder holder;
 };
 
@@ -30,7 +31,7 @@ static struct reading read_queue(struct member *observer) {
     reading.held = IN_GATE;
     reading.holder = shared->holder;
   } else if (find_lock_holder(observer->database, &reading.holder)) {
-    reading.held = OUTSIDE_GATE;
+    reading.held = has_library(reading.holder.pid) ? BEFORE_QUEUE : OUTSIDE_GATE;
   }
   reading.holder.command[COMMAND_BYTES - 1] = reading.holder.sql[SQL_BYTES - 1] = 0;
   make_printable(reading.holder.command);
@@ -95,8 +96,10 @@ static const char *describe(const char *database, char *clause, size_t size) {
                    *holder->sql ? ", last running: " : "", holder->sql);
     return "Shorten that work";
   }
-  if (reading.held == OUTSIDE_GATE) {
-    (void)snprintf(clause, size, "pid %u (%s) holds the lock outside the gate", holder->pid, holder->command);
+  if (reading.held != NO_HOLDER) {
+    (void)snprintf(
+        clause, size, "pid %u (%s) holds the lock%s", holder->pid, holder->command,
+        reading.held == OUTSIDE_GATE ? " outside the gate" : ", which it took before anyone queued");
     return "End its transaction";
   }
   (void)snprintf(clause, size, "%u waiting, and another program had the lock", reading.waiting);

@@ -20,16 +20,19 @@ export function addStatusCommand(program: Command): void {
     });
 }
 
-function describeHolder({ pid, command, heldMs, sql, outside }: Holder): string {
-  const what = outside ? "outside the gate" : `for ${duration(heldMs)}: ${printable(sql)}`;
+function describeHolder({ pid, command, heldMs, sql, outside, gated }: Holder): string {
+  const what = gated
+    ? "since before anyone queued"
+    : outside
+      ? "outside the gate"
+      : `for ${duration(heldMs)}: ${printable(sql)}`;
   return `${pid} (${printable(command)}), ${what}`;
 }
 
 function describe(target: string, status: BrokerStatus | ProxyStatus): string {
   const { pid, clients, holder, stats } = status;
   const kind = "pools" in status ? "proxy" : "broker";
-  if (stats === null)
-    return `No ${kind} is running for ${nameOf(target)}${kind === "broker" ? ". Nobody has had to queue" : ""}.`;
+  if (stats === null) return `No ${kind} is running for ${nameOf(target)}.`;
   const { waitMs, holdMs } = stats;
   const lines = {
     ...(pid === null ? { [kind]: "not running" } : { [kind]: `running, pid ${pid}`, clients }),

@@ -16,7 +16,7 @@ export interface QueueStatus {
 interface Reading {
   exists: 0 | 1;
   waiting: number;
-  held: 0 | 1 | 2;
+  held: number;
   pid: number;
   heldFor: number;
   acquired: number;
@@ -27,7 +27,7 @@ interface Reading {
   waitCounts: number[];
 }
 
-const heldOutside = 2;
+const Held = { outsideGate: 2, beforeQueue: 3 };
 
 export function queueStatus(file: string): QueueStatus & { readonly exists: boolean } {
   const [json, command = "", sql = ""] = nativeOrNone()?.status(file).split("\n") ?? [];
@@ -54,7 +54,7 @@ export function queueStatus(file: string): QueueStatus & { readonly exists: bool
     command: printable(command),
     heldMs: Math.round(reading.heldFor / 1000),
     sql: printable(sql),
-    ...(held === heldOutside && { outside: true }),
+    ...(held >= Held.outsideGate && { outside: true, gated: held === Held.beforeQueue }),
   };
   return { exists: reading.exists === 1, holder: held ? holder : null, stats };
 }

@@ -5,7 +5,7 @@ import { queueStatus } from "../../sqlite/queue-status.js";
 import { type Samples, takeSamples } from "../sampling.js";
 import { type Header, readHeader, readWalIndex, walBytesOf, type WalIndex } from "./files.js";
 import { type Locks, probeLocks, readLocks } from "./locks.js";
-import { commandOf, parentOf } from "./processes.js";
+import { commandOf, hasExtension, parentOf } from "./processes.js";
 
 export interface Moment {
   readonly locks: Locks;
@@ -16,6 +16,8 @@ export interface Moment {
   readonly gate: readonly [BrokerStatus, BrokerStatus] | undefined;
   /** The writer is the broker's own SQL process. */
   readonly brokerWrites: boolean;
+  /** The writer has loaded the extension. It has no turn if it began before there was a queue. */
+  readonly writerIsGated: boolean;
 }
 
 export interface Evidence {
@@ -52,8 +54,9 @@ export async function gather(file: string, watchMs: number): Promise<Evidence> {
     const commits = index?.commits ?? readHeader(file).changeCounter;
     for (const pid of locks.users) if (!commands.has(pid)) commands.set(pid, commandOf(pid));
     const brokerWrites = locks.writer !== undefined && parentOf(locks.writer) === before?.pid;
+    const writerIsGated = locks.writer !== undefined && hasExtension(locks.writer);
     const after = before && (await askGate());
-    return { locks, index, commits, gate: after && [before, after], brokerWrites };
+    return { locks, index, commits, gate: after && [before, after], brokerWrites, writerIsGated };
   });
   const [walBytes, networkFileSystem] = [walBytesOf(file), networkFileSystemOf(file)];
   return { file, header, walBytes, networkFileSystem, samples, commands, systemTells, gateProblem };

@@ -10,8 +10,8 @@ function noTurnBetween(before: BrokerStatus | undefined, after: BrokerStatus | u
   return before?.stats?.acquired !== undefined && before.stats.acquired === after?.stats?.acquired;
 }
 
-function outsiderIn({ locks: { writer }, gate, brokerWrites }: Moment): number[] {
-  if (writer === undefined || writer === unknownPid || brokerWrites) return [];
+function outsiderIn({ locks: { writer }, gate, brokerWrites, writerIsGated }: Moment): number[] {
+  if (writer === undefined || writer === unknownPid || brokerWrites || writerIsGated) return [];
   if (!gate) return [writer];
   const hasTurn = gate.some(({ holder }) => holder?.pid === writer);
   return noTurnBetween(...gate) && !hasTurn ? [writer] : [];

@@ -21,6 +21,10 @@ export function commandOf(pid: number): string {
     .trim();
 }
 
+export function hasExtension(pid: number): boolean {
+  return read(pid, "maps").includes("/fairgate.so");
+}
+
 export function parentOf(pid: number): number {
   return Number(/^PPid:\s*(\d+)/m.exec(read(pid, "status"))?.[1]);
 }

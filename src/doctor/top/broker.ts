@@ -28,17 +28,18 @@ export function brokerSource(target: string): Source {
         full: inUse > 0,
         waiting: stats?.waiting ?? 0,
         p99WaitMs,
-        backlog: holder?.outside
-          ? "outsider"
-          : Math.max(p99WaitMs, heldMs) < shortWaitMs
-            ? "flowing"
-            : "one-writer",
+        backlog:
+          holder?.gated === false
+            ? "outsider"
+            : Math.max(p99WaitMs, heldMs) < shortWaitMs
+              ? "flowing"
+              : "one-writer",
         holders: holder
           ? [
               {
                 who: `pid ${holder.pid} (${holder.command})`,
                 heldMs,
-                what: holder.outside ? "(outside the gate)" : holder.sql,
+                what: holder.gated === false ? "(outside the gate)" : holder.sql,
               },
             ]
           : [],

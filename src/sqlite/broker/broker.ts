@@ -10,7 +10,7 @@ import type { Turns } from "../scheduler/turns.js";
 import { hasRoomForClient, refuse } from "./admission.js";
 import { type ClientListener, ClientSocket } from "./client-socket.js";
 import { OpenFile } from "./open-file.js";
-import { joinQueue } from "./queue-turns.js";
+import { joinQueue, removeUnsharedQueue } from "./queue-turns.js";
 import { drainMs, Shutdown } from "./shutdown.js";
 import { SqlProcess } from "./sql-process.js";
 
@@ -79,6 +79,7 @@ export class Broker {
     this.#scheduler.ended({ how: "crashed", reason: "the broker was stopped" });
     this.#scheduler.abandon();
     this.#turns.release();
+    removeUnsharedQueue(this.#options.file, this.#scheduler.stats());
     onDrained();
     await Promise.all([...this.#clients].map((client) => client.sayGoodbye()));
   }

@@ -1,4 +1,6 @@
+import { unlinkSync } from "node:fs";
 import { now } from "../../core/alarm.js";
+import type { Stats } from "../../core/database.js";
 import { loopNumber } from "../event-loop.js";
 import { nativeOrNone } from "../native.js";
 import { type QueueStatus, queueStatus } from "../queue-status.js";
@@ -43,4 +45,15 @@ export function joinQueue(file: string, onWake: () => void): Turns {
       native.count(place, waitMs, holdMs ?? -1);
     },
   };
+}
+
+/** A queue in which only this broker has had turns goes with it. `own` are the broker's numbers. */
+export function removeUnsharedQueue(file: string, own: Stats): void {
+  const { exists, stats } = queueStatus(file);
+  if (!exists || stats?.acquired !== own.acquired || stats.waiting + stats.inUse > 0) return;
+  try {
+    unlinkSync(`${file}-queue`);
+  } catch {
+    // It holds no data, and may as well stay.
+  }
 }

@@ -58,7 +58,10 @@ export class Connection {
         exec(sql);
       });
     };
-    if (typeof script !== "string") return exec(script as string);
+    if (typeof script !== "string") {
+      exec(script as string);
+      return;
+    }
     let done = 0;
     const lastSetting = /pragma/i.test(script) ? script.search(/pragma(?![^]*?pragma)/i) : -1;
     if (lastSetting >= 0 || !this.needsNothingFor(write)) {

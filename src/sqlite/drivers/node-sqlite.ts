@@ -110,7 +110,7 @@ function subclassOf(Driver: Driver): Driver {
     }
 
     override enableLoadExtension(allow: boolean): void {
-      if (allow === true && !this.#allowsExtensions) {
+      if ((allow as unknown) === true && !this.#allowsExtensions) {
         // A connection of the driver's own gives the driver's own refusal.
         new Driver(":memory:").enableLoadExtension(true);
       }

@@ -58,6 +58,8 @@ export interface Holder {
   sql: string;
   /** It took SQLite's lock with no turn, so nothing is known of its SQL, or of when it began. */
   outside?: true;
+  /** With `outside`: it has the extension, and was alone when it began. */
+  gated?: boolean;
 }
 
 export interface BrokerStatus {

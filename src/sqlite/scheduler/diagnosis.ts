@@ -31,6 +31,8 @@ export interface Occupancy {
 
 function describe({ waiting, holder, outsideMs }: Occupancy): string {
   const queue = `${String(waiting)} waiting`;
+  if (holder?.gated)
+    return `${queue}, and pid ${String(holder.pid)} (${holder.command}) took the lock before anyone queued`;
   if (holder?.outside)
     return `${queue}, and a program outside the gate, pid ${String(holder.pid)} (${holder.command}), holds the lock`;
   if (outsideMs !== undefined)

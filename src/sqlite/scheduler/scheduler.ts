@@ -313,6 +313,7 @@ export class Scheduler implements RunnerListener {
       this.#nextMayStart() && now >= this.#room.pace.nextAt ? this.#room.queue.first?.value : undefined;
     if (!next || isUpkeep(next.frame)) this.#turns.release();
     this.#awaitsTurn = next !== undefined && !isUpkeep(next.frame) && !this.#takeTurn(next);
+    if (this.#awaitsTurn) this.#outsideSince = undefined;
     if (!next || this.#awaitsTurn) return;
     const group = this.#room.takeGroup(now);
     const owner = group[0];

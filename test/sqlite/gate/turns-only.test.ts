@@ -26,7 +26,7 @@ test("a broker that only gives out turns starts no SQL process, and never opens 
   await summonBroker(file);
   await takeTurn(file);
   expect(pidsOf("sql-main.js", file)).toEqual([]);
-  expect(readdirSync(dirname(file))).toEqual(["test.db-gate"]);
+  expect(readdirSync(dirname(file))).toEqual(["test.db-gate", "test.db-queue"]);
 });
 
 test("clients that are not attached do not keep the database open, even after a write", async () => {
