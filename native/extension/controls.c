@@ -72,7 +72,8 @@ static int on_pragma(struct connection *connection, char **words) {
     int result = holds ? hold(connection) : release(connection);
     connection_leave(connection);
     if (result == RESULT_BUSY) words[0] = connection->api->mprintf("database is locked");
-    return result;
+    // Otherwise SQLite would give the PRAGMA a column with no name, which Python takes for lack of memory.
+    return result == RESULT_OK ? RESULT_NOTFOUND : result;
   }
   if (value && !strcasecmp(name, "busy_timeout")) follow_timeout(connection, value, false);
   if (value && !strcasecmp(name, "fairgate_timeout")) follow_timeout(connection, value, true);
