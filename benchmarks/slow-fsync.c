@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 static int slowly(long call, int descriptor) {
-  struct timespec left = {0, 2 * 1000 * 1000};
+  struct timespec left = {0, 2L * 1000 * 1000};
   while (nanosleep(&left, &left) != 0 && errno == EINTR) {
   }
   return (int)syscall(call, descriptor);

@@ -2,12 +2,20 @@
 // Node's own modules. With --strict, warnings are errors and so is a failure. Without it, an install goes on,
 // and the drop-ins run in direct mode.
 import { execFileSync } from "node:child_process";
-import { copyFileSync, existsSync, mkdirSync, readdirSync, renameSync, statSync } from "node:fs";
+import {
+  copyFileSync,
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  realpathSync,
+  renameSync,
+  statSync,
+} from "node:fs";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 
 const root = join(dirname(fileURLToPath(import.meta.url)), "..");
-const native = join(root, "native");
+export const native = join(root, "native");
 
 const files = ["queue", "sync", "extension", "node"].flatMap((folder) =>
   readdirSync(join(native, folder)).map((name) => join(native, folder, name)),
@@ -15,6 +23,9 @@ const files = ["queue", "sync", "extension", "node"].flatMap((folder) =>
 export const sources = files.filter((file) => file.endsWith(".c"));
 export const language = ["-std=gnu11", "-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64"];
 export const warnings = ["-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-Wmissing-prototypes", "-Werror"];
+
+export const builtAt = (file) => statSync(file, { throwIfNoEntry: false })?.mtimeMs ?? 0;
+export const changedAt = () => Math.max(...files.map(builtAt));
 
 /** `compiler` is a command and its first arguments. A program that has the old library open keeps it. */
 export function compile(
@@ -42,16 +53,15 @@ function build(strict) {
   const output = join(native, "build", "fairgate.so");
   const libc = process.report.getReport().header.glibcVersionRuntime ? "glibc" : "musl";
   const prebuilt = join(native, "prebuilt", `${process.platform}-${process.arch}-${libc}`, "fairgate.so");
-  const builtAt = statSync(output, { throwIfNoEntry: false })?.mtimeMs ?? 0;
   // Only a checkout has sources that may be newer than its prebuilt libraries.
   if (existsSync(prebuilt) && !existsSync(join(root, "src")))
     replace(output, (to) => copyFileSync(prebuilt, to));
-  else if (strict || files.some((file) => statSync(file).mtimeMs >= builtAt))
-    compile(output, { flags: strict ? warnings : [] });
+  else if (strict || changedAt() >= builtAt(output)) compile(output, { flags: strict ? warnings : [] });
   replace(join(root, "python", "fairgate", "fairgate.so"), (to) => copyFileSync(output, to));
 }
 
-if (process.argv[1] === fileURLToPath(import.meta.url)) {
+const [, script = ""] = process.argv;
+if (existsSync(script) && realpathSync(script) === realpathSync(fileURLToPath(import.meta.url))) {
   const strict = process.argv.includes("--strict");
   try {
     build(strict);

@@ -2,6 +2,7 @@
 # Installs the servers, clients and linters that the tests use, on Debian. Run it as root.
 # Debian's packages go to the system, and conda-forge's to $FAIRGATE_TEST_TOOLS (default /opt/fairgate-tools).
 # With the argument `compiler`, it installs only what `npm install` needs.
+# With `release`, it also installs zig, for `npm run prebuild:native`.
 set -euo pipefail
 tools=${FAIRGATE_TEST_TOOLS:-/opt/fairgate-tools}
 
@@ -26,6 +27,8 @@ if [[ ${1:-} == compiler ]]; then
   debian=("${compiler[@]}")
   conda=()
 fi
+
+[[ ${1:-} == release ]] && conda[zig]=zig
 
 missing=()
 for package in "${debian[@]}"; do
