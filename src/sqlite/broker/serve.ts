@@ -4,6 +4,7 @@ import { prepareLock, takeLock } from "../../daemon/lock.js";
 import { logToFile, logToStderr } from "../../daemon/log.js";
 import { reside } from "../../daemon/residence.js";
 import { canonicalFile, checkWritable, gateOf, inMemory, networkFileSystemOf } from "../file.js";
+import { nativeOrNone } from "../native.js";
 import { Broker } from "./broker.js";
 
 const idleExitMs = 10_000;
@@ -43,6 +44,7 @@ async function lock(file: string, home: Home, foreground: boolean): Promise<(() 
   // The file's owner may not be able to read this code.
   const control = foreground ? await import("../client/control.js") : undefined;
   prepareLock();
+  nativeOrNone();
   becomeOwner(home);
   checkWritable(file);
   if (!control) return takeLock(home, lockWaitMs);
