@@ -47,6 +47,8 @@ struct wait {
   bool resumed;
   // It was a read that was refused.
   bool reads;
+  // The queue let it try the lock, and the lock was taken.
+  bool met_outsider;
   bool signalled;
   bool timed_out;
   bool interrupted;

@@ -42,8 +42,10 @@ static int try_reserved(struct connection *connection) {
 // Everybody takes a reserved lock as proof that the journal is a living writer's. So none is taken early
 // while there is a journal that SQLite may have to roll back.
 int try_journal_lock(struct connection *connection) {
-  int result = try_shared(connection);
   int reserved = false;
+  // A waiter that was frozen with its shared lock would stop the holder's commit.
+  if (connection->wait.met_outsider) connection->real->check_reserved(connection->file, &reserved);
+  int result = reserved ? RESULT_BUSY : try_shared(connection);
   if (result != RESULT_OK) return result;
   if (may_have_hot_journal(connection)) {
     result = connection->real->check_reserved(connection->file, &reserved);

@@ -5,7 +5,8 @@
 //  T1. A connection has a place in the queue only while its thread is in `turn_take`. It keeps only its
 //      ticket between calls, so a busy handler that gives up leaves nothing behind.
 //  T2. It has the turn only while it has SQLite's lock, a hold, or a transaction that had the lock. One that
-//      finds the lock taken outside the gate gives the turn back, and polls as the first waiter.
+//      finds the lock taken outside the gate gives the turn back, and polls as the first waiter. It polls
+//      with neither the turn nor a lock, so that it keeps nobody out if it is frozen.
 //  T3. No thread waits for a holder that needs that thread in order to finish.
 #include "turn.h"
 
@@ -74,19 +75,21 @@ void turn_note_statement(struct connection *connection) {
 // One try. `nap` gets a bell only if it was the queue that said no.
 static int try_turn(struct connection *connection, try_lock *lock, micros now, bool last, struct nap *nap) {
   struct member *member = &connection->member;
-  if (!queue_take(member, now, last, nap)) return RESULT_BUSY;
+  bool polls = connection->wait.met_outsider && queue_is_next(member, now);
+  if (!polls && !queue_take(member, now, last, nap)) return RESULT_BUSY;
   nap->bell = NULL;
   int result = lock(connection);
-  if (result == RESULT_OK && !member->shared) {
+  if (result == RESULT_OK && (polls || !member->shared)) {
     // A hold counts on everybody who gets the lock after its queue was made finding that queue.
-    queue_refresh(member, clock_now(), false);
+    if (!polls) queue_refresh(member, clock_now(), false);
     if (!queue_take(member, now, last, nap)) {
       turn_unlock(connection);
       if (!connection->index) connection->real->unlock(connection->file, connection->file_lock);
       return RESULT_BUSY;
     }
   }
-  if (result != RESULT_OK) queue_step_back(member, now);
+  connection->wait.met_outsider = result != RESULT_OK;
+  if (result != RESULT_OK && !polls) queue_step_back(member, now);
   return result;
 }
 

@@ -217,6 +217,12 @@ bool queue_take(struct member *member, micros now, bool last, struct nap *nap) {
   }
 }
 
+bool queue_is_next(struct member *member, micros now) {
+  if (member->state != WAITING) return false;
+  show(member);
+  return LOAD(member->shared->turn) == 0 && line_of(member, now).ahead == 0;
+}
+
 void queue_step_back(struct member *member, micros now) {
   if (member->state == HOLDING || !member->owner) return;
   free_turn(member);

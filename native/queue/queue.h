@@ -33,6 +33,9 @@ void queue_leave(struct member *member, micros now);
 // until `queue_served`. If not, `nap` says how to wait. With `last`, it first looks for the dead in its way.
 bool queue_take(struct member *member, micros now, bool last, struct nap *nap);
 
+// Whether this member is waiting, and `queue_take` would give it the turn. It answers any call.
+bool queue_is_next(struct member *member, micros now);
+
 // Gives back a turn from `queue_take` that could not be used. A waiter is still the first.
 void queue_step_back(struct member *member, micros now);
 void queue_served(struct member *member, micros now);
