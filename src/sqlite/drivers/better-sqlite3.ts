@@ -20,21 +20,23 @@ const turns = Symbol("fairgate");
 
 function portOf(db: Stock, Driver: Driver): Port {
   const stock = Driver.prototype;
-  const row = (sql: string): unknown[] =>
+  const rows = (sql: string): unknown[][] =>
     quietly(() => {
       const statement = stock.prepare.call(db, sql) as BetterSqlite3.Statement;
-      return statement.reader ? ((statement.raw().get() ?? []) as unknown[]) : [statement.run()];
+      if (statement.reader) return statement.raw().all() as unknown[][];
+      statement.run();
+      return [];
     });
   return {
     inTransaction: () => db.inTransaction,
-    row,
+    rows,
     exec(sql) {
       try {
         quietly(() => stock.exec.call(db, sql));
       } catch (error) {
         // While an iterator is open, the driver runs only statements that give rows.
         if (!(error instanceof TypeError && sql.startsWith("PRAGMA"))) throw error;
-        row(sql);
+        rows(sql);
       }
     },
     isBusy: (error) => codeOf(error).startsWith("SQLITE_BUSY"),

@@ -43,7 +43,7 @@ export class Connection {
       if (kind === "setting") return this.#set(name, value, call);
       if (kind === "write" || kind === "begin") this.beforeWrite();
       const begins = kind === "begin" && this.#direct && !this.#port.inTransaction();
-      const result = call();
+      const result = kind === "write" && this.#direct ? this.#direct.write(call) : call();
       if (begins) this.begun();
       return result;
     } catch (error) {
@@ -92,7 +92,7 @@ export class Connection {
     this.perform(write, () => {
       if (!this.#native) return;
       // The extension can see who has the lock only once SQLite has opened the WAL.
-      if (!port.inTransaction()) port.row("PRAGMA schema_version");
+      if (!port.inTransaction()) port.rows("PRAGMA schema_version");
       port.exec("PRAGMA fairgate_hold");
     });
     return () => {

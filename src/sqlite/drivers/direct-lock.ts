@@ -1,14 +1,18 @@
-import { fileOf, hasAttachedFile, type Port } from "./port.js";
+import { messageOf } from "../../core/errors.js";
+import { fileOf, hasAttachedFile, type Port, valueOf } from "./port.js";
 
-/** For each file, the connection of this thread that last took the lock. */
+/** For each file, the connection of this thread that last took the lock. It has it while in that transaction. */
 const lastTakers = new Map<string, WeakRef<Port>>();
 const maxFiles = 1000;
 
-/** In direct mode, makes a plain BEGIN take SQLite's write lock, so that a later write cannot fail as stale. */
+/**
+ * In direct mode, makes a plain BEGIN take SQLite's write lock, so that a later write cannot fail as stale, and
+ * keeps a thread from waiting for itself.
+ */
 export class DirectLock {
   readonly #port: Port;
   readonly #deferred: boolean;
-  #file: string | undefined;
+  #knownFile: string | undefined;
 
   constructor(port: Port, deferred: boolean) {
     this.#port = port;
@@ -17,19 +21,50 @@ export class DirectLock {
 
   /** It never fails, since a plain BEGIN never does. A write that follows reports any trouble. */
   take(): void {
-    const port = this.#port;
-    if (this.#deferred) return;
     try {
-      const file = (this.#file ??= fileOf(port));
-      const last = lastTakers.get(file)?.deref();
+      if (this.#lastTaker() === this.#port) lastTakers.delete(this.#file());
       // It would wait for its own thread, or lock files that it may only read.
-      if ((last !== port && last?.inTransaction()) || hasAttachedFile(port)) return;
-      if (lastTakers.size >= maxFiles) lastTakers.clear();
-      if (last !== port) lastTakers.set(file, new WeakRef(port));
-      // Inside a transaction this takes the lock before it finds that it is out of place, and the lock stays.
-      port.exec("BEGIN IMMEDIATE");
-    } catch {
-      // That, or the wait ran out.
+      if (this.#deferred || this.#lastTaker()?.inTransaction() || hasAttachedFile(this.#port)) return;
+      this.#port.exec("BEGIN IMMEDIATE");
+    } catch (error) {
+      // Inside a transaction that takes the lock before it finds that it is out of place, and the lock stays.
+      if (messageOf(error).includes("within a transaction")) this.#taken();
     }
+  }
+
+  /** Runs a statement that writes. Behind its own thread's writer, it does not wait. */
+  write<T>(call: () => T): T {
+    const port = this.#port;
+    const last = lastTakers.size > 0 ? this.#lastTaker() : undefined;
+    if (last === port || !last?.inTransaction()) {
+      const result = call();
+      if (last !== port && port.inTransaction()) this.#taken();
+      return result;
+    }
+    const timeoutMs = Number(valueOf(port, "PRAGMA busy_timeout"));
+    port.exec("PRAGMA busy_timeout = 0");
+    try {
+      return call();
+    } catch (error) {
+      const value = `Another connection of this thread has the lock of ${this.#file()}, so the thread would wait for itself.`;
+      if (port.isBusy(error))
+        Object.defineProperty(error, "cause", { value, writable: true, configurable: true });
+      throw error;
+    } finally {
+      port.exec(`PRAGMA busy_timeout = ${timeoutMs}`);
+    }
+  }
+
+  #file(): string {
+    return (this.#knownFile ??= fileOf(this.#port));
+  }
+
+  #lastTaker(): Port | undefined {
+    return lastTakers.get(this.#file())?.deref();
+  }
+
+  #taken(): void {
+    if (lastTakers.size >= maxFiles) lastTakers.clear();
+    lastTakers.set(this.#file(), new WeakRef(this.#port));
   }
 }

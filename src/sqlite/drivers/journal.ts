@@ -2,7 +2,7 @@ import { now } from "../../core/alarm.js";
 import { networkFileSystemOf } from "../file.js";
 import { nativeOrNone } from "../native.js";
 import { warnDirect } from "../direct-mode.js";
-import { fileOf, hasAttachedFile, type Port } from "./port.js";
+import { fileOf, hasAttachedFile, type Port, valueOf } from "./port.js";
 
 /** How long the first write waits to switch. Then it goes on without, and later writes try with no wait. */
 const firstSwitchMs = 1000;
@@ -32,7 +32,7 @@ export class Journal {
     if (this.ready || this.#port.inTransaction()) return;
     try {
       this.#keepDurable();
-      this.ready = this.#port.row("PRAGMA main.journal_mode")[0] === "wal" || this.#switch();
+      this.ready = valueOf(this.#port, "PRAGMA main.journal_mode") === "wal" || this.#switch();
     } catch {
       // The next write tries again.
     }
@@ -71,14 +71,14 @@ export class Journal {
     if (network) warnDirect(file, `The file is on ${network}, where WAL is not safe`);
     // A commit across files is atomic only if none of them is in WAL mode.
     if (network || hasAttachedFile(port)) return true;
-    if (port.row("PRAGMA query_only")[0]) return false;
+    if (valueOf(port, "PRAGMA query_only")) return false;
     const timeoutMs = this.#timeoutMs();
     const waitMs = Math.min(this.#switchMs, Math.ceil(timeoutMs / 4));
     this.#switchMs = 0;
     this.#setTimeout(waitMs);
     try {
       // A refusal with no error is for good: the file system cannot share memory.
-      this.#insist(waitMs, () => port.row("PRAGMA main.journal_mode = WAL"));
+      this.#insist(waitMs, () => port.rows("PRAGMA main.journal_mode = WAL"));
       return true;
     } finally {
       this.#setTimeout(timeoutMs);
@@ -105,7 +105,7 @@ export class Journal {
   }
 
   #timeoutMs(): number {
-    return Number(this.#port.row("PRAGMA busy_timeout")[0]);
+    return Number(valueOf(this.#port, "PRAGMA busy_timeout"));
   }
 
   /**
@@ -121,8 +121,8 @@ export class Journal {
   /** After the program has set a journal mode of its own, it gets the level that the driver gives that mode. */
   #followDriver(): void {
     if (this.#synchronousSetBy !== "us" || this.#port.inTransaction()) return;
-    const [lowers] = this.#port.row("SELECT sqlite_compileoption_used('DEFAULT_WAL_SYNCHRONOUS=1')");
-    const [mode] = this.#port.row("PRAGMA main.journal_mode");
+    const lowers = valueOf(this.#port, "SELECT sqlite_compileoption_used('DEFAULT_WAL_SYNCHRONOUS=1')");
+    const mode = valueOf(this.#port, "PRAGMA main.journal_mode");
     this.#port.exec(`PRAGMA synchronous = ${lowers && mode === "wal" ? "NORMAL" : "FULL"}`);
   }
 }

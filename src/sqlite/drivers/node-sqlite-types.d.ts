@@ -1,7 +1,7 @@
 // The types of Node 20 have no node:sqlite. This is the part that we call; users see their own @types/node.
 declare module "node:sqlite" {
   export class StatementSync {
-    get(...params: unknown[]): unknown;
+    all(...params: unknown[]): unknown[];
   }
 
   export class DatabaseSync {

@@ -27,7 +27,13 @@ function portOf(db: Stock, { prototype: stock }: Driver): Port {
         stock.exec.call(db, sql);
       });
     },
-    row: (sql) => quietly(() => Object.values(stock.prepare.call(db, sql).get() ?? {}) as unknown[]),
+    rows: (sql) =>
+      quietly(() =>
+        stock.prepare
+          .call(db, sql)
+          .all()
+          .map((row) => Object.values(row as object) as unknown[]),
+      ),
     isBusy: (error) =>
       (Number((error as { errcode?: unknown } | null | undefined)?.errcode) & 0xff) === sqliteBusy,
     loadExtension(path) {

@@ -4,18 +4,24 @@ export interface Port {
   inTransaction(): boolean;
   /** Runs a statement of ours, unseen by the program's logger and authorizer. */
   exec(sql: string): void;
-  /** The same, and gives the values of its first row. */
-  row(sql: string): unknown[];
+  /** The same, and gives the values of each row. */
+  rows(sql: string): unknown[][];
   /** Whether the error is SQLITE_BUSY, or one of its extended codes. */
   isBusy(error: unknown): boolean;
   readonly loadExtension: (path: string) => void;
 }
 
-/** The real path of the connection's file. */
-export function fileOf(port: Port): string {
-  return String(port.row("PRAGMA database_list")[2]);
+/** The first value that the statement gives. */
+export function valueOf(port: Port, sql: string): unknown {
+  return port.rows(sql)[0]?.[0];
 }
 
+/** The real path of the connection's file. */
+export function fileOf(port: Port): string {
+  return String(port.rows("PRAGMA database_list")[0]?.[2]);
+}
+
+/** Not a SELECT from the PRAGMA's table, which would fix the snapshot of an open transaction. */
 export function hasAttachedFile(port: Port): boolean {
-  return port.row("SELECT 1 FROM pragma_database_list WHERE seq > 1 AND file <> ''").length > 0;
+  return port.rows("PRAGMA database_list").some(([index, , file]) => Number(index) > 1 && file !== "");
 }
