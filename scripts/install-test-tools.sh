@@ -13,7 +13,7 @@ debian=(
   libsqlite3-dev clang-format clang-tidy
   postgresql pgbouncer prometheus-pgbouncer-exporter mariadb-server
   chromium fonts-dejavu-core php-cli php-pgsql
-  python3-psycopg python3-asyncpg python3-sqlalchemy python3-django python3-aiosqlite
+  python3-psycopg python3-asyncpg python3-sqlalchemy python3-django python3-aiosqlite python3-gevent python3-diskcache
   python3-pip python3-setuptools python3-wheel python3-venv "libpython$python-testsuite"
 )
 

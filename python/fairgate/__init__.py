@@ -1,7 +1,7 @@
 """A fair queue in front of SQLite: no more "database is locked".
 
 `connect` gives a `sqlite3.Connection` that takes turns to write, and `install` makes `sqlite3.connect` do
-the same. `open` gives a handle whose writes share commits.
+the same. `open` gives a handle whose writes share commits. `extension_path` is for other drivers.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ __all__ = [
     "FairgateWarning",
     "Result",
     "connect",
+    "extension_path",
     "install",
     "is_overload",
     "open",
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from ._errors import FairgateError, FairgateWarning, is_overload
     from ._handle.database import Database, open
     from ._handle.values import Result
+    from ._native import extension_path
 else:
     _homes = {
         "connect": "_dropin.connect",
@@ -37,6 +39,7 @@ else:
         "Database": "_handle.database",
         "open": "_handle.database",
         "Result": "_handle.values",
+        "extension_path": "_native",
     }
 
     def __getattr__(name):

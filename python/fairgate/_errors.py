@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     Outcome = Literal["not-started", "rolled-back", "unknown"]
     E = TypeVar("E", bound=BaseException)
 
+_MAX_WARNED = 1000
+_warned: dict[str, object] = {}
+
 
 class FairgateError(Exception):
     """An error of fairgate's own. Errors from the database keep their own class and message."""
@@ -49,9 +52,25 @@ def is_busy(error: BaseException) -> bool:
 
 def busy_error(why: str) -> sqlite3.OperationalError:
     """The driver's usual busy error, which programs already handle."""
-    error = sqlite3.OperationalError(f"database is locked: {why}")
+    error = sqlite3.OperationalError("database is locked")
     vars(error).update(sqlite_errorcode=5, sqlite_errorname="SQLITE_BUSY")
+    add_note(error, why)
     return error
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """`error.add_note`, which is new in Python 3.11."""
+    vars(error).setdefault("__notes__", []).append(note)
+
+
+def warn_direct(file: str, reason: str) -> None:
+    """Warns once for each file."""
+    mark = object()
+    if len(_warned) < _MAX_WARNED and _warned.setdefault(file, mark) is mark:
+        import warnings
+
+        message = f"Writes to {file} go straight to SQLite, with no fair queue. {reason}."
+        warnings.warn(message, FairgateWarning, stacklevel=2)
 
 
 def with_outcome(error: E, outcome: Outcome) -> E:

@@ -3,6 +3,7 @@
 import faulthandler
 import json
 import os
+import re
 import shutil
 import socket
 import sqlite3
@@ -20,12 +21,14 @@ from pathlib import Path
 from unittest import mock
 
 import fairgate
+from fairgate import _native
 
 PACKAGE = Path(__file__).resolve().parent.parent
 CLI = str(PACKAGE.parent / "dist/cli/main.js")
 NODE = shutil.which("node")
 TOOLS = Path(os.environ.get("FAIRGATE_TEST_TOOLS", "/opt/fairgate-tools"))
 PATIENCE_S = 60
+INSERT = "INSERT INTO t (v) VALUES (?)"
 
 for name in [name for name in os.environ if name.startswith("FAIRGATE")]:
     del os.environ[name]
@@ -158,11 +161,38 @@ class Case(unittest.TestCase):
         return ask_broker(self.file, 12)
 
     def holder(self):
-        """A release has no answer, but the broker reads it before a request that was sent later."""
-        return self.status()["holder"]
+        """The pid that has the turn or the lock."""
+        found = re.search(r"pid (\d+)", _native.describe_holder(self.file))
+        return found and int(found[1])
 
     def until_waiting(self, count):
-        until(lambda: ((self.status() or {}).get("stats") or {}).get("waiting") == count)
+        def waiting():
+            status = self.status()
+            if status:
+                return status["stats"]["waiting"] == count
+            return _native.describe_holder(self.file).startswith(f"{count} waiting")
+
+        until(waiting)
+
+    def is_locked(self, file=None):
+        with closing(sqlite3.connect(file or self.file, timeout=0)) as conn:
+            try:
+                conn.execute("BEGIN IMMEDIATE")
+            except sqlite3.OperationalError as error:
+                self.assertEqual(str(error), "database is locked")
+                return True
+        return False
+
+    def busy_note(self, call, *args, **kwargs):
+        """The call must fail exactly as it would with stock sqlite3, but for one note."""
+        with self.assertRaises(sqlite3.OperationalError) as caught:
+            call(*args, **kwargs)
+        error = caught.exception
+        self.assertEqual((type(error), error.args), (sqlite3.OperationalError, ("database is locked",)))
+        self.assertEqual(str(error), "database is locked")
+        self.assertTrue(fairgate.is_overload(error))
+        (note,) = error.__notes__
+        return note
 
     def spawn(self, code, *args, run=False, env=None):
         """Starts a Python program, which gets the file as its first argument."""
@@ -192,8 +222,13 @@ class Case(unittest.TestCase):
         self.assertEqual((child.returncode, errors), (0, ""))
         return out.strip()
 
+    def make_queue(self):
+        """As the first collision does. A holder who began before that counts as outside the gate."""
+        Path(f"{self.file}-queue").touch()
+
     def spawn_holder(self, module="fairgate"):
         """A process in the middle of a write. It commits when its input ends."""
+        self.make_queue()
         child = self.spawn(f"""
             import sys, {module}
             conn = {module}.connect(sys.argv[1])
@@ -209,6 +244,10 @@ class Case(unittest.TestCase):
     def write(self, value, **options):
         with closing(fairgate.connect(self.file, **options)) as conn, conn:
             conn.execute("INSERT INTO t (v) VALUES (?)", [value])
+
+
+def journal_mode(conn):
+    return conn.execute("PRAGMA journal_mode").fetchone()[0]
 
 
 def crowd(count, work):

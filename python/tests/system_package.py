@@ -11,7 +11,7 @@ from support import PACKAGE, Case, needs
 
 class Package(Case):
     @needs("pip, setuptools or wheel", all(map(find_spec, ["pip", "setuptools", "wheel"])))
-    def test_pip_installs_a_typed_package_of_the_npm_packages_version(self):
+    def test_pip_installs_a_typed_package_with_the_library_and_the_npm_packages_version(self):
         source = shutil.copytree(
             PACKAGE, self.folder / "source", ignore=shutil.ignore_patterns(".*", "build")
         )
@@ -27,5 +27,12 @@ class Package(Case):
             [path.name for path in target.iterdir()], ["fairgate", f"fairgate-{version}.dist-info"]
         )
         self.assertTrue((target / "fairgate/py.typed").exists())
-        code = "import fairgate; from fairgate import *; print(fairgate.__file__)"
-        self.assertIn(str(target), self.output(self.spawn(code, env={"PYTHONPATH": str(target)})))
+        code = """
+            import sys
+            from fairgate import *
+            connect(sys.argv[1]).execute("SELECT fairgate_gated()")
+            print(extension_path())
+        """
+        self.without_node()
+        output = self.output(self.spawn(code, env={"PYTHONPATH": str(target)}))
+        self.assertEqual(output, str(target / "fairgate/fairgate.so"))

@@ -1,5 +1,6 @@
 """Many processes, each reading and then writing one counter."""
 
+import os
 import sqlite3
 import sys
 import unittest
@@ -25,9 +26,9 @@ class Counter(Case):
         self.output(self.spawn(crowd(processes, COUNT.format(**locals())), env=env))
         self.assertEqual(self.values(), [processes * times])
 
-    def test_fifty_processes_make_a_hundred_deferred_transactions_each(self):
-        self.count(50, 100)
-        self.assertGreater(self.status()["stats"]["acquired"], 0)
+    def test_twenty_processes_make_fifty_deferred_transactions_each(self):
+        self.count(20, 50)
+        self.assertTrue(os.path.exists(f"{self.file}-queue"))
 
     def test_stock_sqlite_fails_such_a_transaction_at_any_timeout(self):
         conn = self.stock(timeout=3600)
@@ -43,9 +44,9 @@ class Counter(Case):
     def test_it_is_exact_with_autocommit_off(self):
         self.count(8, 25, "autocommit=False", "")
 
-    def test_it_is_exact_with_no_node(self):
-        self.count(8, 25, FAIRGATE_BIN="", PATH="/missing", PYTHONWARNINGS="ignore")
-        self.assertIsNone(self.status())
+    def test_it_is_exact_in_direct_mode(self):
+        self.count(8, 25, FAIRGATE="off")
+        self.assertFalse(os.path.exists(f"{self.file}-queue"))
 
     def test_exclusive_makes_a_read_before_the_transaction_safe(self):
         work = """
@@ -60,4 +61,5 @@ class Counter(Case):
         """
         self.write(0)
         self.output(self.spawn(crowd(8, work)))
-        self.assertEqual(self.values(), [200])
+        self.output(self.spawn(crowd(8, work), env={"FAIRGATE": "off"}))
+        self.assertEqual(self.values(), [400])

@@ -29,10 +29,11 @@ class Install(Case):
             conn = fairgate.connect(sys.argv[1], isolation_level=None)
             conn.execute("DELETE FROM t")
             conn.close()
+            print({"re", "json", "ctypes"} & set(sys.modules) - before)
             fairgate.open(":memory:").close()
             print({"typing", "socket", "subprocess", "threading", "asyncio"} & set(sys.modules) - before)
         """)
-        self.assertEqual(self.output(child), "set()")
+        self.assertEqual(self.output(child), "set()\nset()")
 
 
 class Run(Case):

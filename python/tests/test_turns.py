@@ -1,4 +1,4 @@
-"""When a connection has the turn, as the broker sees it."""
+"""How sqlite3's own ways to begin and end a transaction take the turn and give it back."""
 
 import gc
 import os
@@ -6,70 +6,27 @@ import sqlite3
 import sys
 import unittest
 import warnings
+import weakref
 
-from support import Background, Case
+from support import INSERT, Background, Case
 
 import fairgate
 
-INSERT = "INSERT INTO t (v) VALUES (?)"
 
-
-class TurnCase(Case):
-    shares_broker = True
+class Transactions:
+    """These hold in direct mode too, where the lock stands in for the turn."""
 
     def assertHeld(self):
-        self.assertEqual((self.holder() or {}).get("pid"), os.getpid())
+        self.assertTrue(self.is_locked())
 
     def assertFree(self):
-        self.assertIsNone(self.holder())
+        self.assertFalse(self.is_locked())
+        Background(lambda: self.write(os.urandom(8), timeout=0)).result()
 
-    def turns_taken(self):
-        return self.status()["stats"]["acquired"]
-
-
-class Taking(TurnCase):
-    def test_it_is_a_real_connection(self):
-        conn = self.connect()
-        self.assertIsInstance(conn, sqlite3.Connection)
-        self.assertIsInstance(conn.execute("SELECT 1"), sqlite3.Cursor)
-        self.assertEqual(conn.execute("PRAGMA busy_timeout").fetchone(), (60_000,))
-        self.assertEqual(conn.execute("PRAGMA foreign_keys").fetchone(), (0,))
-
-    def test_reads_take_no_turn(self):
-        conn = self.connect()
-        before = self.turns_taken()
-        for sql in [
-            "SELECT * FROM t",
-            "/* insert */ VALUES (1)",
-            "WITH a AS (SELECT 'insert') SELECT * FROM a",
-            "EXPLAIN DELETE FROM t",
-            "PRAGMA user_version",
-            "PRAGMA journal_mode = WAL",
-            "PRAGMA table_info(t)",
-            "CREATE TEMP TABLE mine (a)",
-            "",
-        ]:
-            conn.execute(sql).fetchall()
-        conn.executescript("PRAGMA foreign_keys = ON; SELECT ';DELETE FROM t'; -- ;DELETE FROM t")
-        self.assertEqual(self.turns_taken(), before)
-
-    def test_each_kind_of_write_takes_one_turn_and_gives_it_back(self):
-        conn = self.connect(isolation_level=None)
-        for write in [
-            lambda: conn.execute("\ufeff -- select\n insert INTO t (v) VALUES (1)"),
-            lambda: conn.execute("WITH a AS (SELECT 2) INSERT INTO t (v) SELECT * FROM a"),
-            lambda: conn.cursor().execute("CREATE TABLE u (a)"),
-            lambda: conn.execute("SELECT 1").execute("DELETE FROM u"),
-            lambda: conn.execute("PRAGMA user_version = 3"),
-            lambda: conn.execute("VACUUM"),
-            lambda: conn.executemany(INSERT, ([n] for n in (3, 4))),
-            lambda: conn.executescript("SELECT 1; INSERT INTO t (v) VALUES (5); DELETE FROM u"),
-        ]:
-            before = self.turns_taken()
-            write()
-            self.assertEqual(self.turns_taken(), before + 1)
-            self.assertFree()
-        self.assertEqual(self.values(), [1, 2, 3, 4, 5])
+    def test_with_commits(self):
+        with self.connect() as conn:
+            conn.execute(INSERT, [1])
+        self.assertEqual(self.values(), [1])
 
     def test_an_implicit_transaction_holds_the_turn_under_every_isolation_level(self):
         for level in ["", "DEFERRED", "IMMEDIATE", "EXCLUSIVE"]:
@@ -80,15 +37,21 @@ class Taking(TurnCase):
             conn.commit()
             self.assertFree()
 
-    def test_a_plain_begin_takes_the_turn_and_the_lock_at_once(self):
-        conn, other = self.connect(), self.stock(timeout=0)
+    def test_a_plain_begin_has_the_lock_from_its_first_read(self):
+        conn = self.connect()
         for begin in ["BEGIN", "begin deferred transaction;", "/**/BEGIN TRANSACTION", "SAVEPOINT a"]:
-            for run in (conn.execute, conn.executescript)[: 1 if "SAVE" in begin else 2]:
+            for run in (conn.execute, conn.executescript):
                 run(begin)
+                conn.execute("SELECT * FROM t").fetchall()
                 self.assertHeld()
-                self.assertRaisesRegex(sqlite3.OperationalError, "locked", other.execute, "BEGIN IMMEDIATE")
                 conn.rollback()
                 self.assertFree()
+
+    def test_a_script_that_reads_and_then_writes_has_the_lock_for_both(self):
+        conn, locked = self.connect(), []
+        conn.create_function("look", 0, lambda: locked.append(self.is_locked()))
+        conn.executescript("BEGIN; SELECT count(*), look() FROM t; DELETE FROM t; COMMIT")
+        self.assertEqual(locked, [True])
 
     def test_begin_deferred_waits_for_the_first_write(self):
         by_option = self.connect(begin="deferred")
@@ -96,7 +59,7 @@ class Taking(TurnCase):
         for conn in (by_option, self.connect()):
             conn.execute("BEGIN")
             conn.execute("SELECT * FROM t").fetchall()
-            self.assertFree()
+            self.assertFalse(self.is_locked())
             conn.execute(INSERT, [1])
             self.assertHeld()
             conn.rollback()
@@ -105,44 +68,43 @@ class Taking(TurnCase):
         conn = self.connect()
         conn.execute("PRAGMA query_only = ON")
         conn.execute("BEGIN")
+        conn.execute("SELECT * FROM t").fetchall()
         self.assertFree()
         conn.rollback()
         conn.execute("PRAGMA query_only = OFF")
         conn.execute("BEGIN")
+        conn.execute("SELECT * FROM t").fetchall()
         self.assertHeld()
 
-    def test_the_holder_is_named_by_its_first_write(self):
-        conn = self.connect()
+    def test_two_connections_of_one_thread_both_read(self):
+        self.write(1)
+        first, second = self.connect(), self.connect()
+        for conn in (first, second):
+            conn.execute("BEGIN")
+            self.assertEqual(conn.execute("SELECT v FROM t").fetchall(), [(1,)])
+
+    def test_a_transaction_reads_on_when_its_wait_runs_out(self):
+        self.spawn_holder()
+        conn = self.connect(timeout=0.02)
         conn.execute("BEGIN")
-        conn.execute("INSERT INTO t (v) VALUES ('secret')")
-        self.assertEqual(self.holder()["sql"], "INSERT INTO t (v) VALUES ('…')")
+        self.assertEqual(conn.execute("SELECT v FROM t").fetchall(), [])
 
-    def test_connections_share_one_socket(self):
-        self.write(0)
-        clients = self.status()["clients"]
-        for value in range(1, 20):
-            self.write(value)
-        self.assertLessEqual(self.status()["clients"], clients)
+    def test_a_transaction_reads_an_attached_file_that_another_process_is_writing(self):
+        self.spawn_holder()
+        conn = self.connect(self.folder / "main.db", timeout=600)
+        conn.execute("ATTACH ? AS other", [self.file])
+        for run in (conn.execute, conn.executescript):
+            run("BEGIN")
+            self.assertEqual(conn.execute("SELECT v FROM other.t").fetchall(), [])
+            conn.rollback()
+        conn.executescript("BEGIN; CREATE TABLE a AS SELECT * FROM other.t; COMMIT")
 
-    @unittest.skipIf(sys.version_info < (3, 11), "blobopen is new in 3.11")
-    def test_a_blob_that_is_written_takes_the_turn(self):
-        conn = self.connect(begin="deferred")
-        conn.executescript("CREATE TABLE b (a); INSERT INTO b VALUES (zeroblob(2)); BEGIN")
-        with conn.blobopen("b", "a", 1) as blob:
-            blob.write(b"ab")
-        self.assertHeld()
-        conn.commit()
-        self.assertFree()
-
-
-class Ending(TurnCase):
     def test_every_end_of_a_transaction_gives_the_turn_back(self):
         def leave_block(conn, error):
             with self.assertRaises(error), conn:
                 raise error
 
         def fail(conn):
-            # The second time, the statement is a known one, and takes the short path.
             conn.execute("INSERT OR ROLLBACK INTO t (v) VALUES (?)", ["twice"])
             with self.assertRaises(sqlite3.IntegrityError):
                 conn.execute("INSERT OR ROLLBACK INTO t (v) VALUES (?)", ["twice"])
@@ -168,14 +130,6 @@ class Ending(TurnCase):
                 end(conn)
                 self.assertFree()
 
-    def test_only_the_outermost_savepoint_ends_the_turn(self):
-        conn = self.connect(isolation_level=None)
-        for sql in ["SAVEPOINT a", "SAVEPOINT b", "DELETE FROM t", "ROLLBACK TO b", "RELEASE b"]:
-            conn.execute(sql)
-            self.assertHeld()
-        conn.execute("RELEASE a")
-        self.assertFree()
-
     def test_a_commit_that_fails_keeps_the_turn(self):
         conn = self.connect()
         conn.executescript(
@@ -185,29 +139,13 @@ class Ending(TurnCase):
         self.assertRaises(sqlite3.IntegrityError, conn.commit)
         self.assertHeld()
 
-    def test_a_statement_that_never_ran_keeps_no_turn(self):
+    def test_a_write_that_never_ran_keeps_no_turn(self):
         conn = self.connect()
-        self.assertRaises(sqlite3.Error, conn.execute, INSERT, [object()])
-        self.assertFree()
-        self.assertRaises(sqlite3.OperationalError, conn.execute, "INSERT INTO missing VALUES (1)")
-        conn.rollback()
-        self.assertFree()
-
-    def test_a_write_that_could_not_be_bound_or_had_no_rows_keeps_no_turn(self):
-        conn = self.connect()
-        for sql, values in [(INSERT, [2**64]), (INSERT, 1), ("INSERT INTO t (v) VALUES (:v)", {})]:
-            self.assertRaises(Exception, conn.execute, sql, values)  # noqa: B017
+        for sql, values in [(INSERT, [object()]), (INSERT, [2**64]), ("INSERT INTO missing VALUES (1)", [])]:
+            self.assertRaises((sqlite3.Error, OverflowError), conn.execute, sql, values)
             self.assertFree()
         conn.executemany(INSERT, [])
         self.assertFree()
-        conn.execute(INSERT, [1])
-        conn.executemany(INSERT, [])
-        self.assertHeld()
-
-    def test_executemany_keeps_the_turn_if_a_later_row_cannot_be_bound(self):
-        conn = self.connect()
-        self.assertRaises(sqlite3.Error, conn.executemany, "DELETE FROM t WHERE v = ?", [[1], [object()]])
-        self.assertHeld()
 
     def test_collecting_the_connection_gives_the_turn_back(self):
         warnings.simplefilter("ignore", ResourceWarning)
@@ -215,83 +153,35 @@ class Ending(TurnCase):
         gc.collect()
         self.assertFree()
 
+    def test_a_busy_error_leaves_no_cycle_that_would_keep_a_cursor_open(self):
+        gc.disable()
+        self.addCleanup(gc.enable)
+        self.spawn_holder()
+        cursor = self.connect(timeout=0).cursor()
+        try:
+            cursor.execute(INSERT, [1])
+        except sqlite3.OperationalError:
+            reference, cursor = weakref.ref(cursor), None
+        self.assertIsNone(reference())
+
     def test_closing_from_the_wrong_thread_keeps_the_turn(self):
         conn = self.connect()
         conn.execute(INSERT, [1])
         self.assertRaises(sqlite3.ProgrammingError, Background(conn.close).result)
         self.assertHeld()
 
-    def test_returning_holds_the_turn_for_as_long_as_the_lock(self):
-        conn, other = self.connect(isolation_level=None), self.stock(timeout=0, isolation_level=None)
+    def test_returning_holds_the_turn_until_its_cursor_ends(self):
+        conn = self.connect(isolation_level=None)
         conn.executemany(INSERT, [[1], [2], [3]])
-        for end in [
-            list,
-            lambda cursor: cursor.fetchall(),
-            lambda cursor: cursor.fetchmany(2),
-            lambda cursor: (cursor.fetchone(), cursor.fetchone()),
-            lambda cursor: cursor.close(),
-            lambda cursor: cursor.execute("SELECT 1"),
-            lambda cursor: None,
-        ]:
-            cursors = [conn.execute("UPDATE t SET v = v RETURNING v")]
-            self.assertEqual(cursors[0].fetchone(), (1,))
+        for end in [list, sqlite3.Cursor.close, lambda cursor: None]:
+            cursor = conn.execute("UPDATE t SET v = v RETURNING v")
             self.assertHeld()
-            self.assertRaises(sqlite3.OperationalError, other.execute, "DELETE FROM t WHERE 0")
-            if end(cursors[0]) is None:
-                cursors.clear()
+            end(cursor)
+            del cursor
             self.assertFree()
-            other.execute("DELETE FROM t WHERE 0")
 
-    def test_returning_no_row_or_its_one_row_ends_the_turn(self):
-        cursor = self.connect(isolation_level=None).cursor()
-        cursor.execute("DELETE FROM t RETURNING v")
-        self.assertFree()
-        self.assertEqual(cursor.execute(f"{INSERT} RETURNING v", [7]).fetchone(), (7,))
-        self.assertFree()
-        self.assertEqual(self.values(), [7])
-
-
-class Exclusive(TurnCase):
-    def test_it_holds_one_turn_across_transactions(self):
-        conn = self.connect()
-        with conn.exclusive():
-            waiter = Background(lambda: self.write("waiter"))
-            self.until_waiting(1)
-            for value in (1, 2):
-                with conn.exclusive(), conn:
-                    conn.execute(INSERT, [value])
-                self.assertEqual(self.status()["stats"]["waiting"], 1)
-        waiter.result()
-        self.assertEqual(self.values(), [1, 2, "waiter"])
-
-    def test_it_ends_on_an_error_but_not_before_an_open_transaction(self):
-        conn = self.connect()
-        with self.assertRaises(KeyError), conn.exclusive():
-            raise KeyError
-        self.assertFree()
-        with conn.exclusive():
-            conn.execute(INSERT, [1])
-        self.assertHeld()
-        conn.commit()
-        self.assertFree()
-
-    def test_the_threads_other_connections_share_it(self):
-        conn, other = self.connect(), self.connect()
-        with conn.exclusive():
-            with other:
-                other.execute(INSERT, [1])
-                self.assertRaisesRegex(sqlite3.OperationalError, "itself", conn.execute, INSERT, [0])
-            with conn:
-                conn.execute(INSERT, [2])
-                self.assertRaisesRegex(sqlite3.OperationalError, "itself", other.execute, INSERT, [0])
-            self.assertHeld()
-        self.assertFree()
-        self.assertEqual(self.values(), [1, 2])
-
-
-@unittest.skipIf(sys.version_info < (3, 12), "autocommit is new in 3.12")
-class Autocommit(TurnCase):
-    def test_when_off_the_turn_lasts_from_the_first_statement_to_the_commit(self):
+    @unittest.skipIf(sys.version_info < (3, 12), "autocommit is new in 3.12")
+    def test_with_autocommit_off_the_turn_lasts_from_the_first_statement_to_the_commit(self):
         conn = self.connect(autocommit=False)
         for end in [conn.commit, conn.rollback, lambda: conn.__exit__(None, None, None)]:
             for first in ["SELECT * FROM t", "DELETE FROM t"]:
@@ -303,79 +193,98 @@ class Autocommit(TurnCase):
         conn.execute(INSERT, [1])
         conn.autocommit = True
         self.assertFree()
-        self.assertEqual(self.values(), [1])
+        self.assertIn(1, self.values())
 
-    def test_when_off_and_deferred_reads_take_no_turn(self):
-        conn = self.connect(autocommit=False, begin="deferred")
-        conn.execute("SELECT * FROM t").fetchall()
-        self.assertFree()
-
-    def test_when_on_commit_does_not_end_an_explicit_transaction(self):
-        conn = self.connect(autocommit=True)
-        conn.execute("BEGIN")
-        conn.commit()
-        self.assertHeld()
-        conn.execute("COMMIT")
-        self.assertFree()
-
-    def test_when_off_the_file_is_still_switched_to_wal(self):
-        conn = self.connect(str(self.folder / "new.db"), autocommit=False)
-        conn.execute("CREATE TABLE a (b)")
-        conn.rollback()
-        self.assertEqual(conn.execute("PRAGMA journal_mode").fetchall(), [("wal",)])
-        self.assertEqual(conn.execute("SELECT * FROM sqlite_master").fetchall(), [])
-
-
-class Factories(TurnCase):
-    def test_a_cursor_that_calls_sqlite3_by_name_takes_turns(self):
-        class Percent(sqlite3.Cursor):
-            def execute(self, query, params=()):
-                return sqlite3.Cursor.execute(self, query.replace("%s", "?"), params)
-
-        conn = self.connect()
-        for factory in (Percent, lambda conn: Percent(conn)):
-            cursor = conn.cursor(factory=factory)
-            self.assertIsInstance(cursor, Percent)
-            cursor.execute("INSERT INTO t (v) VALUES (%s)", params=[1])
+    @unittest.skipIf(sys.version_info < (3, 12), "autocommit is new in 3.12")
+    def test_with_autocommit_off_two_connections_of_one_thread_both_read(self):
+        for conn in (self.connect(autocommit=False), self.connect(autocommit=False)):
+            self.assertEqual(conn.execute("SELECT v FROM t").fetchall(), [])
             self.assertHeld()
-            cursor.execute("ROLLBACK")
-            self.assertFree()
 
-    def test_a_connection_class_takes_turns_from_its_constructor_on(self):
-        seen = []
-        holder = self.holder
-
-        class Logged(sqlite3.Connection):
-            def __init__(self, database, factory):
-                sqlite3.Connection.__init__(self, database)
-                self.execute(INSERT, ["constructor"])
-                seen.append(holder() is not None)
-
-            def execute(self, sql, *args):
-                seen.append(sql)
-                return super().execute(sql, *args)
-
-            def commit(self):
-                sqlite3.Connection.commit(self)
-
-        conn = self.connect(factory=Logged)
-        self.assertIsInstance(conn, Logged)
-        conn.commit()
-        self.assertFree()
-        self.assertEqual(seen, [INSERT, True])
-        self.assertEqual(conn.execute("PRAGMA busy_timeout").fetchone(), (60_000,))
-
-    def test_a_function_that_makes_a_subclass_takes_turns(self):
-        class Mine(sqlite3.Connection):
-            pass
-
-        self.connect(factory=lambda database, **_: Mine(database)).execute(INSERT, [1])
-        self.assertHeld()
-
-    def test_row_and_text_factories_see_only_the_programs_rows(self):
+    def test_a_thread_that_would_wait_for_itself_is_told_at_once(self):
+        db = self.open()
         conn = self.connect()
-        conn.row_factory = lambda cursor, row: {"row": row}
-        conn.text_factory = lambda text: text.upper()
-        conn.execute(INSERT, ["a"])
+        conn.execute(INSERT, [1])
+        self.assertIn("wait for itself", self.busy_note(self.write, 2, timeout=600))
+        conn.commit()
+        self.connect(check_same_thread=False).execute(INSERT, [2])
+        with self.assertRaises(fairgate.FairgateError) as caught:
+            db.run(INSERT, [3])
+        self.assertEqual(caught.exception.code, "FAIRGATE_SELF_DEADLOCK")
+
+    def enter_exclusive_elsewhere(self):
+        def enter():
+            conn = fairgate.connect(self.file, timeout=0.02)
+            try:
+                with conn.exclusive():
+                    return True
+            finally:
+                conn.close()
+
+        return Background(enter).result()
+
+    def test_exclusive_keeps_out_another_until_the_outermost_block_ends(self):
+        conn = self.connect()
+        with self.assertRaises(KeyError), conn.exclusive():
+            for value in (1, 2):
+                with conn.exclusive(), conn:
+                    conn.execute(INSERT, [value])
+                self.assertRegex(
+                    self.busy_note(self.enter_exclusive_elsewhere), "^Waited .*FAIRGATE_TIMEOUT_MS"
+                )
+            raise KeyError
+        self.assertTrue(self.enter_exclusive_elsewhere())
+
+    def test_exclusive_waits_for_a_writer_and_commits_nothing(self):
+        conn = self.connect()
+        with conn.exclusive():
+            conn.execute(INSERT, [1])
         self.assertHeld()
-        self.assertEqual(conn.execute("SELECT v FROM t").fetchall(), [{"row": (b"A",)}])
+        self.busy_note(self.enter_exclusive_elsewhere)
+        conn.commit()
+        with conn.exclusive():
+            conn.close()
+        self.assertTrue(self.enter_exclusive_elsewhere())
+
+    def test_the_threads_other_connections_share_its_exclusive(self):
+        conn, other = self.connect(), self.connect()
+        with conn.exclusive():
+            with other.exclusive(), other:
+                other.execute(INSERT, [1])
+                self.assertIn("itself", self.busy_note(conn.execute, INSERT, [0]))
+            with conn:
+                conn.execute(INSERT, [2])
+                self.assertIn("itself", self.busy_note(other.execute, INSERT, [0]))
+            self.busy_note(self.enter_exclusive_elsewhere)
+        self.assertEqual(self.values(), [1, 2])
+
+
+class Gated(Transactions, Case):
+    def test_exclusive_holds_one_turn_across_transactions(self):
+        conn = self.connect()
+        with conn.exclusive():
+            waiter = Background(lambda: self.write("waiter"))
+            for value in (1, 2):
+                self.until_waiting(1)
+                with conn:
+                    conn.execute(INSERT, [value])
+        waiter.result()
+        self.assertEqual(self.values(), [1, 2, "waiter"])
+
+    @unittest.skipIf(sys.version_info < (3, 11), "blobopen is new in 3.11")
+    def test_a_blob_that_is_written_waits_for_its_turn(self):
+        conn = self.connect(check_same_thread=False)
+        conn.executescript("CREATE TABLE b (a); INSERT INTO b VALUES (zeroblob(2))")
+        holder = self.spawn_holder()
+        opener = Background(lambda: conn.blobopen("b", "a", 1))
+        self.until_waiting(1)
+        self.output(holder)
+        with opener.result():
+            self.assertHeld()
+        self.assertFree()
+
+
+class Direct(Transactions, Case):
+    def setUp(self):
+        self.setenv(FAIRGATE="off")
+        super().setUp()

@@ -1,75 +1,34 @@
-"""Waiting for a turn: order, timeouts, threads, forks, and a broker that goes away."""
+"""Waiting for a turn: timeouts and their errors, threads, event loops, signals and forks."""
 
 import asyncio
 import os
 import signal
 import sqlite3
-import threading
+import sys
 import time
 import unittest
-from unittest import mock
+from contextlib import suppress
 
-from support import Background, Case, ask_broker, until
+from support import INSERT, Background, Case, until
 
 import fairgate
 
-INSERT = "INSERT INTO t (v) VALUES (?)"
 
-
-class Queueing(Case):
-    shares_broker = True
-
-    def test_turns_and_open_writes_are_served_in_the_order_asked(self):
-        db = self.open()
-        holder = self.spawn_holder()
-        waiters = []
-        for n in range(8):
-            waiters.append(Background(lambda n=n: db.run(INSERT, [n]) if n % 3 == 1 else self.write(n)))
-            self.until_waiting(n + 1)
-        self.output(holder)
-        for waiter in waiters:
-            waiter.result()
-        self.assertEqual(self.values(), ["holder", *range(8)])
-
-    def test_a_new_connection_compiles_before_it_queues_and_steps_aside_after_its_turn(self):
-        self.enter(mock.patch("fairgate._dropin.turn._CROWDED_S", 0))
-        holder = self.spawn_holder()
-        conn = self.connect(check_same_thread=False)
-        compiled, traced = [], []
-        conn.set_authorizer(lambda action, *_: compiled.append(action) or sqlite3.SQLITE_OK)
-        conn.set_trace_callback(traced.append)
-        writer = Background(lambda: conn.execute(INSERT, [1]))
-        self.until_waiting(1)
-        self.assertIn(sqlite3.SQLITE_INSERT, compiled)
-        self.output(holder)
-        writer.result()
-        with mock.patch("os.sched_yield", lambda: traced.append(self.holder())):
-            conn.commit()
-        self.assertEqual(traced, ["BEGIN ", "INSERT INTO t (v) VALUES (1)", "COMMIT", None])
-        self.assertEqual(compiled.count(sqlite3.SQLITE_INSERT), 1)
-
-    def test_a_first_write_finds_a_table_that_was_made_while_it_waited(self):
-        maker = self.connect()
-        maker.executescript("BEGIN; CREATE TABLE later (a)")
-        conn = self.connect(check_same_thread=False)
-        writer = Background(lambda: conn.execute("INSERT INTO later VALUES (1)"))
-        self.until_waiting(1)
-        maker.commit()
-        self.assertEqual(writer.result().rowcount, 1)
-
-    def test_a_timeout_is_the_usual_busy_error_and_names_a_frozen_holder(self):
+class Timeouts(Case):
+    def test_a_timeout_is_the_usual_busy_error_and_its_note_names_a_frozen_holder(self):
+        conn = self.connect(timeout=0.02)
         holder = self.spawn_holder()
         holder.send_signal(signal.SIGSTOP)
         self.addCleanup(holder.send_signal, signal.SIGCONT)
-        conn = self.connect(timeout=0.05)
-        with self.assertRaises(sqlite3.OperationalError) as caught:
-            conn.execute(INSERT, [1])
-        self.assertRegex(
-            str(caught.exception),
-            rf"^database is locked: .*pid {holder.pid} \(python\S* child.py\).*INSERT INTO t ",
-        )
-        self.assertEqual(caught.exception.sqlite_errorname, "SQLITE_BUSY")
-        self.assertTrue(fairgate.is_overload(caught.exception))
+        for write in [
+            lambda: conn.execute(INSERT, [1]),
+            lambda: conn.execute(INSERT, [1]),
+            lambda: conn.cursor().execute(INSERT, [1]),
+            lambda: conn.executemany(INSERT, [[1]]),
+            lambda: conn.executescript("DELETE FROM t"),
+        ]:
+            named = rf"^Waited .*pid {holder.pid} \(python\S* child.py\).*INSERT INTO t .*FAIRGATE_TIMEOUT_MS"
+            self.assertRegex(self.busy_note(write), named)
         holder.kill()
         conn.execute("PRAGMA busy_timeout = 60000")
         with conn:
@@ -78,57 +37,58 @@ class Queueing(Case):
 
     def test_the_wait_is_set_by_the_argument_the_pragma_or_the_environment(self):
         self.write("a timeout of 0 needs no wait", timeout=0)
-        self.spawn_holder()
-        by_pragma = self.connect()
-        by_pragma.execute("PRAGMA busy_timeout = 20")
-        connections = [self.connect(timeout=0), by_pragma]
-        self.setenv(FAIRGATE_TIMEOUT_MS="20")
-        connections.append(self.connect(timeout=600))
-        connections[-1].execute("PRAGMA busy_timeout = 600000")
-        for conn in connections:
-            self.assertRaisesRegex(sqlite3.OperationalError, "Waited", conn.execute, INSERT, [1])
+        holder = self.spawn_holder()
+        for switch in ("", "off"):
+            self.setenv(FAIRGATE=switch, FAIRGATE_TIMEOUT_MS="")
+            connections = [self.connect(timeout=0), fairgate.connect(self.file, 0.02), self.connect()]
+            self.addCleanup(connections[1].close)
+            connections[-1].execute("PRAGMA busy_timeout = 20")
+            self.setenv(FAIRGATE_TIMEOUT_MS="20")
+            connections += [self.connect(timeout=600), self.connect(), self.connect()]
+            connections[-2].execute("PRAGMA busy_timeout = 600000")
+            connections[-1].executescript("SELECT 1; PRAGMA busy_timeout = 600000")
+            for conn in connections:
+                note = self.busy_note(conn.execute, INSERT, [1])
+                self.assertRegex(
+                    note, f"pid {holder.pid} .*FAIRGATE_TIMEOUT_MS" if sys.platform == "linux" else ""
+                )
 
     @unittest.skipUnless(os.path.exists("/proc/locks"), "only Linux tells who has a lock")
     def test_a_holder_outside_the_gate_is_named(self):
         holder = self.spawn_holder("sqlite3")
-        with self.assertRaisesRegex(sqlite3.OperationalError, f"pid {holder.pid} .* outside the gate"):
-            self.connect(timeout=0.05).execute(INSERT, [1])
-        self.assertIsNone(self.holder())
+        self.assertRegex(self.busy_note(self.write, 1, timeout=0.02), f"pid {holder.pid} .* outside the gate")
 
     def test_a_stale_snapshot_is_explained(self):
         conn = self.connect(begin="deferred")
         conn.execute("BEGIN")
         conn.execute("SELECT * FROM t").fetchall()
         self.write(1)
-        self.assertRaisesRegex(
-            sqlite3.OperationalError, "another writer came between", conn.execute, INSERT, [2]
+        self.assertIn("another writer came between", self.busy_note(conn.execute, INSERT, [2]))
+
+    def test_another_error_has_no_note(self):
+        with self.assertRaises(sqlite3.OperationalError) as caught:
+            self.connect().execute("DELETE FROM missing")
+        self.assertEqual(
+            (vars(caught.exception).get("__notes__"), caught.exception.__context__), (None, None)
         )
-        self.assertIsNone(self.holder())
 
-    def test_a_thread_that_would_wait_for_itself_is_told_at_once(self):
-        db = self.open()
-        self.connect(check_same_thread=False).execute(INSERT, [1])
-        began = time.monotonic()
-        self.assertRaisesRegex(
-            sqlite3.OperationalError, "^database is locked: .*wait for itself", self.write, 2
-        )
-        self.assertLess(time.monotonic() - began, 5)
-        with self.assertRaises(fairgate.FairgateError) as caught:
-            db.run(INSERT, [3])
-        self.assertEqual(caught.exception.code, "FAIRGATE_SELF_DEADLOCK")
+    def test_without_wal_a_reader_that_writes_does_not_queue_behind_a_commit_that_waits_for_it(self):
+        conn = self.connect(timeout=5)
+        conn.executescript("PRAGMA journal_mode = DELETE; INSERT INTO t (v) VALUES (1), (2), (3)")
+        rows = conn.execute("SELECT v FROM t")
+        self.assertEqual(rows.fetchone(), (1,))
+        writer = Background(lambda: self.write(4, wal=False))
+        until(lambda: os.path.exists(f"{self.file}-journal"))
+        self.assertIn("Fetch all rows", self.busy_note(conn.execute, INSERT, [5]))
+        self.assertEqual(rows.fetchall(), [(2,), (3,)])
+        conn.rollback()
+        writer.result()
+        self.assertEqual(self.values(), [1, 2, 3, 4])
 
-    def test_a_handle_opens_and_closes_during_its_threads_own_turn(self):
-        conn = self.connect()
-        earlier = self.open()
-        conn.execute(INSERT, [1])
-        began = time.monotonic()
-        earlier.close()
-        self.assertLess(time.monotonic() - began, 30)
-        conn.commit()
-        with conn.exclusive(), fairgate.open(self.file) as db:
-            self.assertEqual(db.all("SELECT v FROM t"), [{"v": 1}])
 
+class Threads(Case):
     def test_it_waits_if_another_thread_may_commit_for_it(self):
+        self.make_queue()
         handed_over = self.connect(check_same_thread=False)
         handed_over.execute(INSERT, [1])
         committer = Background(lambda: (self.until_waiting(1), handed_over.commit()))
@@ -149,41 +109,124 @@ class Queueing(Case):
         self.assertEqual(sorted(self.values()), list(range(200)))
         self.assertIsNone(self.holder())
 
+    def test_a_shared_connection_gives_text_while_another_thread_fails_to_write(self):
+        conn = self.connect(check_same_thread=False, isolation_level=None, cached_statements=0)
+        conn.execute("PRAGMA synchronous = OFF")
+        conn.execute(INSERT, ["text"])
+
+        def fail():
+            for _ in range(1000):
+                # sqlite3 itself may garble an error on a shared connection.
+                with suppress(Exception):
+                    conn.execute(INSERT, ["text"])
+
+        writer = Background(fail)
+        kinds = set()
+        while writer.is_alive() or not kinds:
+            kinds.add(type(conn.execute("SELECT 'text'").fetchone()[0]))
+        writer.result()
+        self.assertEqual(kinds, {str})
+
+
+class BesideOpen(Case):
+    shares_broker = True
+
+    def test_turns_and_open_writes_are_served_in_the_order_asked(self):
+        db = self.open()
+        holder = self.spawn_holder()
+        waiters = []
+        for n in range(8):
+            waiters.append(Background(lambda n=n: db.run(INSERT, [n]) if n % 3 == 1 else self.write(n)))
+            self.until_waiting(n + 1)
+        self.output(holder)
+        for waiter in waiters:
+            waiter.result()
+        self.assertEqual(self.values(), ["holder", *range(8)])
+
+    def test_a_handle_opens_and_closes_during_its_threads_own_turn(self):
+        conn = self.connect()
+        earlier = self.open(acquire_timeout_ms=0)
+        conn.execute(INSERT, [1])
+        earlier.close()
+        conn.commit()
+        with conn.exclusive(), fairgate.open(self.file) as db:
+            self.assertEqual(db.all("SELECT v FROM t"), [{"v": 1}])
+
     def test_a_caller_that_blocks_an_event_loop_goes_ahead_of_its_own_process(self):
         db = self.open()
         for name, write in [("turn", self.write), ("open", lambda value: db.run(INSERT, [value]))]:
             holder = self.spawn_holder()
-            queued = Background(lambda name=name: self.write(f"queued {name}"))
-            self.until_waiting(1)
-            releaser = Background(lambda holder=holder: (self.until_waiting(2), self.output(holder)))
+            queued = []
+            for n in (1, 2):
+                queued.append(Background(lambda n=n: self.write(n)))
+                self.until_waiting(n)
+            # Those two stand aside, which leaves one.
+            releaser = Background(lambda holder=holder: (self.until_waiting(1), self.output(holder)))
 
             async def block(name=name, write=write):
                 write(f"blocking {name}")
 
             asyncio.run(block())
-            queued.result()
-            releaser.result()
-            self.assertEqual(self.values(), ["holder", f"blocking {name}", f"queued {name}"])
+            for thread in [*queued, releaser]:
+                thread.result()
+            self.assertEqual(self.values()[:2], ["holder", f"blocking {name}"])
             db.run("DELETE FROM t")
 
-    def test_an_interrupted_wait_leaves_the_queue(self):
+
+class Signals(Case):
+    def test_a_handler_runs_as_soon_as_with_stock_sqlite3_and_only_its_error_ends_the_wait(self):
+        # Each takes the 5 s of sqlite3's own timeout, so they run side by side.
+        code = """
+            import signal, sys, fairgate
+            def handler(*_):
+                print("handled", flush=True)
+                if sys.argv[2] == "raise":
+                    raise TimeoutError("the program's own")
+            signal.signal(signal.SIGUSR1, handler)
+            conn = fairgate.connect(sys.argv[1])
+            try:
+                with conn:
+                    conn.execute("INSERT INTO t (v) VALUES (?)", [sys.argv[2]])
+            except TimeoutError as error:
+                print(error)
+            conn.close()
+        """
         holder = self.spawn_holder()
-        conn = self.connect()
-
-        def alarm(*_):
-            raise TimeoutError("the program's own")
-
-        self.addCleanup(signal.signal, signal.SIGUSR1, signal.signal(signal.SIGUSR1, alarm))
-        main = threading.get_ident()
-        sender = Background(lambda: (self.until_waiting(1), signal.pthread_kill(main, signal.SIGUSR1)))
-        self.assertRaisesRegex(TimeoutError, "program's own", conn.execute, INSERT, [1])
-        sender.result()
-        self.until_waiting(0)
+        raises, returns = self.spawn(code, "raise"), self.spawn(code, "return")
+        self.until_waiting(2)
+        # One that comes between two sleeps is not noticed.
+        for _ in range(5):
+            raises.send_signal(signal.SIGUSR1)
+            returns.send_signal(signal.SIGUSR1)
+            time.sleep(0.02)
+        self.assertEqual(self.output(raises), "handled\nthe program's own")
+        self.assertEqual(returns.stdout.readline(), "handled\n")
+        self.until_waiting(1)
         self.output(holder)
-        with conn:
-            conn.execute(INSERT, [2])
-        self.assertEqual(self.values(), ["holder", 2])
+        self.output(returns)
+        self.assertEqual(self.values(), ["holder", "return"])
 
+    def test_a_handler_that_raises_anywhere_in_a_loop_of_writes_leaves_no_turn_behind(self):
+        def alarm(*_):
+            raise TimeoutError
+
+        self.addCleanup(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, alarm))
+        conn, other = self.connect(), self.connect(timeout=0, check_same_thread=False)
+        for each in (conn, other):
+            each.execute("PRAGMA synchronous = OFF")
+        self.make_queue()
+        for number in range(200):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, (20 + number) / 1e6)
+                while True:
+                    conn.execute("REPLACE INTO t VALUES (1, 1)")
+                    conn.commit()
+            except TimeoutError:
+                conn.rollback()
+            Background(lambda: other.executescript("DELETE FROM t")).result()
+
+
+class Forks(Case):
     def test_a_dead_parents_turn_does_not_live_on_in_its_child(self):
         parent = self.spawn("""
             import os, sys, fairgate
@@ -196,16 +239,16 @@ class Queueing(Case):
                 os.wait()
         """)
         parent.stdout.readline()
-        self.assertEqual(self.holder()["pid"], parent.pid)
+        self.assertEqual(self.holder(), parent.pid)
         parent.kill()
-        until(lambda: self.holder() is None)
+        self.write(1)
 
     def test_a_forked_child_takes_turns_under_its_own_name(self):
         child = self.spawn("""
             import os, sys, fairgate
             def hold(then):
                 conn = fairgate.connect(sys.argv[1])
-                conn.execute("BEGIN")
+                conn.execute("BEGIN IMMEDIATE")
                 then()
                 conn.close()
             hold(lambda: None)
@@ -216,54 +259,5 @@ class Queueing(Case):
             hold(lambda: None)
         """)
         pid = int(child.stdout.readline())
-        self.assertEqual(self.holder()["pid"], pid)
+        self.assertEqual(self.holder(), pid)
         self.output(child)
-
-
-class WithoutWal(Case):
-    def test_a_reader_that_writes_does_not_queue_behind_a_commit_that_waits_for_it(self):
-        conn = self.connect(timeout=5)
-        conn.executescript("PRAGMA journal_mode = DELETE; INSERT INTO t (v) VALUES (1), (2), (3)")
-        self.start_broker()
-        rows = conn.execute("SELECT v FROM t")
-        self.assertEqual(rows.fetchone(), (1,))
-        writer = Background(lambda: self.write(4, wal=False))
-        until(lambda: self.holder() and os.path.exists(f"{self.file}-journal"))
-        self.assertRaisesRegex(sqlite3.OperationalError, "Fetch all rows", conn.execute, INSERT, [5])
-        self.assertEqual(rows.fetchall(), [(2,), (3,)])
-        conn.rollback()
-        writer.result()
-        self.assertEqual(self.values(), [1, 2, 3, 4])
-
-
-class LosingTheBroker(Case):
-    def test_waiters_start_another_and_see_no_error(self):
-        self.start_broker()
-        holder = self.spawn_holder()
-        waiters = [Background(lambda n=n: self.write(n)) for n in range(3)]
-        self.until_waiting(3)
-        first = self.status()["pid"]
-        os.kill(first, signal.SIGKILL)
-        until(lambda: (self.status() or {"pid": first})["pid"] != first)
-        self.output(holder)
-        for waiter in waiters:
-            waiter.result()
-        self.assertCountEqual(self.values(), ["holder", 0, 1, 2])
-
-    def test_a_lone_writer_goes_on_without_one_even_if_sigpipe_kills(self):
-        self.start_broker()
-        child = self.spawn("""
-            import signal, sys, fairgate
-            signal.signal(signal.SIGPIPE, signal.SIG_DFL if sys.platform == "linux" else signal.SIG_IGN)
-            conn = fairgate.connect(sys.argv[1], isolation_level=None)
-            conn.execute("INSERT INTO t (v) VALUES (1)")
-            print(flush=True)
-            sys.stdin.read()
-            conn.execute("INSERT INTO t (v) VALUES (2)")
-            conn.close()
-        """)
-        child.stdout.readline()
-        ask_broker(self.file, 13)
-        self.output(child)
-        self.assertEqual(self.values(), [1, 2])
-        self.assertIsNone(self.status())

@@ -1,54 +1,50 @@
-"""A sqlite3.Connection that takes turns. Every way to end a transaction is watched here."""
+"""The connection that `connect` gives. Committing and closing are sqlite3's own, and cost nothing more."""
 
 from __future__ import annotations
 
 import sqlite3
 import sys
-from functools import wraps
-from time import monotonic
 
-from . import intent
-from .cursor import Cursor, execute
-from .factories import adopt_cursor, cursor_class
-from .options import Options
-from .setup import always_open
-from .turn import Turn
+from .._errors import is_busy
+from .busy import recover
+from .cursor import Cursor
+from .intent import NOTHING, reads
+from .opening import open_plainly
+from .options import options_for
+from .probes import hidden_from
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Set
     from contextlib import AbstractContextManager
     from typing import Any
+
+    from .connect import Path
+    from .state import State
 
 _Stock: Any = sqlite3.Connection
 _cursor = _Stock.cursor
 _execute = sqlite3.Cursor.execute
 
 
-def _committing(name: str) -> Any:
-    """An attribute that may commit when it is set."""
-    stock = getattr(_Stock, name)
-
-    def set_and_settle(self: Connection, value: object) -> None:
-        self._turn.ready = self._turn.brisk = False
-        self._end(lambda conn: stock.__set__(conn, value), commits=False)
-
-    return property(stock.__get__, set_and_settle, stock.__delete__)
-
-
 class Connection(sqlite3.Connection):
     """What `fairgate.connect` gives."""
 
-    _turn: Turn
-    # The statements that can run now with no thought of the turn.
-    _at_once = intent.nothing
+    _state: State
+    # Every statement can go straight to sqlite3. Until then, those in `_at_once` can.
+    _settled = False
+    _at_once: Set[str] = reads
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        if "_turn" in self.__dict__:
-            self._start_over()
+    def __init__(self, /, database: Path, *args: Any, **kwargs: Any) -> None:
+        state = getattr(self, "_state", None)
+        if state and state.opening:
+            super().__init__(database, *args, **kwargs)
+            # A second call clears the attributes.
+            self._state = state
         else:
-            self._turn = Turn(Options())
+            # The program is making it without `connect`, or giving it another database.
+            self._settled = False
+            open_plainly(self, database, args, kwargs, options_for(None, None))
 
     def exclusive(self) -> AbstractContextManager[None]:
         """`with conn.exclusive():` holds one turn across several transactions. It commits nothing itself."""
@@ -62,16 +58,20 @@ class Connection(sqlite3.Connection):
         def cursor(self, factory=Cursor):
             if factory is Cursor:
                 return _cursor(self, Cursor)
-            return adopt_cursor(_cursor(self, cursor_class(factory)))
+            from .factories import make_cursor
+
+            return make_cursor(self, factory)
 
         def execute(self, sql, parameters=(), /):
-            try:
-                if sql in self._at_once:
-                    return _execute(_cursor(self, Cursor), sql, parameters)
-            except BaseException:
-                self._turn.settle(self)
-                raise
-            return execute(self, _cursor(self, Cursor), sql, parameters)
+            if self._settled or (type(sql) is str and sql in self._at_once):
+                try:
+                    # A cursor of our own class would add a twentieth to a short read.
+                    return _execute(_cursor(self), sql, parameters)
+                except sqlite3.OperationalError as error:
+                    if not is_busy(error):
+                        raise
+                    return recover(self, error, _execute, _cursor(self), sql, parameters)
+            return _cursor(self, Cursor).execute(sql, parameters)
 
         def executemany(self, sql, parameters, /):
             return _cursor(self, Cursor).executemany(sql, parameters)
@@ -79,79 +79,29 @@ class Connection(sqlite3.Connection):
         def executescript(self, script, /):
             return _cursor(self, Cursor).executescript(script)
 
-        def commit(self):
-            return self._end(_Stock.commit)
-
-        def rollback(self):
-            return self._end(_Stock.rollback)
-
-        def close(self):
-            return self._end(_Stock.close, commits=False)
-
-        def __exit__(self, *error):
-            try:
-                return self._end(lambda conn: _Stock.__exit__(conn, *error))
-            except sqlite3.IntegrityError:
-                # The commit failed, and sqlite3 has rolled back.
-                self._end(lambda conn: None)
-                raise
-
         def set_trace_callback(self, trace_callback):
-            return _Stock.set_trace_callback(self, self._unless_probing(trace_callback, None))
+            return _Stock.set_trace_callback(self, hidden_from(trace_callback, None))
 
         def set_authorizer(self, authorizer_callback):
-            return _Stock.set_authorizer(self, self._unless_probing(authorizer_callback, sqlite3.SQLITE_OK))
+            return _Stock.set_authorizer(self, hidden_from(authorizer_callback, sqlite3.SQLITE_OK))
 
         def set_progress_handler(self, progress_handler, n):
-            return _Stock.set_progress_handler(self, self._unless_probing(progress_handler, 0), n)
+            return _Stock.set_progress_handler(self, hidden_from(progress_handler, 0), n)
 
-        isolation_level = _committing("isolation_level")
         if sys.version_info >= (3, 12):
-            autocommit = _committing("autocommit")
 
-        if sys.version_info >= (3, 11):
+            def _set_autocommit(self, value):
+                # A read may now be the first statement of a transaction.
+                self._at_once = NOTHING
+                _Stock.autocommit.__set__(self, value)
 
-            def blobopen(self, *args, **kwargs):
-                needs = intent.READ if kwargs.get("readonly") else intent.WRITE
-                return self._turn.run(
-                    self, lambda _: _Stock.blobopen(self, *args, **kwargs), "blobopen", needs
-                )
+            autocommit = property(_Stock.autocommit.__get__, _set_autocommit, _Stock.autocommit.__delete__)
 
-        if hasattr(_Stock, "deserialize"):
+        if hasattr(_Stock, "serialize"):
 
             def serialize(self, *, name="main"):
                 image = _Stock.serialize(self, name=name)
                 # `deserialize` cannot read an image that is marked as WAL, which the program never asked for.
-                if image[18:20] == b"\2\2" and self._turn.wal_is_ours:
+                if image[18:20] == b"\2\2" and self._state.wal_is_ours:
                     return b"".join([image[:18], b"\1\1", memoryview(image)[20:]])
                 return image
-
-            def deserialize(self, data, /, *, name="main"):
-                _Stock.deserialize(self, data, name=name)
-                if name == "main":
-                    self._start_over()
-
-    def _end(self, call: Callable[[Any], Any], commits: bool = True) -> Any:
-        turn = self._turn
-        began = monotonic()
-        try:
-            result = call(self)
-            if commits and turn.held and not turn.brisk and always_open(self):
-                turn.unlocked = True
-            return result
-        except sqlite3.OperationalError as error:
-            turn.explain(error, began)
-            raise
-        finally:
-            turn.settle(self)
-
-    def _start_over(self) -> None:
-        self._turn.release()
-        self._turn.relocate()
-        self._at_once = intent.nothing
-
-    def _unless_probing(self, callback: Any, otherwise: object) -> Any:
-        turn = self._turn
-        if callback is None:
-            return None
-        return wraps(callback, updated=())(lambda *args: otherwise if turn.probing else callback(*args))

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
+from _thread import get_native_id
 from contextlib import ExitStack, contextmanager
 from time import monotonic
 
-from .._errors import busy_error, duration
-from .._gate import holders
-from .._gate.forks import Uninherited
-from .._gate.home import Home, Unavailable
-from .._gate.reach import pause
+from .._errors import busy_error, duration, is_busy
+from .._pause import pause
+from .busy import explain, recover
+from .probes import ask, files, read_timeout
+from .watch import prepare
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,42 +20,62 @@ if TYPE_CHECKING:
 
     from .connection import Connection
 
+# In direct mode: each thread that is in a block, with the block's file.
+_inside: set[tuple[int, str]] = set()
+
 
 @contextmanager
 def exclusive(conn: Connection) -> Iterator[None]:
-    turn = conn._turn
-    began = monotonic()
     with ExitStack() as undo:
-        with turn.guard:
-            turn.depth += 1
-            undo.callback(turn.leave, conn)
-            if not turn.ready and not turn.held:
-                turn.prepare(conn)
-            gate = turn.gate
-            if gate and not turn.query_only and not turn.held:
-                nested = holders.own_holds(gate.file)
-                turn.take(conn, gate, "exclusive()", began, even_alone=True)
-                turn.unnoted = True
-                if not turn.link and not nested:
-                    _lock_without_broker(gate.file, began, turn.timeout_ms / 1000, undo)
-                try:
-                    # One who began before there was a broker has no turn, and may be writing still.
-                    turn.lock(conn)
-                except sqlite3.OperationalError as error:
-                    turn.explain(error, began)
-                    raise
-                turn.unlocked = not conn.in_transaction
-                turn.settle(conn)
-            if gate and not turn.lends:
-                turn.lend(gate.file, True)
-                undo.callback(turn.lend, gate.file, False)
+        if not conn._state.wal_decided:
+            prepare(conn, writes=False)
+        if conn._state.direct:
+            _enter_directly(conn, undo)
+        else:
+            try:
+                ask(conn, "PRAGMA fairgate_hold")
+            except sqlite3.OperationalError as error:
+                recover(conn, error, ask, conn, "PRAGMA fairgate_hold")
+            undo.callback(_release, conn)
         yield
 
 
-def _lock_without_broker(file: str, began: float, limit_s: float, undo: ExitStack) -> None:
-    """In direct mode, Python's `exclusive` blocks still keep one another out."""
+def _release(conn: Connection) -> None:
     try:
-        home = Home(file)
+        ask(conn, "PRAGMA fairgate_release")
+    except sqlite3.ProgrammingError:
+        # Closing the connection ended the turn.
+        pass
+
+
+def _enter_directly(conn: Connection, undo: ExitStack) -> None:
+    """With no queue, Python's `exclusive` blocks still keep one another out."""
+    file = files(conn)[0]
+    key = (get_native_id(), file)
+    if not file or key in _inside or (conn._state.writing and conn.in_transaction):
+        return
+    if not os.access(file, os.W_OK) or ask(conn, "PRAGMA query_only")[0][0]:
+        return
+    _lock_file(file, read_timeout(conn) / 1000, undo)
+    _inside.add(key)
+    undo.callback(_inside.discard, key)
+    if not conn.in_transaction and not conn._state.other_transactions():
+        try:
+            # A transaction that began before the block may be writing still.
+            ask(conn, "BEGIN IMMEDIATE; ROLLBACK", discard=True)
+        except sqlite3.DatabaseError as error:
+            if is_busy(error):
+                explain(conn, error)
+                raise
+
+
+def _lock_file(file: str, limit_s: float, undo: ExitStack) -> None:
+    from .._gate.forks import Uninherited
+    from .._gate.home import Home, Unavailable
+
+    began = monotonic()
+    try:
+        home = Home(os.path.realpath(file))
         if not home.mine:
             return
         lock = Uninherited(home.open_lock, "python-exclusive")
@@ -69,5 +91,8 @@ def _lock_without_broker(file: str, began: float, limit_s: float, undo: ExitStac
         except BlockingIOError:
             waited_s = monotonic() - began
         if waited_s >= limit_s:
-            raise busy_error(f"Waited {duration(waited_s)} for another exclusive() block on {file} to end.")
+            raise busy_error(
+                f"Waited {duration(waited_s)} for another exclusive() block on {file} to end. "
+                "Shorten that block, or raise the timeout, as with FAIRGATE_TIMEOUT_MS."
+            )
         pause(waited_s, min(limit_s - waited_s, 0.1))

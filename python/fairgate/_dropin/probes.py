@@ -1,145 +1,92 @@
-"""The statements that fairgate runs on a program's connection, to learn what sqlite3 does not tell."""
+"""The statements that fairgate runs on a program's connection, unseen by the program."""
 
 from __future__ import annotations
 
 import sqlite3
-from time import monotonic
-
-from .._errors import is_busy
-from .._gate.reach import pause
+from _thread import RLock, get_ident
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, TypeVar
 
+    from .connection import Connection
+
     T = TypeVar("T")
 
-_SWITCH_STEP_MS = 50
 # Not sqlite3.Cursor(conn), which crashes if a factory has left the connection uninitialised.
 _cursor = sqlite3.Connection.cursor
+# The threads that are in a probe. Other threads that share the connection still get their callbacks.
+_probing: set[int] = set()
+_ENCODINGS = {b"a": "utf-8", b"a\0": "utf-16-le", b"\0a": "utf-16-be"}
 
 
-class Probes:
-    """The connection is passed to each call: keeping it would keep it from being collected."""
+def hidden_from(callback: Any, otherwise: object) -> Any:
+    """The callback, but skipped during a probe."""
+    if callback is None:
+        return None
+    from functools import wraps
 
-    # The program's trace callback, authorizer and progress handler are skipped while this is set.
-    probing = False
-    # SQLite's busy timeout, which is also the wait in the queue.
-    timeout_ms = 0
+    return wraps(callback, updated=())(
+        lambda *args: otherwise if get_ident() in _probing else callback(*args)
+    )
 
-    def ask(self, conn: sqlite3.Connection, sql: str, column: int = 0) -> Any:
-        """A value of the first row, untouched by the program's factories. Text comes as bytes."""
-        cursor = _cursor(conn)
-        cursor.row_factory = None
-        text_factory, conn.text_factory = conn.text_factory, bytes
-        self.probing = True
+
+def ask(conn: sqlite3.Connection, sql: str, *, discard: bool = False) -> list[Any]:
+    """`discard` keeps text from the program's `text_factory`. It is for use between transactions."""
+    cursor = _cursor(conn)
+    cursor.row_factory = None
+    thread = get_ident()
+    try:
+        _probing.add(thread)
+        # The comment keeps it apart from the program's own in the cache of authorized statements.
+        return (cursor.executescript if discard else cursor.execute)(f"{sql} -- fairgate").fetchall()
+    finally:
+        _probing.discard(thread)
+
+
+def journal_mode(conn: sqlite3.Connection) -> str:
+    if conn.text_factory is str:
+        return ask(conn, "PRAGMA main.journal_mode")[0][0]  # type: ignore[no-any-return]
+    return _texts(conn, "journal_mode", "pragma_journal_mode")[0]
+
+
+def files(conn: sqlite3.Connection) -> list[str]:
+    """The main file and then those attached. One in memory, or a temporary one, has an empty name."""
+    if conn.text_factory is str:
         try:
-            # The comment keeps it apart from the program's own in the cache of authorized statements.
-            rows = cursor.execute(f"{sql} -- fairgate").fetchall()
-            return rows[0][column] if rows else None
-        finally:
-            self.probing = False
-            conn.text_factory = text_factory
-
-    def wait_up_to(self, conn: sqlite3.Connection, ms: int) -> None:
-        self.ask(conn, f"PRAGMA busy_timeout = {ms}")
-
-    def wait_between_transactions(self, conn: sqlite3.Connection, ms: int) -> None:
-        """Quicker than `wait_up_to`, but a script commits the transaction that it finds."""
-        self.probing = True
-        try:
-            _cursor(conn).executescript(f"PRAGMA busy_timeout={ms}")
-        finally:
-            self.probing = False
-
-    def lock(self, conn: sqlite3.Connection) -> None:
-        """Waits for the write lock. An open transaction keeps it; otherwise it is let go at once."""
-        try:
-            # In a transaction, this takes the lock first, and only then fails for being in one.
-            self.ask(conn, "BEGIN IMMEDIATE")
-        except sqlite3.DatabaseError as error:
-            # Other trouble is for the program's own statement to report.
-            if is_busy(error):
-                raise
-        else:
-            self.ask(conn, "ROLLBACK")
-
-    def lock_is_free(self, conn: sqlite3.Connection) -> bool:
-        if conn.in_transaction:
-            self.wait_up_to(conn, 0)
-            try:
-                self.lock(conn)
-            except sqlite3.OperationalError:
-                return False
-            finally:
-                self.wait_up_to(conn, self.timeout_ms)
-            return True
-        self.probing = True
-        try:
-            # A program that connects anew for each write pays for this each time, so it is one call.
-            _cursor(conn).executescript(
-                f"PRAGMA busy_timeout=0;BEGIN IMMEDIATE;COMMIT;PRAGMA busy_timeout={self.timeout_ms}"
-            )
-        except sqlite3.DatabaseError as error:
-            # With no WAL, it is the COMMIT that a reader holds up.
-            if conn.in_transaction:
-                self.ask(conn, "ROLLBACK")
-            self.wait_up_to(conn, self.timeout_ms)
-            return not is_busy(error)
-        finally:
-            self.probing = False
-        return True
-
-    def compile(self, conn: sqlite3.Connection, sql: str) -> None:
-        """Puts a write in sqlite3's cache and begins its transaction, so that neither is done in the turn."""
-        takes_no_lock = conn.isolation_level in (None, "", "DEFERRED")
-        if takes_no_lock and sql.lstrip()[:6].lower() in ("insert", "update", "delete"):
-            try:
-                sqlite3.Cursor.executemany(_cursor(conn), sql, ())
-            except (sqlite3.Error, sqlite3.Warning, ValueError):
-                # The table may be there when the turn comes. If not, the statement says so itself.
-                pass
-
-    def has_any_lock(self, conn: sqlite3.Connection, schema: str = "") -> bool:
-        """Whether it is reading or writing. Only then does SQLite refuse a checkpoint, which is harmless."""
-        try:
-            self.ask(conn, f"PRAGMA {schema}wal_checkpoint")
+            return [file for _, _, file in ask(conn, "PRAGMA database_list")]
         except sqlite3.OperationalError:
-            # Unless a success follows it, sqlite3 reports that error for the next value that it cannot bind.
-            self.ask(conn, "PRAGMA busy_timeout")
-            return True
-        except sqlite3.Error:
-            return True
-        return False
+            # A name is not UTF-8.
+            pass
+    return _texts(conn, "file", "pragma_database_list")
 
-    def is_writing(self, conn: sqlite3.Connection) -> bool:
-        """Whether a statement that writes has rows left to give. SQLite allows no savepoint until then."""
-        try:
-            self.ask(conn, "SAVEPOINT fairgate")
-        except sqlite3.OperationalError:
-            return True
-        self.ask(conn, "RELEASE fairgate")
-        return False
 
-    def switch_to_wal(self, conn: sqlite3.Connection, limit_s: float) -> bytes:
-        """Gives the journal mode. Raises if others keep the file, or a cursor of this connection is open."""
-        self.wait_up_to(conn, min(_SWITCH_STEP_MS, round(limit_s * 1000)))
+def _texts(conn: sqlite3.Connection, column: str, table: str) -> list[str]:
+    """Slower than a PRAGMA, but needs no change to `text_factory`, which other threads may be using."""
+    rows = ask(conn, f"SELECT CAST({column} AS BLOB), CAST('a' AS BLOB) FROM {table}")
+    return [(text or b"").decode(_ENCODINGS[sample], "surrogateescape") for text, sample in rows]
+
+
+def read_timeout(conn: sqlite3.Connection) -> int:
+    return ask(conn, "PRAGMA busy_timeout")[0][0]  # type: ignore[no-any-return]
+
+
+def with_timeout(conn: Connection, most_ms: int, call: Callable[[], T]) -> T:
+    """Gives `call()`, during which SQLite waits for no longer than this."""
+    state = conn._state
+    # The extension undoes a plain change to a forced timeout.
+    name = "fairgate_timeout" if state.gated and state.options.forced_timeout_ms else "busy_timeout"
+    # Threads may share the connection.
+    with vars(state).setdefault("timeout_lock", RLock()):
+        usual_ms = read_timeout(conn)
         try:
-            mode: bytes = despite_busy(lambda: self.ask(conn, "PRAGMA main.journal_mode = WAL"), limit_s)
-            return mode
+            ask(conn, f"PRAGMA {name} = {min(most_ms, usual_ms)}")
+            return call()
         finally:
-            self.wait_up_to(conn, self.timeout_ms)
+            ask(conn, f"PRAGMA {name} = {usual_ms}")
 
 
-def despite_busy(attempt: Callable[[], T], limit_s: float) -> T:
-    """A change of journal mode ignores the busy timeout when processes race."""
-    began = monotonic()
-    while True:
-        try:
-            return attempt()
-        except sqlite3.OperationalError as error:
-            waited_s = monotonic() - began
-            if not is_busy(error) or waited_s >= limit_s:
-                raise
-        pause(waited_s, min(limit_s - waited_s, 0.1))
+def always_open(conn: sqlite3.Connection) -> bool:
+    """With `autocommit=False`, sqlite3 begins a deferred transaction as soon as the last has ended."""
+    return getattr(conn, "autocommit", None) is False

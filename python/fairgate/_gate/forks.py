@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import _socket
     from collections.abc import Callable
 
-# A forked child closes these, or a dead parent's turn would live on in it.
+# A forked child closes these, or a dead parent's requests and locks would live on in it.
 uninherited: set[_socket.socket | Uninherited] = set()
 
 # A fork by another thread waits for this. Hold it while an open descriptor is not in `uninherited`.

@@ -8,8 +8,6 @@ from __future__ import annotations
 import os
 import stat
 
-from .._errors import FairgateWarning
-
 # On these, WAL's shared memory is not shared.
 _NETWORK_FILE_SYSTEMS = {
     "nfs": "NFS",
@@ -23,8 +21,6 @@ _NETWORK_FILE_SYSTEMS = {
     "lustre": "Lustre",
 }
 MOUNTS = "/proc/self/mountinfo"
-_MAX_WARNED = 1000
-_warned: dict[str, object] = {}
 
 
 class Unavailable(Exception):
@@ -102,13 +98,3 @@ def network_fault(file: str) -> str | None:
 
 def gate_is_off() -> bool:
     return os.environ.get("FAIRGATE", "").lower() == "off"
-
-
-def warn_direct(file: str, reason: object) -> None:
-    """Warns once for each file."""
-    mark = object()
-    if len(_warned) < _MAX_WARNED and _warned.setdefault(file, mark) is mark:
-        import warnings
-
-        message = f"Writes to {file} go straight to SQLite, with no fair queue. There is no broker: {reason}."
-        warnings.warn(message, FairgateWarning, stacklevel=2)

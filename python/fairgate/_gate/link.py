@@ -15,7 +15,7 @@ from time import monotonic
 from .._errors import FairgateError, printable
 from .forks import uninherited
 
-HELLO, ATTACH, DETACH, WRITE, CANCEL, PING, TURN, RELEASE, NOTE = 1, 2, 3, 4, 10, 11, 14, 15, 16
+HELLO, ATTACH, DETACH, WRITE, CANCEL, PING = 1, 2, 3, 4, 10, 11
 GREETING, DONE, FAILED, GOODBYE = 64, 65, 66, 67
 FULL_SYNC, FOREIGN_KEYS, FIRST_ROW, ALL_ROWS, BLOCKING, RECEIPT = 1, 2, 4, 8, 16, 32
 CHECKED_RECEIPTS = 8
@@ -41,7 +41,7 @@ class Lost(Exception):
 
 
 class Link:
-    def __init__(self, folder: str, limit_s: float, attach: bool, max_waiting: int = MAX_WAITING) -> None:
+    def __init__(self, folder: str, limit_s: float, max_waiting: int) -> None:
         """Connects, and waits to be greeted. Raises the system's error, or `Lost`."""
         self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
         uninherited.add(self._socket)
@@ -59,8 +59,9 @@ class Link:
                 raise FairgateError(message, "FAIRGATE_QUEUE_FULL")
             # The identity of the file that the broker has open, if any.
             self.file_id: str | None = greeting["fileId"]
-            hello = {"protocol": 1, "pid": os.getpid(), "command": _command, "attach": attach}
-            self.tell(HELLO, json.dumps({**hello, "maxWaiting": max_waiting}).encode())
+            hello = {"protocol": 1, "pid": os.getpid(), "command": _command, "attach": True}
+            if not self._send(HELLO, 0, json.dumps({**hello, "maxWaiting": max_waiting}).encode()):
+                self.close()
         except BaseException:
             self.close()
             raise
@@ -103,11 +104,6 @@ class Link:
             # After Ctrl-C, say. Hanging up is what takes the request out of the queue.
             self.close()
             raise
-
-    def tell(self, kind: int, body: bytes = b"") -> None:
-        """Sends a frame that has no answer, about the last request."""
-        if not self._send(kind, self._id, body):
-            self.close()
 
     def close(self) -> None:
         self._socket.close()

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import errno
-import os
-from time import monotonic, sleep
+from time import monotonic
 
 from .._errors import FairgateError, duration
+from .._pause import pause
 from .home import Home, Unavailable
-from .link import MAX_WAITING, Link, Lost
+from .link import Link, Lost
 from .starter import Starter
 
 _ABSENT = (errno.ENOENT, errno.ECONNREFUSED, errno.ENOTSOCK)
@@ -18,20 +18,8 @@ FIRST_RETRY_S = 2.0
 MAX_RETRY_S = 60.0
 
 
-class TooSlow(Unavailable):
-    """Nothing is known to be wrong, but the time is up."""
-
-
-def pause(waited_s: float, at_most_s: float) -> None:
-    """The wait before the next look grows with the wait so far, or a crowd would take all the CPU."""
-    jitter = 0.5 + os.urandom(1)[0] / 256
-    sleep(max(min(min(max(waited_s / 4, 0.01), 1) * jitter, at_most_s), 0))
-
-
-def reach(
-    file: str, limit_s: float, *, start: bool, attach: bool = False, max_waiting: int = MAX_WAITING
-) -> Link | None:
-    """None if there is no broker, and none was to be started. Raises `Unavailable` if none can be had."""
+def reach(file: str, limit_s: float, max_waiting: int) -> Link:
+    """Raises `Unavailable` if no broker can be had."""
     began = monotonic()
     starter = None
     hurry = False
@@ -41,15 +29,13 @@ def reach(
             absent = True
             try:
                 if home.exists():
-                    return Link(home.folder, max(began + limit_s - monotonic(), 1), attach, max_waiting)
+                    return Link(home.folder, max(began + limit_s - monotonic(), 1), max_waiting)
             except Lost:
                 absent = False
             except OSError as error:
                 absent = error.errno in _ABSENT
                 if not absent and error.errno not in _BUSY:
                     raise
-            if absent and not start:
-                return None
             if absent:
                 starter = starter or Starter(home)
                 # A command that succeeds and starts nothing must not be run again with no pause.
@@ -58,7 +44,7 @@ def reach(
                     continue
             waited_s = monotonic() - began
             if waited_s >= limit_s:
-                raise TooSlow(f"nothing answered in {home.folder} for {duration(waited_s)}")
+                raise Unavailable(f"nothing answered in {home.folder} for {duration(waited_s)}")
             pause(waited_s, limit_s - waited_s)
     except OSError as error:
         if error.errno is None:

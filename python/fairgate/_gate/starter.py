@@ -55,6 +55,8 @@ class Starter:
                     os.ftruncate(lock, 0)
                     os.write(lock, str(failure).encode(errors="replace"))
                 raise
+            finally:
+                self._remove_pipe()
         finally:
             opened.close()
 
@@ -82,6 +84,14 @@ class Starter:
             except OSError:
                 pass
         return os.open(os.devnull, os.O_WRONLY)
+
+    def _remove_pipe(self) -> None:
+        """Programs that copy a folder fail on a named pipe. Those who have it open can still wait on it."""
+        try:
+            if self._home.mine:
+                os.unlink(self._pipe)
+        except OSError:
+            pass
 
     def _run(self, lock: int, limit_s: float) -> bool:
         command = [*_program(), "broker", self._home.file]

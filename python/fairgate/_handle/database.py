@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import weakref
 
+from .. import _native
+from .._dropin.state import is_writing_directly
 from .._errors import FairgateError, with_outcome
-from .._gate import holders
 from .._gate.home import file_id
 from .._gate.link import ALL_ROWS, FIRST_ROW
 from .failures import sqlite_error
@@ -143,8 +145,7 @@ class Database:
                 except TypeError as error:
                     with_outcome(error, "not-started")
                     raise
-            if settings.readonly or holders.held:
-                self._check_may_write()
+            self._check_may_write()
             results = lane.write(steps, rows, wait_ms, run_ms)
             self._last = lane
             return results
@@ -169,7 +170,9 @@ class Database:
             raise sqlite_error(
                 "SQLITE_READONLY", f"attempt to write a readonly database: {why}", "not-started"
             )
-        if any(not may_be_handed_over for may_be_handed_over, _ in holders.own_holds(file)):
+        held = _native.holding(file)
+        # A thread that runs no Python, as a numerical library's, commits nothing.
+        if held == _native.HELD or (held and not _thread._count()) or is_writing_directly(file):
             raise FairgateError(
                 f"This thread is writing to {file} on a connection, and this call would wait for that. "
                 "Commit first, or use that connection.",

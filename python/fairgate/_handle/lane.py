@@ -13,9 +13,9 @@ import os
 from _thread import allocate_lock
 from time import monotonic, time
 
-from .._errors import FairgateError
-from .._gate.holders import own_holds
-from .._gate.home import Unavailable, file_id, gate_is_off, network_fault, warn_direct
+from .. import _native
+from .._errors import FairgateError, warn_direct
+from .._gate.home import Unavailable, file_id, gate_is_off, network_fault
 from .._gate.link import (
     ATTACH,
     CHECKED_RECEIPTS,
@@ -72,7 +72,7 @@ class Lane:
             if link.file_id and link.file_id == file_id(settings.file):
                 return
             # So has a connection of this thread that is writing to it, and the queue would wait for that.
-            if own_holds(settings.file):
+            if _native.holding(settings.file):
                 return
             try:
                 kind, _, body = link.ask(ATTACH, settings.flags, wait_ms, 0, b"")
@@ -85,7 +85,20 @@ class Lane:
         self.direct.patiently(self.direct.connection, wait_ms, "open")
 
     def write(self, steps: list[Step], rows_flag: int, wait_ms: int, run_ms: int) -> list[Result]:
-        flags = self.settings.flags | rows_flag | blocking_flag()
+        blocking = blocking_flag()
+        library = _native.library if blocking else None
+        if library is None:
+            return self._write(steps, rows_flag, blocking, wait_ms, run_ms)
+        try:
+            library.blocking(self.settings.file)
+            return self._write(steps, rows_flag, blocking, wait_ms, run_ms)
+        finally:
+            library.blocking(None)
+
+    def _write(
+        self, steps: list[Step], rows_flag: int, blocking: int, wait_ms: int, run_ms: int
+    ) -> list[Result]:
+        flags = self.settings.flags | rows_flag | blocking
         if self._session:
             self._number += 1
             body = _to_json([steps, self._session, self._number, self._number]).encode()
@@ -151,7 +164,7 @@ class Lane:
             return self.mode == "direct"
         try:
             # The answer would wait for this thread's own turn. Hanging up detaches too.
-            if own_holds(self.settings.file):
+            if _native.holding(self.settings.file):
                 return True
             return link.ask(DETACH, 0, self.settings.acquire_timeout_ms, 0, b"")[0] == DONE
         except Lost:
@@ -173,7 +186,7 @@ class Lane:
             if fault:
                 raise Unavailable(fault)
             limit_s = FIRST_RETRY_S if self._retry_at else limit_s
-            self.link = reach(file, limit_s, start=True, attach=True, max_waiting=settings.max_waiting)
+            self.link = reach(file, limit_s, settings.max_waiting)
         except Unavailable as reason:
             if not settings.fallback:
                 raise FairgateError(
@@ -182,7 +195,7 @@ class Lane:
             self.mode = "direct"
             self._retry_at = monotonic() + self._retry_s
             self._retry_s = min(self._retry_s * 2, MAX_RETRY_S)
-            warn_direct(file, reason)
+            warn_direct(file, f"There is no broker: {reason}")
             return None
         self.mode = "gate"
         self._retry_at, self._retry_s = 0, FIRST_RETRY_S

@@ -5,11 +5,11 @@ from __future__ import annotations
 import sqlite3
 from time import monotonic
 
+from .. import _native
 from .._errors import FairgateError, duration, is_busy
-from .._gate.holders import describe_outsider
-from .._gate.home import file_id
+from .._gate.home import file_id, gate_is_off
 from .._gate.link import ALL_ROWS, FIRST_ROW
-from .._gate.reach import pause
+from .._pause import pause
 from .bind import bind
 from .failures import file_moved, from_driver
 from .settings import IN_MEMORY, Settings
@@ -43,10 +43,7 @@ class Local:
         name = file = self.settings.file
         if self.settings.readonly:
             name = "file:" + file.replace("%", "%25").replace("?", "%3F").replace("#", "%23") + "?mode=ro"
-        # Not sqlite3.connect, which `install` may have replaced.
-        db = sqlite3.Connection(
-            name, timeout=BUSY_MS / 1000, isolation_level=None, check_same_thread=False, uri=True
-        )
+        db = _open(name)
         try:
             db.text_factory = lambda text: text.decode(errors="replace")
             db.execute(f"PRAGMA foreign_keys = {self.settings.foreign_keys:d}")
@@ -106,7 +103,7 @@ class Local:
             waited_s = monotonic() - began
             if wait_ms and waited_s * 1000 >= wait_ms:
                 raise FairgateError(
-                    f"Waited {duration(waited_s)} to {purpose} {file}: {describe_outsider(file)}. "
+                    f"Waited {duration(waited_s)} to {purpose} {file}: {_native.describe_holder(file)}. "
                     "End its transaction, or raise acquire_timeout_ms.",
                     "FAIRGATE_ACQUIRE_TIMEOUT",
                 )
@@ -116,3 +113,21 @@ class Local:
         db, self._db = self._db, None
         if db:
             db.close()
+
+
+def _open(name: str) -> sqlite3.Connection:
+    """The extension gives it no turns, but keeps it from reading a commit that is not yet durable."""
+    library = None if name == IN_MEMORY or gate_is_off() else _native.load()
+    try:
+        if library:
+            library.expect(BUSY_MS, _native.NO_TURNS, 0)
+        # Not sqlite3.connect, which `install` may have replaced.
+        db = sqlite3.Connection(
+            name, timeout=BUSY_MS / 1000, isolation_level=None, check_same_thread=False, uri=True
+        )
+    finally:
+        if library:
+            library.cancel()
+    if library and not library.automatic:
+        library.load_into(db, BUSY_MS, _native.NO_TURNS)
+    return db
