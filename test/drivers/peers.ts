@@ -1,8 +1,6 @@
 import { brokerStatus } from "../../dist/sqlite/client/control.js";
-import { summonBroker } from "../../dist/sqlite/client/summon.js";
 import { start, until } from "../support/processes.js";
-import { scratchFile } from "../support/scratch.js";
-import { condaProgram } from "../support/tools.js";
+import { condaProgram, lacks } from "../support/tools.js";
 
 export const node24 = condaProgram("node24", "node");
 
@@ -12,8 +10,6 @@ export const betterSqlite3 = {
   dropIn: `import Database from "fairgate/better-sqlite3";`,
   stock: `import Database from "better-sqlite3";`,
   busy: { name: "SqliteError", code: "SQLITE_BUSY" },
-  staleSnapshot: { code: "SQLITE_BUSY_SNAPSHOT" },
-  readOnly: { readonly: true },
 };
 
 export const nodeSqlite = {
@@ -22,9 +18,9 @@ export const nodeSqlite = {
   dropIn: `import { DatabaseSync as Database } from "fairgate/node-sqlite";`,
   stock: `import { DatabaseSync as Database } from "node:sqlite";`,
   busy: { code: "ERR_SQLITE_ERROR", errcode: 5, errstr: "database is locked" },
-  staleSnapshot: { errcode: 517 },
-  readOnly: { readOnly: true },
 };
+
+export const drivers = lacks("Node 24", node24) ? [betterSqlite3] : [betterSqlite3, nodeSqlite];
 
 const evaluator = `
   import { createInterface } from "node:readline";
@@ -61,11 +57,6 @@ export function peer(
       if (!error) throw new Error(`${code} should have failed.`);
       return error;
     },
-    /** What it wrote to stderr, once it has ended by itself. */
-    async finish() {
-      program.child.stdin.end();
-      return (await program.ended).stderr;
-    },
   };
 }
 
@@ -78,17 +69,10 @@ export async function connected(driver, file: string, options = {}, env = {}) {
   return program;
 }
 
-export async function fileWithBroker() {
-  const file = scratchFile();
-  await summonBroker(file);
-  return file;
-}
-
 export const values = `db.prepare("SELECT v FROM t ORDER BY rowid").all().map((row) => row.v)`;
 export const insert = (value: unknown, on = "db") =>
   `${on}.prepare("INSERT INTO t VALUES (?)").run(${JSON.stringify(value)})`;
 
-/** A release is never answered, so the broker may hear of it after the test does. */
 export function untilHolder(file: string, pid: number | null) {
   return until(async () => ((await brokerStatus(file)).holder?.pid ?? null) === pid);
 }

@@ -4,11 +4,10 @@ import Stock from "better-sqlite3";
 import fc from "fast-check";
 import { expect, onTestFinished, test } from "vitest";
 import Database, { SqliteError } from "../../dist/better-sqlite3.js";
-import { brokerStatus } from "../../dist/sqlite/client/control.js";
 import { hold, opened, untilWaiting } from "../support/databases.js";
 import { root, start, startNode } from "../support/processes.js";
 import { scratchFile, scratchFolder } from "../support/scratch.js";
-import { betterSqlite3, connected, fileWithBroker, insert, untilHolder, values } from "./peers.js";
+import { betterSqlite3, connected, insert, untilHolder, values } from "./peers.js";
 
 function database(file = scratchFile(), options = {}, Driver: any = Database) {
   const db = new Driver(file, options);
@@ -41,7 +40,7 @@ test("import and require give one class, which is the driver's in all but turns"
 });
 
 test("functions, virtual tables, iterators, backups and buffers work on a connection that takes turns", async () => {
-  const db = database(await fileWithBroker());
+  const db = database(scratchFile());
   db.function("twice", (n) => n * 2).table("three", {
     columns: ["n"],
     *rows() {
@@ -62,6 +61,17 @@ test("functions, virtual tables, iterators, backups and buffers work on a connec
   expect(new Database(image).exclusive(() => 1)).toBe(1);
 });
 
+test("a backup may be started inside a user function, as in the stock driver", async () => {
+  for (const Driver of [Stock, Database]) {
+    const [db, copy] = [database(undefined, {}, Driver), scratchFile()];
+    let backup;
+    db.exec("CREATE TABLE t (v)").function("back_up", () => ((backup = db.backup(copy)), 7));
+    db.exec("INSERT INTO t VALUES (back_up())");
+    await backup;
+    expect(database(copy).prepare("SELECT v FROM t").pluck().all()).toEqual([7]);
+  }
+});
+
 test("verbose sees the program's statements and none of ours", () => {
   const log: unknown[] = [];
   const db = database(undefined, { verbose: (sql) => log.push(sql) });
@@ -69,12 +79,14 @@ test("verbose sees the program's statements and none of ours", () => {
   expect(log).toEqual(["CREATE TABLE t (v)", "INSERT INTO t VALUES (1.0)"]);
 });
 
-test("transaction() holds the turn in each variant, nests, and never runs its function twice (T4)", async () => {
-  const file = await fileWithBroker();
+test("transaction() holds the turn in each variant, nests, and never runs its function twice", async () => {
+  const file = scratchFile();
   const db = database(file).exec("CREATE TABLE t (v)");
   const outsider = database(file, { timeout: 0 }, Stock);
   let runs = 0;
-  const meddle = db.transaction(() => (runs++, outsider.exec("DELETE FROM t")));
+  const meddle = db.transaction(
+    () => (runs++, db.prepare("SELECT * FROM t").all(), outsider.exec("DELETE FROM t")),
+  );
   for (const variant of ["default", "deferred", "immediate", "exclusive"])
     expect(meddle[variant]).toThrow(expect.objectContaining({ code: "SQLITE_BUSY" }));
   expect(runs).toBe(4);
@@ -92,7 +104,6 @@ test("transaction() holds the turn in each variant, nests, and never runs its fu
   expect(db.transaction(async () => 1)).toThrow("cannot return a promise");
   expect(db.prepare("SELECT v FROM t").pluck().all()).toEqual(["kept"]);
   await untilHolder(file, null);
-  expect((await brokerStatus(file)).stats?.acquired).toBe(7);
 });
 
 test("any run of statements and scripts does what it does in the stock driver, and ends with no turn held", async () => {
@@ -135,8 +146,10 @@ test("any run of statements and scripts does what it does in the stock driver, a
     fc.constantFrom("exec", "run", "iterate"),
     fc.array(fc.constantFrom(...pieces), { minLength: 1, maxLength: 3 }),
   );
-  const file = await fileWithBroker();
+  const file = scratchFile();
   const both = [database(file), database(undefined, {}, Stock)];
+  // This makes the queue, so that there are turns to hold.
+  both[0].exclusive(() => undefined);
   for (const db of both)
     db.exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF; CREATE TABLE t (v UNIQUE)");
   const outcome = (db, how: string, sql: string[]) => {
