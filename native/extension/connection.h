@@ -97,6 +97,8 @@ struct connection {
   // The rest is for a file in WAL mode.
   volatile struct wal_index *index;
   bool reading;
+  // Its read slot is not the first, so the log cannot start over.
+  bool reads_log;
   // SQLite will find its snapshot stale, unlock, and lock again.
   bool will_retry;
   uint64_t snapshot;

@@ -23,6 +23,8 @@ void checkpoint_end(struct connection *connection);
 void wal_wrap(struct connection *connection);
 // Waits until the commits in `debt` are on the disk, and clears it.
 int wal_settle(struct connection *connection, struct debt *debt);
+// The same for commits that the connection has only seen. It saves them itself if their fsync has failed.
+int wal_settle_read(struct connection *connection, struct debt *debt);
 struct debt wal_unsynced(struct connection *connection);
 // The transaction is writing to another file too. If asked, it tells whether one of those is in WAL mode.
 bool writes_attached_file(struct connection *connection, bool *in_wal);

@@ -7,7 +7,7 @@
 
 #include "locks.h"
 
-enum { WAL_HEADER_BYTES = 32, REWRITE_BYTES = 8192, FIRST_ATTACHED = 2 };
+enum { WAL_HEADER_BYTES = 32, FRAME_HEADER_BYTES = 24, REWRITE_BYTES = 8192, FIRST_ATTACHED = 2 };
 
 static struct connection *owner_of(struct file *wal) {
   return (struct connection *)((char *)wal->methods - offsetof(struct connection, wal_methods));
@@ -31,6 +31,45 @@ int wal_settle(struct connection *connection, struct debt *debt) {
   if (!shared || !connection->index) return sync_wal(connection);
   struct log log = {connection->index->header->salt, sync_wal, connection};
   return sync_settle(&shared->sync, owed, &log) ? RESULT_OK : RESULT_IOERR_FSYNC;
+}
+
+// Makes every page dirty again, so that the next fsync cannot leave out one that a failed fsync gave up on.
+static int rewrite(struct connection *connection, int64_t end) {
+  const struct file_methods *real = connection->real_wal;
+  char bytes[REWRITE_BYTES];
+  int result = RESULT_OK;
+  for (int64_t at = 0; result == RESULT_OK && at < end; at += REWRITE_BYTES) {
+    int length = (int)earlier(REWRITE_BYTES, (uint64_t)(end - at));
+    result = real->read(connection->wal, bytes, length, at);
+    if (result == RESULT_OK) result = real->write(connection->wal, bytes, length, at);
+  }
+  return result;
+}
+
+// No byte before this changes while the connection reads from the log, or checkpoints it.
+static int64_t end_of_commits(const struct connection *connection) {
+  if (!connection->index) return 0;
+  volatile struct index_header *header = connection->index->header;
+  int64_t frames = header->frames;
+  int64_t page_size = header->page_size == 1 ? 65536 : header->page_size;
+  return frames ? WAL_HEADER_BYTES + frames * (FRAME_HEADER_BYTES + page_size) : 0;
+}
+
+int wal_settle_read(struct connection *connection, struct debt *debt) {
+  struct shared *shared = connection->member.shared;
+  if (!debt->owed || !shared || !connection->wal || !connection->reads_log)
+    return wal_settle(connection, debt);
+  if (!sync_damage(&shared->sync) && wal_settle(connection, debt) == RESULT_OK) return RESULT_OK;
+  // Commits whose fsync failed are still visible, and no writer may come to save them. The first try may
+  // only be told of that same failure, which Linux reports once to each descriptor.
+  debt->owed = false;
+  int result = RESULT_IOERR_FSYNC;
+  for (int tries = 0; tries < 2 && result != RESULT_OK; tries++) {
+    result = rewrite(connection, end_of_commits(connection));
+    if (result == RESULT_OK) result = sync_wal(connection);
+    if (result != RESULT_OK) sync_fail(&shared->sync);
+  }
+  return result;
 }
 
 bool writes_attached_file(struct connection *connection, bool *in_wal) {
@@ -68,19 +107,6 @@ static bool should_defer(struct connection *connection, int flags) {
          !writes_attached_file(connection, NULL);
 }
 
-// Makes every page dirty again, so that the next fsync cannot leave out one that a failed fsync gave up on.
-static int rewrite(struct connection *connection) {
-  const struct file_methods *real = connection->real_wal;
-  char bytes[REWRITE_BYTES];
-  int result = RESULT_OK;
-  for (int64_t at = 0; result == RESULT_OK && at < connection->farthest_write; at += REWRITE_BYTES) {
-    int length = (int)earlier(REWRITE_BYTES, (uint64_t)(connection->farthest_write - at));
-    result = real->read(connection->wal, bytes, length, at);
-    if (result == RESULT_OK) result = real->write(connection->wal, bytes, length, at);
-  }
-  return result;
-}
-
 // Once the header of a log that has started over is on the disk, nothing after it can be replayed.
 static void shrink(struct connection *connection) {
   int64_t size = 0;
@@ -90,8 +116,10 @@ static void shrink(struct connection *connection) {
 
 static int on_sync(struct file *wal, int flags) {
   struct connection *connection = owner_of(wal);
-  struct shared *shared = connection->member.shared;
   bool writing = connection->reading && connection->farthest_write > 0;
+  // A checkpoint may be the first thing that the connection has done since the queue was made.
+  if (!writing && !connection->member.shared) queue_refresh(&connection->member, clock_now(), false);
+  struct shared *shared = connection->member.shared;
   bool commits = writing && connection->write_end > WAL_HEADER_BYTES;
   if (shared && commits && connection->write_lock == LOCKED && should_defer(connection, flags)) {
     connection->commit_debt = sync_defer(&shared->sync);
@@ -99,11 +127,14 @@ static int on_sync(struct file *wal, int flags) {
   }
   // A commit is no more durable than those before it in the log.
   struct debt before = commits ? wal_unsynced(connection) : (struct debt){0};
-  uint64_t damage = shared && commits ? sync_damage(&shared->sync) : 0;
-  int result = damage ? rewrite(connection) : RESULT_OK;
+  // A checkpoint must not copy frames that lie past a hole: recovery would put older pages over them.
+  uint64_t damage = shared && (commits || !writing) ? sync_damage(&shared->sync) : 0;
+  int result = damage ? rewrite(connection, commits ? connection->farthest_write : end_of_commits(connection))
+                      : RESULT_OK;
   if (result == RESULT_OK) result = connection->real_wal->sync(wal, flags);
-  if (result != RESULT_OK && wal_unsynced(connection).owed) sync_fail(&shared->sync);
-  if (result == RESULT_OK && damage) sync_repaired(&shared->sync, damage);
+  if (result != RESULT_OK && shared) sync_fail(&shared->sync);
+  // Only the write lock shows that no frame was left out.
+  if (result == RESULT_OK && damage && commits) sync_repaired(&shared->sync, damage);
   if (result == RESULT_OK && before.owed && sync_damage(&shared->sync)) result = RESULT_IOERR_FSYNC;
   if (result == RESULT_OK && writing && !commits) shrink(connection);
   return result;
@@ -118,7 +149,7 @@ static int on_write(struct file *wal, const void *bytes, int length, int64_t off
 
 static int on_read(struct file *wal, void *bytes, int length, int64_t offset) {
   struct connection *connection = owner_of(wal);
-  int result = connection->read_debt.owed ? wal_settle(connection, &connection->read_debt) : RESULT_OK;
+  int result = connection->read_debt.owed ? wal_settle_read(connection, &connection->read_debt) : RESULT_OK;
   return result == RESULT_OK ? connection->real_wal->read(wal, bytes, length, offset) : result;
 }
 

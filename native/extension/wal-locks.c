@@ -30,7 +30,7 @@ static void end_turn(struct connection *connection) {
   struct debt seen = owes ? (struct debt){0} : wal_unsynced(connection);
   turn_end(connection);
   connection->snapshot = newest_snapshot(connection);
-  wal_settle(connection, &seen);
+  wal_settle_read(connection, &seen);
 }
 
 static int begin_read(struct connection *connection, int slot) {
@@ -111,7 +111,9 @@ static int begin_write(struct connection *connection) {
 static int dispatch(struct connection *connection, int slot, int count, int flags) {
   bool locks = flags & SHM_LOCK;
   if (slot >= FIRST_READ_SLOT && (flags & SHM_SHARED)) {
-    return locks ? begin_read(connection, slot) : end_read(connection, slot);
+    int result = locks ? begin_read(connection, slot) : end_read(connection, slot);
+    connection->reads_log = locks && result == RESULT_OK && slot > FIRST_READ_SLOT;
+    return result;
   }
   if (slot == CHECKPOINT_SLOT && count == 1 && (flags & SHM_EXCLUSIVE)) {
     if (locks) return checkpoint_begin(connection);
@@ -160,7 +162,7 @@ int on_shm_unmap(struct file *file, int remove) {
   connection_enter(connection);
   if (connection->locked_in_wal) turn_end(connection);
   connection->index = NULL;
-  connection->reading = false;
+  connection->reading = connection->reads_log = false;
   connection_leave(connection);
   return connection->real->shm_unmap(file, remove);
 }
