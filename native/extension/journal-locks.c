@@ -121,9 +121,14 @@ int on_lock(struct file *file, int level) {
 int on_unlock(struct file *file, int level) {
   struct connection *connection = connection_of(file);
   connection_enter(connection);
+  // SQLite has rolled back a dead writer's journal, and the transaction that has the turn is yet to begin.
+  bool recovered = level == FILE_SHARED && connection->file_lock > FILE_RESERVED && connection->thread &&
+                   connection->write_lock == NOT_LOCKED;
   int result = connection->real->unlock(file, level);
   if (level < connection->file_lock) connection->file_lock = level;
-  if (!connection->index) {
+  if (!connection->index && recovered) {
+    try_reserved(connection);
+  } else if (!connection->index) {
     connection->write_lock = NOT_LOCKED;
     turn_end(connection);
     busy_end(connection);

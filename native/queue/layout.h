@@ -42,6 +42,7 @@ struct holder {
 struct sync_state {
   uint64_t committed;
   uint64_t synced;
+  micros began;
   uint64_t leader;
   uint64_t failed;
   uint64_t repaired;

@@ -206,6 +206,8 @@ bool queue_take(struct member *member, micros now, bool last, struct nap *nap) {
     struct line line = {NOBODY, NOBODY, 0};
     if (waiting || (vacant && !may_barge)) line = line_of(member, now);
     if (vacant && line.ahead == 0 && SWAP(shared->turn, turn, turn_of(member))) return true;
+    // Only an old copy of the file can name it as the holder, and nobody else would clear that.
+    if (turn == turn_of(member)) SWAP(shared->turn, turn, 0);
     if (due) {
       look(member, now);
       continue;

@@ -11,11 +11,12 @@
 //  Y2. A sealed `synced` was read from `committed` before an fsync that succeeded. Its seal includes the
 //      identity of the log that was synced, so it vouches for no other.
 //  Y3. `failed` changes before a failed leader steps down, and is read after `synced`. So every commit that
-//  was
-//      waiting then fails, whatever a later fsync says.
+//      was waiting then fails, whatever a later fsync says.
 //  Y4. After a failed fsync Linux may never write those pages, and a log is no good past a hole. So no commit
 //      is deferred, or acknowledged, until one has written the whole log again and synced it.
 //  Y5. Leading only saves work. Anyone may take over from a leader who is slow, frozen or dead.
+//  Y6. An old copy of the file can give a number out twice. So a commit also checks that the last fsync began
+//      after it was written.
 #include "sync.h"
 
 #define TAKE_OVER_AFTER (50 * MS)
@@ -38,15 +39,16 @@ struct debt sync_defer(struct sync_state *state) {
   // Starting far from any old number, no fsync that is under way can seem to cover a new one.
   uint32_t last = is_sealed(committed, 0) ? number_in(committed) : unique_number();
   if (last - number_in(LOAD(state->synced)) >= MAX_UNSYNCED) STORE(state->synced, (uint64_t)last << 32);
+  micros now = clock_now();
   bool owed = !sync_damage(state) && SWAP(state->committed, committed, seal(last + 1, 0));
-  return (struct debt){owed, last + 1, failed};
+  return (struct debt){owed, last + 1, failed, now};
 }
 
 struct debt sync_outstanding(struct sync_state *state) {
   uint64_t committed = LOAD(state->committed);
   uint32_t last = number_in(committed);
   bool owed = !covers(LOAD(state->synced), last) && is_sealed(committed, 0);
-  return (struct debt){owed, last, owed ? LOAD(state->failed) : 0};
+  return (struct debt){owed, last, owed ? LOAD(state->failed) : 0, 0};
 }
 
 void sync_fail(struct sync_state *state) {
@@ -80,10 +82,12 @@ static uint32_t *bell_of(struct sync_state *state, uint64_t leader, bool late) {
 
 static bool lead(struct sync_state *state, uint64_t leader, const struct log *log) {
   uint32_t last = number_in(leader);
+  micros began = clock_now();
   bool done = sync_now(state, log);
   while (done) {
     uint64_t synced = LOAD(state->synced);
     if (covers(synced, last) || !covers(LOAD(state->committed), last)) break;
+    STORE(state->began, began);
     if (SWAP(state->synced, synced, seal(last, log->identity))) break;
   }
   bool overtaken = !SWAP(state->leader, leader, leader - LEADING);
@@ -102,7 +106,9 @@ static bool wait_or_lead(struct sync_state *state, struct debt debt, const struc
     uint32_t seen = LOAD(*bell);
     uint64_t synced = LOAD(state->synced);
     uint64_t committed = LOAD(state->committed);
-    if (covers(synced, debt.commit)) return is_sealed(synced, log->identity) || sync_now(state, log);
+    if (covers(synced, debt.commit)) {
+      return (is_sealed(synced, log->identity) && LOAD(state->began) >= debt.written_at) || sync_now(state, log);
+    }
     if (!is_sealed(committed, 0) || !covers(committed, debt.commit)) return sync_now(state, log);
     micros now = clock_now();
     if (leader != watched) watched = leader, take_over_at = now + TAKE_OVER_AFTER;

@@ -8,6 +8,8 @@ struct debt {
   uint32_t commit;
   // `failed`, as it was when the debt arose.
   uint64_t failed;
+  // 0 for the commit of another.
+  micros written_at;
 };
 
 // A log, and how to sync it. `sync` gives 0 for success.

@@ -127,6 +127,17 @@ class Threads(Case):
         writer.result()
         self.assertEqual(kinds, {str})
 
+    def test_a_new_connection_does_not_wait_for_one_that_has_moved_to_a_waiting_thread(self):
+        pooled = self.connect(check_same_thread=False, isolation_level=None)
+        pooled.execute(INSERT, ["first"])
+        holder = self.spawn_holder()
+        waiter = Background(lambda: pooled.execute(INSERT, ["pooled"]))
+        self.until_waiting(1)
+        self.connect().execute("BEGIN")
+        self.output(holder)
+        waiter.result()
+        self.assertEqual(self.values(), ["first", "holder", "pooled"])
+
 
 class BesideOpen(Case):
     shares_broker = True

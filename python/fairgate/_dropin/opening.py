@@ -51,7 +51,7 @@ def open_plainly(
         if library:
             library.cancel()
         raise
-    attach_state(conn, database, options)
+    attach_state(conn, database, options).movable = bool(flags & MOVABLE)
     if not (library and (library.automatic or library.load_into(conn, timeout_ms, flags))):
         _go_direct(conn)
     if "autocommit" in kwargs:
@@ -73,7 +73,9 @@ def open_by_factory(
 
     def adopt(conn: Connection) -> None:
         adopted.append(conn)
-        attach_state(conn, database, options).opening = True
+        state = attach_state(conn, database, options)
+        # The factory may lift the check by itself.
+        state.opening = state.movable = True
         conn._at_once = NOTHING
         if not library:
             _go_direct(conn)

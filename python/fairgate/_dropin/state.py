@@ -9,8 +9,6 @@ from _weakref import ref
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from .connect import Path
     from .connection import Connection
     from .options import Options
@@ -37,6 +35,8 @@ class State(ref["Connection"]):
     settings: frozenset[str] = frozenset()
     # The thread that was last seen to begin a transaction. It is the system's, since gevent has its own.
     thread = 0
+    # Any thread may use it.
+    movable = False
     # In direct mode: the transaction that is open, if one is, has the write lock.
     writing = False
     _file: str | None = None
@@ -54,7 +54,8 @@ class State(ref["Connection"]):
 
     def is_alone(self) -> bool:
         """Whether the process has no other connection to the file."""
-        return not any(state is not self and state.file == self.file for state, _ in _open_connections())
+        others = (state for state in _states.copy() if state is not self and state.file == self.file)
+        return all(_read(state, "isolation_level") is _GONE for state in others)
 
     def other_transactions(self) -> list[State]:
         """Those of this thread on the file. To wait for one would be to wait for itself."""
@@ -65,6 +66,7 @@ class State(ref["Connection"]):
 
 _states: set[State] = set()
 _forget = _states.discard
+_GONE = False
 
 
 def attach_state(conn: Connection, name: Path, options: Options) -> State:
@@ -75,23 +77,18 @@ def attach_state(conn: Connection, name: Path, options: Options) -> State:
     return state
 
 
-def _open_connections() -> Iterator[tuple[State, bool]]:
-    """Each with whether it is in a transaction."""
-    for state in _states.copy():
-        conn = state()
-        try:
-            if conn is not None:
-                yield state, conn.in_transaction
-        except sqlite3.ProgrammingError:
-            # It is closed, or not yet open.
-            pass
+def _read(state: State, attribute: str) -> object:
+    """`_GONE` if the connection is gone, closed, or not yet open."""
+    try:
+        return getattr(state(), attribute, _GONE)
+    except sqlite3.ProgrammingError:
+        return _GONE
 
 
 def _transactions() -> list[State]:
+    """Asking a connection that is busy in another thread would stop every thread until it had finished."""
     thread = get_native_id()
-    return [
-        state for state, in_transaction in _open_connections() if in_transaction and state.thread == thread
-    ]
+    return [state for state in _states.copy() if state.thread == thread and _read(state, "in_transaction")]
 
 
 def is_writing_directly(file: str) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sqlite3
 from _thread import get_native_id
 
+from .. import _native
 from . import wal
 from .busy import despite_busy
 from .intent import (
@@ -90,9 +91,17 @@ def prepare(conn: Connection, *, writes: bool) -> None:
         # A write would only wait as long again. A plain BEGIN never fails as busy.
         if writes:
             raise
-    conn._settled = state.wal_decided and not state.direct
+    _settle(conn)
     if state.direct:
         conn._at_once = NOTHING
+
+
+def _settle(conn: Connection) -> None:
+    state = conn._state
+    conn._settled = state.wal_decided and not state.direct
+    if conn._settled and state.movable:
+        # From now on, nothing tells which thread has it.
+        state.thread = 0
 
 
 def _set(conn: Connection, call: Callable[[str], Any], sql: str, intent: str) -> Any:
@@ -100,9 +109,10 @@ def _set(conn: Connection, call: Callable[[str], Any], sql: str, intent: str) ->
     if intent == "defer_foreign_keys" and not state.wal_decided:
         # It lasts until the next commit, and a later probe would be one.
         prepare(conn, writes=False)
-        state.wal_decided, conn._settled = True, not state.direct
+        state.wal_decided = True
+        _settle(conn)
     state.settings |= {intent}
-    if intent == "journal_mode" and not state.other_transactions():
+    if intent == "journal_mode" and not state.other_transactions() and not _native.holding(state.file):
         return despite_busy(lambda: call(sql), read_timeout(conn) / 1000)
     result = call(sql)
     if intent == "busy_timeout" and state.direct:

@@ -95,15 +95,20 @@ function subclassOf(Driver: Driver): Driver {
     readonly #timeoutMs: number;
     readonly #readOnly: boolean;
     readonly #allowsExtensions: boolean;
+    #loadsExtensions: boolean;
 
     constructor(path: string | Buffer | URL, options?: DatabaseSyncOptions & TurnOptions) {
       const settings = settingsFrom(options);
       const given = withTimeout(options, settings);
       const asked: unknown = given.allowExtension;
       // Under Node's permission model, asking for extensions is an error. So is an option of the wrong type.
-      const asksForUs = typeof given === "object" && !("permission" in process) && (asked ?? false) === false;
-      super(path, asksForUs ? { ...given, allowExtension: true } : given);
-      this.#allowsExtensions = asked === true;
+      const asksForUs =
+        typeof given === "object" && !("permission" in process) && (asked === undefined || asked === false);
+      super(
+        path,
+        (options as unknown) === null ? options : asksForUs ? { ...given, allowExtension: true } : given,
+      );
+      this.#allowsExtensions = this.#loadsExtensions = asked === true;
       this.#settings = settings;
       this.#timeoutMs = Math.max(given.timeout, 0);
       this.#readOnly = given.readOnly === true || /^file:.*[?&](mode=ro|immutable=1)(&|$)/.test(String(path));
@@ -121,6 +126,7 @@ function subclassOf(Driver: Driver): Driver {
         new Driver(":memory:").enableLoadExtension(true);
       }
       super.enableLoadExtension(allow);
+      this.#loadsExtensions = allow;
     }
 
     override prepare(sql: string, ...options: unknown[]): StatementSync {
@@ -146,7 +152,7 @@ function subclassOf(Driver: Driver): Driver {
       const port = portOf(this, Driver);
       if (this.location())
         connections.set(this, new Connection(port, this.#settings, this.#timeoutMs, this.#readOnly));
-      if (!this.#allowsExtensions) super.enableLoadExtension(false);
+      if (!this.#loadsExtensions) super.enableLoadExtension(false);
     }
   }
 

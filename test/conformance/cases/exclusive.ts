@@ -77,11 +77,14 @@ export const exclusive: Case[] = [
   {
     name: "exclusive runs inside a transaction, in memory, and on a read-only connection",
     ways: anyLoader,
-    async run({ connect, holder }) {
+    async run({ connect, holder, driver, way }) {
       const a = await connect();
       await a.sql("BEGIN", "INSERT INTO t VALUES ('a')");
-      for (const db of [a, await a.sibling({ file: ":memory:" }), await a.sibling({ readOnly: true })])
-        await db.ask("hold").then(() => db.ask("release"));
+      const all = [a, await a.sibling({ readOnly: true })];
+      // Python's `install` leaves ":memory:" to the stock class.
+      if (driver.language !== "python" || way !== "fairgate run")
+        all.push(await a.sibling({ file: ":memory:" }));
+      for (const db of all) await db.ask("hold").then(() => db.ask("release"));
       expect(await holder()).toBe(a.pid);
       await a.sql("COMMIT");
       expect(await holder()).toBe(null);

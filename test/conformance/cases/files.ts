@@ -2,6 +2,7 @@
 import { mkdirSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "vitest";
+import { until } from "../../support/processes.js";
 import { failureOf } from "../../support/databases.js";
 import { scratchFolder } from "../../support/scratch.js";
 import { anyLoader, direct, likeStock, queued } from "../drivers.js";
@@ -64,12 +65,17 @@ export const files: Case[] = [
   {
     name: "where no queue can be made, writers still wait for the lock",
     ways: queued,
-    async run({ connect, file }) {
+    async run({ connect, connectAnew, file }) {
       mkdirSync(`${file}-queue`);
-      const [a, b] = await Promise.all([connect(), connect()]);
+      const [a, b] = await Promise.all([connect(), connectAnew()]);
       await a.sql("BEGIN", "INSERT INTO t VALUES ('a')");
       const steps = ["BEGIN", "SELECT count(*) FROM t", "INSERT INTO t VALUES ($last)", "COMMIT"];
-      await Promise.all([b.ask("repeat", 1, steps), a.ask("repeat", 1, [20, "COMMIT"])]);
+      const waiting = b.ask("repeat", 1, steps);
+      expect(await until(() => b.peer.stderr())).toMatch(
+        /^fairgate: .*-queue cannot be used: Is a directory.*\n$/,
+      );
+      await a.sql("COMMIT");
+      await waiting;
       expect(await a.values()).toEqual(["a", 1]);
     },
   },
