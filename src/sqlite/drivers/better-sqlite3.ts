@@ -40,7 +40,8 @@ function portOf(db: Stock, Driver: Driver): Port {
       }
     },
     isBusy: (error) => codeOf(error).startsWith("SQLITE_BUSY"),
-    loadExtension: (path) => void stock.loadExtension.call(db, path),
+    // With its name, the entry point is not searched for.
+    loadExtension: (path) => void (stock.loadExtension as Work).call(db, path, "sqlite3_fairgate_init"),
   };
 }
 

@@ -3,10 +3,9 @@
  * loads it, switches the file to WAL, and explains a busy error.
  */
 import { loadExtension, type Native, Option } from "../native.js";
-import { statementsOf } from "../sql/classify.js";
 import { gateIsOff, warnDirect } from "../direct-mode.js";
 import { DirectLock } from "./direct-lock.js";
-import { type Intent, intentIn, other, write } from "./intent.js";
+import { type Intent, other, stepsOf, write } from "./intent.js";
 import { Journal } from "./journal.js";
 import { fileOf, type Port } from "./port.js";
 import type { Settings } from "./settings.js";
@@ -65,11 +64,10 @@ export class Connection {
     let done = 0;
     const lastSetting = /pragma/i.test(script) ? script.search(/pragma(?![^]*?pragma)/i) : -1;
     if (lastSetting >= 0 || !this.needsNothingFor(write)) {
-      // As in SQLite, a NUL ends it.
-      for (const statement of statementsOf(script.split("\0", 1).join())) {
+      for (const [intent, end] of stepsOf(script)) {
         if (done > lastSetting && this.needsNothingFor(write)) break;
-        run(intentIn(script, statement), script.slice(done, statement.end));
-        done = statement.end;
+        run(intent, script.slice(done, end));
+        done = end;
       }
     }
     if (done === 0 || done < script.length) run(other, script.slice(done));

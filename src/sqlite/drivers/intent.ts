@@ -28,7 +28,7 @@ const plainEnd = /^\s*(?:commit|rollback|release)\b/i;
 
 const watched = new Set(["busy_timeout", "journal_mode", "synchronous"]);
 
-export function intentIn(script: string, statement: Statement): Intent {
+function intentIn(script: string, statement: Statement): Intent {
   const { kind, verb, pragma, start, end } = statement;
   const words = () => Array.from(tokens(script.slice(start, end)), (token) => token.text);
   if (pragma && watched.has(pragma.name)) {
@@ -45,11 +45,34 @@ export function intentIn(script: string, statement: Statement): Intent {
   return kind === "write" || (kind === "schema" && (!pragma || pragma.value !== undefined)) ? write : other;
 }
 
+/** A statement of a script, and where it ends. */
+type Step = readonly [Intent, number];
+
+/** A program that connects for each write sends the same few PRAGMAs every time. */
+const remembered = new Map<string, Step[]>();
+const [maxRemembered, maxRememberedLength] = [256, 256];
+
+function* findSteps(script: string): Generator<Step> {
+  // As in SQLite, a NUL ends it.
+  for (const statement of statementsOf(script.split("\0", 1).join()))
+    yield [intentIn(script, statement), statement.end];
+}
+
+export function stepsOf(script: string): Iterable<Step> {
+  if (script.length > maxRememberedLength) return findSteps(script);
+  let steps = remembered.get(script);
+  if (!steps) {
+    if (remembered.size >= maxRemembered) remembered.clear();
+    remembered.set(script, (steps = [...findSteps(script)]));
+  }
+  return steps;
+}
+
 /** Of the first statement in `sql`. What is not SQL is left for the driver to refuse. */
 export function intentOf(sql: unknown): Intent {
   if (typeof sql !== "string" || plainRead.test(sql)) return read;
   if (plainWrite.test(sql)) return write;
   if (plainEnd.test(sql)) return other;
-  const [statement] = statementsOf(sql);
-  return statement ? intentIn(sql, statement) : read;
+  const [step] = stepsOf(sql);
+  return step?.[0] ?? read;
 }
