@@ -1,4 +1,4 @@
-// Puts the native library in native/build and in the Python package. `npm install` runs it, so it uses only
+// Puts the native libraries in native/build and in the Python package. `npm install` runs it, so it uses only
 // Node's own modules. With --strict, warnings are errors and so is a failure. Without it, an install goes on,
 // and the drop-ins run in direct mode.
 import { execFileSync } from "node:child_process";
@@ -17,47 +17,43 @@ import { fileURLToPath } from "node:url";
 const root = join(dirname(fileURLToPath(import.meta.url)), "..");
 export const native = join(root, "native");
 
-const files = ["queue", "sync", "extension", "node"].flatMap((folder) =>
-  readdirSync(join(native, folder)).map((name) => join(native, folder, name)),
-);
+const filesIn = (folder) => (existsSync(folder) ? readdirSync(folder).map((name) => join(folder, name)) : []);
+const files = ["queue", "sync", "extension", "run", "node"].flatMap((name) => filesIn(join(native, name)));
+/** Those of the main library, and the flags that build.sh gives them, for the tests' own builds. */
 export const sources = files.filter((file) => file.endsWith(".c"));
 export const language = ["-std=gnu11", "-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64"];
 export const warnings = ["-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-Wmissing-prototypes", "-Werror"];
 
-export const builtAt = (file) => statSync(file, { throwIfNoEntry: false })?.mtimeMs ?? 0;
-export const changedAt = () => Math.max(...files.map(builtAt));
+const timeOf = (file) => statSync(file, { throwIfNoEntry: false })?.mtimeMs ?? 0;
+export const builtAt = (folder) => timeOf(join(folder, "fairgate.so"));
+export const changedAt = () =>
+  Math.max(...[...files, ...filesIn(join(native, "preload")), join(native, "build.sh")].map(timeOf));
 
-/** `compiler` is a command and its first arguments. A program that has the old library open keeps it. */
-export function compile(
-  output,
-  { compiler = process.env.CC || "cc", flags = [], system = process.platform } = {},
-) {
-  const [command, ...first] = Array.isArray(compiler) ? compiler : compiler.trim().split(/\s+/);
-  const linking = system === "darwin" ? ["-undefined", "dynamic_lookup"] : ["-Wl,-z,nodelete", "-ldl"];
-  const common = ["-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread", ...language];
-  replace(output, (partial) =>
-    execFileSync(command, [...first, ...common, ...flags, ...sources, ...linking, "-o", partial], {
-      stdio: ["ignore", "inherit", "inherit"],
-    }),
-  );
+export function compile(folder, flags, variables = {}) {
+  execFileSync("sh", [join(native, "build.sh"), folder, ...flags], {
+    env: { ...process.env, ...variables },
+    stdio: ["ignore", "inherit", "inherit"],
+  });
 }
 
-function replace(file, write) {
-  const partial = `${file}.${process.pid}`;
-  mkdirSync(dirname(file), { recursive: true });
-  write(partial);
-  renameSync(partial, file);
+/** A program that has an old library open keeps it. */
+function copyLibraries(from, to) {
+  for (const file of [...filesIn(join(from, "preload")), join(from, "fairgate.so")]) {
+    const copy = join(to, file.slice(from.length));
+    mkdirSync(dirname(copy), { recursive: true });
+    copyFileSync(file, `${copy}.${process.pid}`);
+    renameSync(`${copy}.${process.pid}`, copy);
+  }
 }
 
 function build(strict) {
-  const output = join(native, "build", "fairgate.so");
+  const output = join(native, "build");
   const libc = process.report.getReport().header.glibcVersionRuntime ? "glibc" : "musl";
-  const prebuilt = join(native, "prebuilt", `${process.platform}-${process.arch}-${libc}`, "fairgate.so");
+  const prebuilt = join(native, "prebuilt", `${process.platform}-${process.arch}-${libc}`);
   // Only a checkout has sources that may be newer than its prebuilt libraries.
-  if (existsSync(prebuilt) && !existsSync(join(root, "src")))
-    replace(output, (to) => copyFileSync(prebuilt, to));
-  else if (strict || changedAt() >= builtAt(output)) compile(output, { flags: strict ? warnings : [] });
-  replace(join(root, "python", "fairgate", "fairgate.so"), (to) => copyFileSync(output, to));
+  if (builtAt(prebuilt) && !existsSync(join(root, "src"))) copyLibraries(prebuilt, output);
+  else if (strict || changedAt() >= builtAt(output)) compile(output, strict ? warnings : []);
+  copyLibraries(output, join(root, "python", "fairgate"));
 }
 
 const [, script = ""] = process.argv;
@@ -66,8 +62,10 @@ if (existsSync(script) && realpathSync(script) === realpathSync(fileURLToPath(im
   try {
     build(strict);
   } catch (error) {
+    const why =
+      error.status === 127 ? "there is no C compiler" : error.message.split("\n", 1)[0].slice(0, 80);
     console.error(
-      `fairgate: the native library was not built (${error.code === "ENOENT" ? "there is no C compiler" : error.message.split("\n", 1)[0].slice(0, 80)}). ` +
+      `fairgate: the native library was not built (${why}). ` +
         "SQLite's writers will get no fair queue. Install a C compiler, and run: npm rebuild fairgate",
     );
     if (strict) process.exitCode = 1;

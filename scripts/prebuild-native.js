@@ -12,10 +12,10 @@ const targets = {
   "linux-arm64-musl": "aarch64-linux-musl",
 };
 
-const libraryOf = (folder) => join(native, "prebuilt", folder, "fairgate.so");
+const folderOf = (name) => join(native, "prebuilt", name);
 
 function check() {
-  const times = Object.keys(targets).map((folder) => builtAt(libraryOf(folder)));
+  const times = Object.keys(targets).map((folder) => builtAt(folderOf(folder)));
   if (times.every((time) => time === 0) || times.every((time) => time > changedAt())) return;
   console.error("native/prebuilt is out of date. Delete it, or run: npm run prebuild:native");
   process.exitCode = 1;
@@ -32,10 +32,9 @@ function prebuild() {
     return;
   }
   for (const [folder, target] of Object.entries(targets)) {
-    compile(libraryOf(folder), {
-      compiler: [zig, "cc", "-target", target],
-      flags: [...warnings, "-s"],
-      system: "linux",
+    compile(folderOf(folder), [...warnings, "-s"], {
+      CC: `${zig} cc -target ${target}`,
+      HOST_CC: `${zig} cc`,
     });
     console.log(`native/prebuilt/${folder}/fairgate.so`);
   }

@@ -2,7 +2,10 @@
 // reaches whatever old Node a child happens to use, which must still run.
 import type * as Preload from "./sqlite/drivers/preload.js";
 
-if (process.features.require_module) {
+const sandboxed = "permission" in process && process.env.FAIRGATE_RUN !== undefined;
+if ("Deno" in globalThis || "Bun" in globalThis || sandboxed) {
+  // These get only what the preloaded library gives.
+} else if (process.features.require_module) {
   // eslint-disable-next-line @typescript-eslint/no-require-imports
   (require("./sqlite/drivers/preload.js") as typeof Preload).replaceDrivers();
 } else {

@@ -6,11 +6,9 @@
 // and no wait is served twice.
 #include "busy.h"
 
-// SQLite's own handler sleeps right after the refusal, and never for longer than this.
-#define HANDLER_SLEEPS_WITHIN (20 * MS)
-#define LONGEST_HANDLER_SLEEP (100 * MS)
-// A handler of the program's own is not seen. A retry this soon is taken to be its, and may wait a little.
-#define HANDLER_RETRIES_WITHIN (250 * MS)
+#include "../run/advice.h"
+
+// How long a retry by a handler of the program's own may wait.
 #define LONGEST_UNASKED_WAIT (20 * MS)
 // The timeout of Python's sqlite3, which runs signal handlers only once the statement has ended.
 #define STOCK_TIMEOUT (5000 * MS)
@@ -51,6 +49,14 @@ void busy_watch_sleeps(struct vfs *vfs) {
   connections_unlock();
 }
 
+int busy_wait_by_default(void *vfs, int tries) {
+  enum { SHORT_SLEEPS = 7 };
+  bool hopeless = last_refusal.cause == HELD_BY_SELF && clock_now() - last_refusal.at < HANDLER_SLEEPS_WITHIN;
+  if (hopeless || tries >= SHORT_SLEEPS + (int)(DEFAULT_TIMEOUT / LONGEST_HANDLER_SLEEP)) return false;
+  ((struct vfs *)vfs)->sleep(vfs, (int)(tries < SHORT_SLEEPS ? MS << tries : LONGEST_HANDLER_SLEEP));
+  return true;
+}
+
 bool busy_timeout_is_sure(const struct connection *connection) {
   return connection->timeout_ms != UNKNOWN_TIMEOUT && (connection->options & (FROM_LOADER | FORCED_TIMEOUT));
 }
@@ -68,6 +74,7 @@ bool busy_resume(struct connection *connection) {
     wait->resumed = statement && !connection->api->stmt_readonly(statement);
   }
   if (refusal->connection == connection) *refusal = (struct refusal){0};
+  if (wait->resumed) advice_retried(connection);
   wait->refused_at = 0;
   return wait->resumed;
 }
@@ -99,6 +106,7 @@ int busy_refuse(struct connection *connection, enum cause cause) {
       .at = wait->refused_at,
       .waited = wait->refused_at - wait->began,
   };
+  advice_refused(connection, last_refusal.waited);
   return RESULT_BUSY;
 }
 

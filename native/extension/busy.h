@@ -2,6 +2,20 @@
 #pragma once
 #include "connection.h"
 
+// SQLite's own handler sleeps right after the refusal, and never for longer than this.
+#define HANDLER_SLEEPS_WITHIN (20 * MS)
+#define LONGEST_HANDLER_SLEEP (100 * MS)
+// A handler of the program's own is not seen. A retry this soon is taken to be its.
+#define HANDLER_RETRIES_WITHIN (250 * MS)
+// Most drivers' timeout. It stands in for one that is unknown.
+#define USUAL_TIMEOUT (5000 * MS)
+// For a program that sets none.
+#define DEFAULT_TIMEOUT (60000 * MS)
+#define LONGEST_POLL (5 * MS)
+
+// Between tries of a lock whose holder will ring no bell.
+static inline micros poll_pause(micros waited) { return earlier(100 + waited / 64, LONGEST_POLL); }
+
 // Python's loader knows these by number.
 enum cause { NO_CAUSE, TIMED_OUT, HELD_BY_SELF, READ_FIRST, SIGNALLED };
 
@@ -22,6 +36,9 @@ struct refusal {
 extern _Thread_local struct refusal last_refusal;
 
 void busy_watch_sleeps(struct vfs *vfs);
+
+// A busy handler, until the program sets its own. Unlike SQLite's, it never waits for its own thread.
+int busy_wait_by_default(void *vfs, int tries);
 
 // If not, the C API may have changed it unseen, and it bounds only the waits that no busy handler takes part
 // in.

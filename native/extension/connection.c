@@ -62,12 +62,19 @@ void connection_force_timeout(struct connection *connection) {
   connection->api->busy_timeout(connection->db, connection->timeout_ms);
 }
 
+static _Thread_local bool in_gated_call;
+bool is_in_gated_call(void) { return in_gated_call; }
+
 void connection_enter(struct connection *connection) {
+  in_gated_call = true;
   pthread_mutex_lock(&connection->mutex);
   connection_force_timeout(connection);
 }
 
-void connection_leave(struct connection *connection) { pthread_mutex_unlock(&connection->mutex); }
+void connection_leave(struct connection *connection) {
+  pthread_mutex_unlock(&connection->mutex);
+  in_gated_call = false;
+}
 
 struct sqlite3_stmt *running_statement(struct connection *connection, bool *none) {
   const struct api *api = connection->api;

@@ -24,6 +24,8 @@ enum option {
   OWN_SYNC = 128,
   // Only one of the process's threads runs at a time, even while it is in SQLite.
   GLOBAL_LOCK = 256,
+  // It was gated as it opened, by `fairgate run`. A loader may yet give it other options.
+  PRELOADED = 512,
 };
 
 enum { UNKNOWN_TIMEOUT = -1 };
@@ -55,6 +57,16 @@ struct wait {
   // It ended because the holder needs this very thread, or its event loop.
   bool self;
   bool own_loop;
+  // Its last refusal is counted in the summary.
+  bool tallied;
+};
+
+// What became of a turn, for advice.c.
+struct turn_record {
+  bool is_open;
+  bool asked_to_write;
+  bool wrote;
+  micros waited;
 };
 
 struct connection {
@@ -75,6 +87,13 @@ struct connection {
   bool timeout_overwritten;
   bool query_only;
   bool own_wal_limit;
+
+  // These are for `fairgate run`.
+  bool has_arrived;
+  bool is_founder;
+  bool is_switching;
+  struct tally *tally;
+  struct turn_record turn;
 
   struct connection *next;
   struct connection **previous;
@@ -135,6 +154,7 @@ bool is_main_thread(void);
 // Begins and ends a call from SQLite that takes or gives a lock.
 void connection_enter(struct connection *connection);
 void connection_leave(struct connection *connection);
+bool is_in_gated_call(void);
 
 // Undoes a `PRAGMA busy_timeout` that is outranked.
 void connection_force_timeout(struct connection *connection);

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "../run/advice.h"
+#include "../run/startup.h"
 #include "busy.h"
 #include "locks.h"
 #include "turn.h"
@@ -66,6 +68,8 @@ static int on_pragma(struct connection *connection, char **words) {
   const char *value = words[2];
   bool holds = !strcasecmp(name, "fairgate_hold");
   connection->just_committed = 0;
+  // A loader says this just before it sets the journal mode.
+  if (strcasecmp(name, "journal_mode") != 0) connection->is_switching = !strcasecmp(name, "fairgate_switch");
   connection_force_timeout(connection);
   if (holds || !strcasecmp(name, "fairgate_release")) {
     connection_enter(connection);
@@ -87,11 +91,19 @@ static int finish_commit(struct connection *connection) {
   static bool warned;
   bool in_wal = connection->index != NULL;
   if (!LOAD(warned) && writes_attached_file(connection, &in_wal) && in_wal) {
-    warn_once(&warned, "a transaction on ", connection->member.database,
-              " also wrote to an attached file. One of them is in WAL mode, so a crash could keep the commit "
-              "in one "
-              "file and lose it in the other. To prevent that, run PRAGMA journal_mode = DELETE on each, and "
-              "set FAIRGATE_WAL=0.");
+    warn_once(
+        &warned, "a transaction on ", connection->member.database,
+        " also wrote to an attached file. One of them is in WAL mode, so a crash could keep the commit in "
+        "one file and lose it in the other. To prevent that, run PRAGMA journal_mode = DELETE on each, and "
+        "set FAIRGATE_WAL=0.");
+  }
+  if (connection->is_switching && !connection->index && file_is_in_wal(connection->file))
+    advice_switched(connection);
+  connection->is_switching = false;
+  unsigned char header[HEADER_BYTES];
+  if (connection->is_founder && !connection->index &&
+      connection->real->read(connection->file, header, sizeof header, 0) == RESULT_OK) {
+    startup_note_header(connection, header);
   }
   if (connection->index && !(connection->options & NO_TURNS))
     connection->just_committed = connection->index->header->salt;

@@ -6,11 +6,13 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
+#include "../run/advice.h"
+#include "../run/order.h"
 #include "busy.h"
 #include "controls.h"
 #include "locks.h"
+#include "settings.h"
 #include "siblings.h"
 #include "turn.h"
 
@@ -22,6 +24,7 @@ struct settings {
 };
 
 static _Thread_local struct settings expected;
+static bool has_global_lock;
 
 int fairgate_expect(int timeout_ms, int options, unsigned loop) {
   bool unused = expected.given;
@@ -37,33 +40,27 @@ int fairgate_holding(const char *database) {
 
 void fairgate_blocking(const char *database) { turn_block_loop(database); }
 
-static bool variable_is(const char *name, const char *value) {
-  const char *found = getenv(name);
-  return found && strcasecmp(found, value) == 0;
+// For a connection that no loader has set up.
+static struct settings settings_from_variables(void) {
+  struct settings settings = {.timeout_ms = UNKNOWN_TIMEOUT, .options = MOVABLE};
+  if (setting_is("FAIRGATE_BEGIN", "deferred")) settings.options |= DEFERRED;
+  if (has_global_lock) settings.options |= GLOBAL_LOCK;
+  if (forced_timeout_ms() >= 0) {
+    settings.options |= FORCED_TIMEOUT;
+    settings.timeout_ms = forced_timeout_ms();
+  }
+  return settings;
 }
 
-// For a connection that loads the extension by hand. False if FAIRGATE_TIMEOUT_MS is not a timeout.
-static bool read_settings(struct sqlite3 *db, const struct api *api, struct settings *settings) {
-  *settings = (struct settings){.timeout_ms = UNKNOWN_TIMEOUT, .options = MOVABLE};
-  if (variable_is("FAIRGATE_BEGIN", "deferred")) settings->options |= DEFERRED;
-  if (dlsym(RTLD_DEFAULT, "ruby_init")) settings->options |= GLOBAL_LOCK;
-  const char *forced = getenv("FAIRGATE_TIMEOUT_MS");
-  if (forced && *forced) {
-    char *end = NULL;
-    long long ms = strtoll(forced, &end, 10);
-    if (*end || ms < 0 || ms > INT_MAX) return false;
-    settings->options |= FORCED_TIMEOUT;
-    settings->timeout_ms = (int)ms;
-    api->busy_timeout(db, (int)ms);
-    return true;
-  }
+static int own_timeout_ms(struct sqlite3 *db, const struct api *api) {
+  int ms = UNKNOWN_TIMEOUT;
   struct sqlite3_stmt *statement = NULL;
   if (api->prepare_v2(db, "PRAGMA busy_timeout", -1, &statement, NULL) == RESULT_OK &&
       api->step(statement) == RESULT_ROW && api->column_int(statement, 0) > 0) {
-    settings->timeout_ms = api->column_int(statement, 0);
+    ms = api->column_int(statement, 0);
   }
   api->finalize(statement);
-  return true;
+  return ms;
 }
 
 static void drop_reference(struct connection *connection) {
@@ -96,10 +93,27 @@ static void gated(struct sqlite3_context *context, int count, struct sqlite3_val
   (void)context, (void)count, (void)values;
 }
 
-// SQLite unloads an extension with its connection, but the handlers and methods in this one live on.
-static void stay_loaded(void) {
+static bool is_plain(const struct vfs *vfs) { return strncmp(vfs->name, "unix", 4) == 0; }
+
+static void set_up_process(void) {
+  // SQLite unloads an extension with its connection, but the handlers and methods in this one live on.
   Dl_info self;
   if (dladdr((void *)&connections, &self)) dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+  has_global_lock = dlsym(RTLD_DEFAULT, "ruby_init");
+  dlerror();
+}
+
+static void configure(struct connection *connection, struct sqlite3 *db, const struct vfs *vfs,
+                      struct settings settings) {
+  connection->timeout_ms = settings.timeout_ms;
+  connection->lengthened_to_ms = settings.options & LENGTHENED_TIMEOUT ? settings.timeout_ms : INT_MIN;
+  connection->member.loop = settings.loop;
+  connection->options = settings.options;
+  if (connection->api->db_readonly(db, "main")) connection->options |= NO_TURNS;
+  // Another VFS may keep the log where one process's sync does nothing for another's writes.
+  if (setting_is("FAIRGATE_SYNC", "own") || !is_plain(vfs)) connection->options |= OWN_SYNC;
+  // The program has yet to set the timeout that is to be overruled.
+  connection->timeout_overwritten = (settings.options & PRELOADED) && (settings.options & FORCED_TIMEOUT);
 }
 
 static void wrap(struct connection *connection) {
@@ -130,7 +144,15 @@ static int gate(struct sqlite3 *db, const struct api *api, struct settings setti
   api->file_control(db, "main", CONTROL_FILE_POINTER, (void *)&file);
   api->file_control(db, "main", CONTROL_VFS_POINTER, (void *)&vfs);
   if (!path || !*path || !file || !file->methods || !vfs || strcmp(vfs->name, "memdb") == 0) return RESULT_OK;
-  if (file->methods->control(file, CONTROL_FAIRGATE, db) == RESULT_OK) return RESULT_OK;
+  if ((settings.options & PRELOADED) && !(is_plain(vfs) && fairgate_covers(path))) return RESULT_OK;
+  if (file->methods->control(file, CONTROL_FAIRGATE, db) == RESULT_OK) {
+    if (settings.given && file->methods->close == on_close && (connection_of(file)->options & PRELOADED)) {
+      configure(connection_of(file), db, vfs, settings);
+    }
+    return RESULT_OK;
+  }
+  static pthread_once_t marked = PTHREAD_ONCE_INIT;
+  pthread_once(&marked, advice_mark_process);
 
   struct connection *connection = calloc(1, sizeof *connection);
   if (!connection || !member_init(&connection->member, path)) {
@@ -145,14 +167,8 @@ static int gate(struct sqlite3 *db, const struct api *api, struct settings setti
   connection->sqlite_version = api->libversion_number();
   connection->db = cache && strcmp(cache, "shared") == 0 ? NULL : db;
   connection->references = 2;
-  connection->timeout_ms = settings.timeout_ms;
-  connection->lengthened_to_ms = settings.options & LENGTHENED_TIMEOUT ? settings.timeout_ms : INT_MIN;
-  connection->member.loop = settings.loop;
-  connection->options = settings.options;
-  if (api->db_readonly(db, "main")) connection->options |= NO_TURNS;
-  // Another VFS may keep the log where one process's sync does nothing for another's writes.
-  if (variable_is("FAIRGATE_SYNC", "own") || strncmp(vfs->name, "unix", 4) != 0)
-    connection->options |= OWN_SYNC;
+  configure(connection, db, vfs, settings);
+  if (settings.options & PRELOADED) api->busy_handler(db, busy_wait_by_default, vfs);
   busy_watch_sleeps(vfs);
   wrap(connection);
   // If this fails, it calls the destructor.
@@ -160,25 +176,52 @@ static int gate(struct sqlite3 *db, const struct api *api, struct settings setti
   return RESULT_OK;
 }
 
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+
 int sqlite3_fairgate_init(struct sqlite3 *db, char **error, const struct api *api) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
   struct settings settings = expected;
   // A SQLite that is built without loadable extensions gives none of its routines, and the loader is to know.
   if (!api) return RESULT_OK;
   expected.given = false;
-  if (!settings.given && variable_is("FAIRGATE", "off")) return RESULT_OK;
+  if (!settings.given && setting_is("FAIRGATE", "off")) return RESULT_OK;
   const char *problem = api->libversion_number() < OLDEST_SQLITE ? "fairgate needs SQLite 3.15 or later"
-                        : !settings.given && !read_settings(db, api, &settings)
+                        : !settings.given && forced_timeout_ms() == BAD_TIMEOUT
                             ? "FAIRGATE_TIMEOUT_MS must be a whole number of milliseconds"
                             : NULL;
   if (problem) {
     if (error) *error = api->mprintf("%s", problem);
     return RESULT_ERROR;
   }
-  pthread_once(&once, stay_loaded);
+  pthread_once(&once, set_up_process);
+  if (!settings.given) {
+    settings = settings_from_variables();
+    if (settings.options & FORCED_TIMEOUT) {
+      api->busy_timeout(db, settings.timeout_ms);
+    } else {
+      settings.timeout_ms = own_timeout_ms(db, api);
+    }
+  }
   return gate(db, api, settings);
 }
 
 int fairgate_auto_init(struct sqlite3 *db, char **error, const struct api *api) {
   return expected.given ? sqlite3_fairgate_init(db, error, api) : RESULT_OK;
+}
+
+// An error here would fail the program's call to open the database.
+static int gate_preloaded(struct sqlite3 *db, char **error, const struct api *api) {
+  if (expected.given) return sqlite3_fairgate_init(db, error, api);
+  if (!api || setting_is("FAIRGATE", "off")) return RESULT_OK;
+  pthread_once(&once, set_up_process);
+  struct settings settings = settings_from_variables();
+  settings.options |= PRELOADED;
+  (void)gate(db, api, settings);
+  return RESULT_OK;
+}
+
+const struct preload_calls *fairgate_preloaded_1(const char *variables) {
+  static const struct preload_calls calls = {(void (*)(void))gate_preloaded, order_lock, order_read_tried,
+                                             order_unlocked, order_sleep};
+  settings_fall_back_on(variables);
+  return &calls;
 }

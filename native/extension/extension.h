@@ -1,5 +1,6 @@
-// All that the library exports to SQLite and to Python, but for `fairgate_explain`.
+// The ways into the extension: for SQLite, for Python and for the preloaded library.
 #pragma once
+#include "../preload/calls.h"
 #include "connection.h"
 
 // The entry point. It gates the main file of `db`.
@@ -17,3 +18,5 @@ EXPORTED int fairgate_holding(const char *database);
 
 // See `turn_block_loop`.
 EXPORTED void fairgate_blocking(const char *database);
+
+EXPORTED preload_entry fairgate_preloaded_1;

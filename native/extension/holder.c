@@ -1,51 +1,24 @@
 #include "holder.h"
 
-#include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
-// The bytes that a writer locks, by SQLite's file format: in the WAL's index, or else in the database.
-enum { WAL_WRITE_BYTE = 120, RESERVED_BYTE = 0x40000001, MAX_PATH_BYTES = 4200, ARGUMENT_BYTES = 2048 };
+#include "../preload/calls.h"
+#include "../run/processes.h"
 
-static const char *base_name(const char *path) {
-  const char *slash = strrchr(path, '/');
-  return slash ? slash + 1 : path;
+enum { MAX_PATH_BYTES = 4200 };
+
+static char command_of_self[COMMAND_BYTES];
+static void read_own_command(void) { read_command(0, command_of_self); }
+
+const char *own_command(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, read_own_command);
+  return command_of_self;
 }
-
-static bool is_script(const char *word) {
-  static const char *const endings[] = {".js", ".cjs", ".mjs", ".ts", ".cts", ".mts",
-                                        ".py", ".rb",  ".php", ".pl", ".sh",  ".jar"};
-  const char *ending = strrchr(word, '.');
-  if (!ending || strpbrk(word, " \t\n=:@'\"(")) return false;
-  for (size_t at = 0; at < sizeof endings / sizeof *endings; at++) {
-    if (strcmp(ending, endings[at]) == 0) return true;
-  }
-  return false;
-}
-
-// The program's name and its script's. Its other arguments may hold secrets.
-static void read_command(const char *process, char command[COMMAND_BYTES]) {
-  char words[ARGUMENT_BYTES] = "";
-  char path[64];
-  (void)snprintf(path, sizeof path, "/proc/%s/cmdline", process);
-  int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-  ssize_t length = descriptor < 0 ? 0 : read(descriptor, words, sizeof words - 1);
-  if (descriptor >= 0) close(descriptor);
-  const char *script = words + strlen(words);
-  while (script < words + length && !is_script(script)) script += strlen(script) + 1;
-  // A process that sets its own title has it all in the first word.
-  words[strcspn(words, " ")] = 0;
-  bool found = script < words + length;
-  (void)snprintf(command, COMMAND_BYTES, "%.40s%s%.60s", *words ? base_name(words) : "a program",
-                 found ? " " : "", found ? base_name(script) : "");
-}
-
-static char own_command[COMMAND_BYTES];
-static void read_own_command(void) { read_command("self", own_command); }
 
 void holder_set(struct shared *shared, uint32_t pid, const char *command, uint32_t loop, micros since) {
   struct holder *holder = &shared->holder;
@@ -58,9 +31,7 @@ void holder_set(struct shared *shared, uint32_t pid, const char *command, uint32
 }
 
 void holder_set_self(struct member *member, micros now, const char *sql) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, read_own_command);
-  holder_set(member->shared, member->pid, own_command, 0, now);
+  holder_set(member->shared, member->pid, own_command(), 0, now);
   holder_set_sql(member->shared, sql);
 }
 
@@ -91,17 +62,6 @@ bool find_lock_holder(const char *database, struct holder *holder) {
   }
   if (locks) (void)fclose(locks);
   if (!holder->pid) return false;
-  (void)snprintf(line, sizeof line, "%u", holder->pid);
-  read_command(line, holder->command);
+  read_command((pid_t)holder->pid, holder->command);
   return true;
-}
-
-bool has_library(uint32_t pid) {
-  char line[MAX_PATH_BYTES];
-  (void)snprintf(line, sizeof line, "/proc/%u/maps", pid);
-  FILE *maps = fopen(line, "re");
-  bool found = false;
-  while (maps && !found && fgets(line, sizeof line, maps)) found = strstr(line, "/fairgate.so") != NULL;
-  if (maps) (void)fclose(maps);
-  return found;
 }

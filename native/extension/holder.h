@@ -4,6 +4,8 @@
 
 #include "../queue/queue.h"
 
+const char *own_command(void);
+
 // Names this process, or a broker's client, as the holder.
 void holder_set_self(struct member *member, micros now, const char *sql);
 void holder_set(struct shared *shared, uint32_t pid, const char *command, uint32_t loop, micros since);
@@ -16,6 +18,3 @@ const char *skip_blanks(const char *sql);
 
 // The process that has SQLite's write lock, where Linux tells. False if none is known.
 bool find_lock_holder(const char *database, struct holder *holder);
-
-// Whether that process has loaded this library, as far as Linux tells.
-bool has_library(uint32_t pid);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "../run/startup.h"
 #include "busy.h"
 #include "locks.h"
 #include "turn.h"
@@ -105,6 +106,8 @@ static int begin_write(struct connection *connection) {
 
 int on_lock(struct file *file, int level) {
   struct connection *connection = connection_of(file);
+  if (!connection->has_arrived && connection->file_lock == FILE_UNLOCKED) startup_arrive(connection);
+  connection->has_arrived = true;
   connection_enter(connection);
   int result = level == FILE_SHARED && connection->file_lock == FILE_UNLOCKED ? begin_read(connection)
                : level == FILE_RESERVED && !(connection->options & NO_TURNS)
@@ -113,7 +116,9 @@ int on_lock(struct file *file, int level) {
   if (result == RESULT_OK && level > connection->file_lock) connection->file_lock = level;
   if (level > FILE_SHARED && connection->write_lock == LOCKED_EARLY && !connection->locked_in_wal) {
     connection->write_lock = LOCKED;
+    connection->turn.asked_to_write = true;
   }
+  if (level > FILE_RESERVED) connection->turn.wrote = true;
   connection_leave(connection);
   return result;
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "../queue/statistics.h"
+#include "../run/processes.h"
 #include "busy.h"
 #include "holder.h"
 
@@ -31,7 +32,7 @@ static struct reading read_queue(struct member *observer) {
     reading.held = IN_GATE;
     reading.holder = shared->holder;
   } else if (find_lock_holder(observer->database, &reading.holder)) {
-    reading.held = has_library(reading.holder.pid) ? BEFORE_QUEUE : OUTSIDE_GATE;
+    reading.held = has_mapped((pid_t)reading.holder.pid, "/fairgate.so") ? BEFORE_QUEUE : OUTSIDE_GATE;
   }
   reading.holder.command[COMMAND_BYTES - 1] = reading.holder.sql[SQL_BYTES - 1] = 0;
   make_printable(reading.holder.command);
@@ -70,8 +71,7 @@ void report_status(const char *database, char *text, int size) {
   member_free(&observer);
 }
 
-// As people say it: "40 ms", "5.0 s".
-static const char *duration_of(micros duration, char text[32]) {
+const char *duration_of(micros duration, char text[32]) {
   uint64_t ms = (duration + 500) / MS;
   uint64_t tenths = (ms + 50) / 100;
   (void)(ms < 1000 ? snprintf(text, 32, "%" PRIu64 " ms", ms)

@@ -9,3 +9,6 @@ void report_status(const char *database, char *text, int size);
 // With no `database`, says why this thread's last lock was refused, forgets that, and gives the `enum cause`.
 // Otherwise says, as a clause, who is in the way of a writer of that file.
 EXPORTED int fairgate_explain(const char *database, char *text, int size);
+
+// As people say it: "40 ms", "5.0 s".
+const char *duration_of(micros duration, char text[32]);

@@ -81,7 +81,8 @@ typedef void sql_function(struct sqlite3_context *, int, struct sqlite3_value **
 
 // The routines that SQLite hands to an extension. Each copy of SQLite in a process has its own.
 struct api {
-  void *unused_0[14];
+  void *unused_0[13];
+  int (*busy_handler)(struct sqlite3 *, int (*)(void *, int), void *);
   int (*busy_timeout)(struct sqlite3 *, int);
   void *unused_15[13];
   int (*column_int)(struct sqlite3_stmt *, int);

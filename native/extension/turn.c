@@ -13,24 +13,14 @@
 #include <strings.h>
 
 #include "../queue/statistics.h"
+#include "../run/advice.h"
 #include "busy.h"
 #include "holder.h"
 #include "siblings.h"
 
-// How long a transaction's first read waits when the timeout is unknown, and how long a write waits for
-// another thread to end its sibling's transaction. It is most drivers' timeout.
-#define USUAL_TIMEOUT (5000 * MS)
-#define LONGEST_POLL (5 * MS)
-
 // A hash of the name of the file on which the event loop's thread is blocked, or 0.
 static uint32_t blocked_file;
 static _Thread_local bool blocks_loop;
-
-static uint32_t hash_of(const char *text) {
-  uint32_t hash = 0;
-  for (; *text; text++) hash = hash * 31 + (unsigned char)*text;
-  return hash | 1;
-}
 
 void turn_block_loop(const char *database) {
   blocks_loop = database != NULL;
@@ -56,6 +46,7 @@ void turn_unlock(struct connection *connection) {
 void turn_end(struct connection *connection) {
   struct member *member = &connection->member;
   turn_unlock(connection);
+  advice_turn_ended(connection);
   if (connection->holds) return;
   STORE(connection->thread, 0);
   if (member->state != HOLDING) return;
@@ -98,6 +89,7 @@ static void note_served(struct connection *connection, enum purpose purpose, mic
   bool had_turn = member->state == HOLDING;
   STORE(connection->thread, this_thread());
   queue_served(member, now);
+  if (purpose < TO_HOLD) advice_turn_began(connection, now - connection->wait.began);
   if (had_turn || member->state != HOLDING) return;
   holder_set_self(member, now,
                   purpose == TO_HOLD         ? "exclusive()"
@@ -114,6 +106,7 @@ static int try_beside_sibling(struct connection *connection, enum purpose purpos
   int result = purpose == TO_HOLD ? RESULT_OK : lock(connection);
   if (result != RESULT_OK) return result;
   connection->shares_turn = queue_seize(&connection->member, now);
+  if (purpose != TO_HOLD) advice_turn_began(connection, now - connection->wait.began);
   STORE(connection->thread, this_thread());
   return result;
 }
@@ -135,7 +128,7 @@ static micros own_holder_deadline(const struct connection *connection, enum purp
 static void sleep_until(struct connection *connection, struct nap nap, micros now, micros deadline) {
   struct wait *wait = &connection->wait;
   // Nobody rings when a lock that was taken outside the gate comes free, or a snapshot goes stale.
-  micros poll = earlier(100 + (now - wait->began) / 64, LONGEST_POLL);
+  micros poll = poll_pause(now - wait->began);
   bool whole = nap.bell && nap.until > now ? bell_sleep(nap.bell, nap.seen, earlier(nap.until, deadline))
                                            : pause_for(earlier(poll, deadline - now));
   if (!whole && connection->timeout_ms == connection->lengthened_to_ms) wait->signalled = true;
@@ -155,15 +148,41 @@ static void take_place(struct connection *connection, enum purpose purpose, micr
   }
 }
 
+// After a try that failed, sees whether the holder is one that needs this thread (T3). Gives false if the
+// wait is then over, with its result.
+static bool may_wait_on(struct connection *connection, enum purpose purpose, try_lock *lock, micros now,
+                        bool looks, int *result) {
+  struct wait *wait = &connection->wait;
+  enum siblings_have have = looks ? siblings_have(connection->member.database, connection) : NOTHING;
+  bool may_pass =
+      have != NOTHING && (purpose == TO_BEGIN ? have == TURN : purpose == TO_HOLD || have < WRITE_LOCK);
+  if (may_pass && purpose < TO_READ) *result = try_beside_sibling(connection, purpose, lock, now);
+  if (*result != RESULT_BUSY) return false;
+  wait->own_loop = is_held_for_own_loop(&connection->member);
+  wait->self = have != NOTHING || wait->own_loop;
+  return !wait->self || may_pass || now < own_holder_deadline(connection, purpose, have);
+}
+
+// A signal may bring the end nearer. A first read whose timeout is unknown waits on while the queue moves.
+static micros revised(const struct connection *connection, enum purpose purpose, micros deadline,
+                      micros now) {
+  const struct wait *wait = &connection->wait;
+  struct shared *shared = connection->member.shared;
+  if (wait->signalled) return earlier(deadline, busy_deadline(connection, now));
+  if (purpose != TO_BEGIN || connection->timeout_ms != UNKNOWN_TIMEOUT || !shared) return deadline;
+  return later(deadline,
+               earlier(LOAD(shared->handed_over_at) + USUAL_TIMEOUT, wait->began + DEFAULT_TIMEOUT));
+}
+
+// The first round takes no place, and the second makes the queue if there is none.
 static int wait_for_turn(struct connection *connection, enum purpose purpose, try_lock *lock,
                          micros deadline) {
   struct member *member = &connection->member;
   struct wait *wait = &connection->wait;
   for (int round = 0;; round++) {
     micros now = clock_now();
-    if (wait->signalled) deadline = earlier(deadline, busy_deadline(connection, now));
+    deadline = revised(connection, purpose, deadline, now);
     bool last = now >= deadline || wait->interrupted;
-    // The first collision makes the queue, and a waiter makes it again if it is deleted.
     queue_refresh(member, now, purpose != TO_CHECKPOINT && (round == 1 || member->state == WAITING));
     if (round > 0 || wait->ticket) take_place(connection, purpose, now);
     struct nap nap = {0};
@@ -173,22 +192,7 @@ static int wait_for_turn(struct connection *connection, enum purpose purpose, tr
         must_stand_aside(connection) && !last ? RESULT_BUSY : try_turn(connection, lock, now, final, &nap);
     if (result == RESULT_OK) note_served(connection, purpose, now);
     if (result != RESULT_BUSY) return result;
-
-    enum siblings_have have =
-        round == 0 || wait->self ? siblings_have(member->database, connection) : NOTHING;
-    bool may_pass = purpose == TO_BEGIN  ? have == TURN
-                    : purpose == TO_HOLD ? have != NOTHING
-                                         : have < WRITE_LOCK;
-    if (have != NOTHING && may_pass && purpose < TO_READ) {
-      result = try_beside_sibling(connection, purpose, lock, now);
-      if (result != RESULT_BUSY) return result;
-    }
-    wait->own_loop = is_held_for_own_loop(member);
-    wait->self = have != NOTHING || wait->own_loop;
-    if (wait->self && now >= own_holder_deadline(connection, purpose, have) &&
-        !(have != NOTHING && may_pass)) {
-      return RESULT_BUSY;
-    }
+    if (!may_wait_on(connection, purpose, lock, now, round == 0 || wait->self, &result)) return result;
     if (last || (purpose == TO_UPGRADE && snapshot_is_stale(connection))) return RESULT_BUSY;
     if (round == 0) {
       if ((connection->options & MAIN_LOOP) && is_main_thread()) turn_block_loop(member->database);

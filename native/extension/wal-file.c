@@ -5,6 +5,7 @@
 // the WAL: SQLite empties its cache when the snapshot changes, so there is no other way to a new commit.
 #include <string.h>
 
+#include "../run/startup.h"
 #include "locks.h"
 
 enum { WAL_HEADER_BYTES = 32, FRAME_HEADER_BYTES = 24, REWRITE_BYTES = 8192, FIRST_ATTACHED = 2 };
@@ -142,6 +143,10 @@ static int on_sync(struct file *wal, int flags) {
 
 static int on_write(struct file *wal, const void *bytes, int length, int64_t offset) {
   struct connection *connection = owner_of(wal);
+  connection->turn.wrote = true;
+  if (connection->is_founder && length >= HEADER_BYTES && memcmp(bytes, "SQLite format 3", 16) == 0) {
+    startup_note_header(connection, bytes);
+  }
   connection->write_end = offset + length;
   if (offset + length > connection->farthest_write) connection->farthest_write = offset + length;
   return connection->real_wal->write(wal, bytes, length, offset);

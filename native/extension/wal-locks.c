@@ -101,6 +101,7 @@ static int begin_write(struct connection *connection) {
     }
   }
   connection->write_lock = LOCKED;
+  connection->turn.asked_to_write = true;
   connection->farthest_write = 0;
   connection->read_debt.owed = false;
   busy_end(connection);

@@ -8,7 +8,10 @@
 #include "../extension/extension.h"
 #include "../extension/holder.h"
 #include "../extension/report.h"
+#include "../extension/settings.h"
 #include "../queue/statistics.h"
+#include "../run/summary.h"
+#include "../run/unreached.h"
 #include "node-api.h"
 
 enum { MAX_ARGUMENTS = 6, TEXT_BYTES = 5000 };
@@ -80,6 +83,31 @@ static napi_value status(const struct call *call) {
   char text[TEXT_BYTES];
   report_status(text_at(call, 0, database), text, sizeof text);
   return text_of(call, text);
+}
+
+static napi_value covers(const struct call *call) {
+  char database[TEXT_BYTES];
+  return number_of(call, fairgate_covers(text_at(call, 0, database)));
+}
+
+static napi_value check_program(const struct call *call) {
+  char path[TEXT_BYTES];
+  fairgate_check_program(text_at(call, 0, path));
+  return NULL;
+}
+
+static napi_value check_descendants(const struct call *call) {
+  (void)call;
+  fairgate_check_descendants();
+  return NULL;
+}
+
+static napi_value begin_summary(const struct call *call) { return number_of(call, fairgate_begin_summary()); }
+
+static napi_value print_summary(const struct call *call) {
+  (void)call;
+  fairgate_print_summary();
+  return NULL;
 }
 
 static void drop_place(napi_env env, void *context, void *hint) {
@@ -207,6 +235,11 @@ static const struct function {
     {"blocksLoop", blocks_loop, true},
     {"count", count, true},
     {"holding", holding, false},
+    {"covers", covers, false},
+    {"checkProgram", check_program, false},
+    {"checkDescendants", check_descendants, false},
+    {"beginSummary", begin_summary, false},
+    {"printSummary", print_summary, false},
 };
 
 static napi_value dispatch(napi_env env, napi_callback_info info) {

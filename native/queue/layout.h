@@ -73,6 +73,7 @@ struct shared {
   uint64_t turn;
   micros handed_over_at;
   micros looked_at;
+  micros polled_at;
   uint32_t last_ticket;
   // No slot from this one on has been used since the queue was last empty.
   uint32_t slots_used;
@@ -80,6 +81,8 @@ struct shared {
   uint32_t unused;
   // See checkpoint.c.
   micros rest_until;
+  // See advice.c.
+  micros advised_at;
   struct sync_state sync;
   struct holder holder;
   struct statistics statistics;

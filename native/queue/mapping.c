@@ -11,6 +11,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 // Entries are used again but never freed, so that the signal handler can walk the list with no lock.
@@ -49,11 +50,19 @@ static void on_bus_error(int number, siginfo_t *info, void *context) {
 static void lock(void) { pthread_mutex_lock(&mutex); }
 static void unlock(void) { pthread_mutex_unlock(&mutex); }
 
+// A program that turns into a daemon may have closed it, and opened something else under its number.
+static void close_descriptor(struct mapping *mapping) {
+  struct stat file;
+  bool is_ours =
+      mapping->descriptor >= 0 && fstat(mapping->descriptor, &file) == 0 && file.st_ino == mapping->inode;
+  if (is_ours) close(mapping->descriptor);
+  mapping->descriptor = -1;
+}
+
 static void close_file(struct mapping *mapping) {
   if (mapping->descriptor < 0) return;
   lose(mapping);
-  close(mapping->descriptor);
-  mapping->descriptor = -1;
+  close_descriptor(mapping);
 }
 
 static void in_child(void) {
@@ -91,8 +100,7 @@ struct mapping *mapping_new(void) {
 void mapping_free(struct mapping *mapping) {
   lock();
   void *address = mapping->address;
-  if (mapping->descriptor >= 0) close(mapping->descriptor);
-  mapping->descriptor = -1;
+  close_descriptor(mapping);
   mapping->lost = true;
   STORE(mapping->address, NULL);
   munmap(address, sizeof(struct shared));
@@ -108,7 +116,9 @@ bool mapping_open(struct mapping *mapping, const char *path, int flags, unsigned
     descriptor = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     close(low);
   }
+  struct stat file;
   mapping->descriptor = descriptor;
+  if (descriptor >= 0 && fstat(descriptor, &file) == 0) mapping->inode = file.st_ino;
   unlock();
   return descriptor >= 0;
 }

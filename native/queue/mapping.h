@@ -8,6 +8,7 @@ struct mapping {
   struct shared *address;
   // -1 when no file is mapped.
   int descriptor;
+  uint64_t inode;
   // The memory is no longer the file's.
   bool lost;
 };

@@ -27,6 +27,8 @@ enum {
   NEAR_FRONT = 16,
   // A waiter up to here will be served within its first short nap, unless the queue has stalled.
   WITHIN_REACH = 128,
+  // In long naps, for those farthest back.
+  LONGEST_DOZE = 4,
   REAPED_IN_A_LOOK = 64,
   // More tickets than can be given during a scan, or can be waiting.
   TICKET_MARGIN = 1 << 24,
@@ -188,8 +190,15 @@ static micros nap_length(struct member *member, struct line line, bool called_fi
   bool moving = now - LOAD(member->shared->handed_over_at) < SHORT_NAP;
   bool dozing = line.ahead >= (moving ? WITHIN_REACH : NEAR_FRONT) && !called_first;
   STORE(slot->dozing, dozing);
-  if (dozing) return LONG_NAP;
+  if (dozing) return LONG_NAP * earlier(1 + line.ahead / WITHIN_REACH, LONGEST_DOZE);
   return line.ahead < LOOKERS ? LOOK_EVERY : called_first ? ANSWER_WITHIN + 2 * MS : SHORT_NAP;
+}
+
+// A free turn is not, while the first waiter is polling a lock that was taken outside the gate. A time that
+// was stored since `now` was read is a little in the future.
+static bool seems_forgotten(struct shared *shared, micros now) {
+  return now - LOAD(shared->handed_over_at) > LOOK_EVERY &&
+         now + ANSWER_WITHIN - LOAD(shared->polled_at) > 2 * ANSWER_WITHIN;
 }
 
 bool queue_take(struct member *member, micros now, bool last, struct nap *nap) {
@@ -212,7 +221,7 @@ bool queue_take(struct member *member, micros now, bool last, struct nap *nap) {
       look(member, now);
       continue;
     }
-    bool calls = vacant && line.ahead > 0 && (last || now - LOAD(shared->handed_over_at) > LOOK_EVERY);
+    bool calls = vacant && line.ahead > 0 && (last || seems_forgotten(shared, now));
     if (calls) call(shared, line.first, now);
     if (waiting) nap->until = now + nap_length(member, line, calls, now);
     return false;
@@ -222,7 +231,9 @@ bool queue_take(struct member *member, micros now, bool last, struct nap *nap) {
 bool queue_is_next(struct member *member, micros now) {
   if (member->state != WAITING) return false;
   show(member);
-  return LOAD(member->shared->turn) == 0 && line_of(member, now).ahead == 0;
+  bool is_next = LOAD(member->shared->turn) == 0 && line_of(member, now).ahead == 0;
+  if (is_next) STORE(member->shared->polled_at, now);
+  return is_next;
 }
 
 void queue_step_back(struct member *member, micros now) {

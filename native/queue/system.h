@@ -27,6 +27,14 @@ static inline uint32_t scramble(uint64_t number) {
   return (uint32_t)(((number ^ (number >> 29)) * 0xd6e8feb86659fd93U) >> 32);
 }
 
+// Never 0.
+static inline uint32_t hash_of(const char *text) {
+  uint64_t hash = 0;
+  for (; *text; text++) hash = hash * 1000003 + (unsigned char)*text;
+  uint32_t spread = scramble(hash);
+  return spread ? spread : 1;
+}
+
 micros clock_now(void);
 
 // Never 0, and unlikely to be what any other call gave, in any process.

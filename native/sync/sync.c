@@ -107,7 +107,8 @@ static bool wait_or_lead(struct sync_state *state, struct debt debt, const struc
     uint64_t synced = LOAD(state->synced);
     uint64_t committed = LOAD(state->committed);
     if (covers(synced, debt.commit)) {
-      return (is_sealed(synced, log->identity) && LOAD(state->began) >= debt.written_at) || sync_now(state, log);
+      return (is_sealed(synced, log->identity) && LOAD(state->began) >= debt.written_at) ||
+             sync_now(state, log);
     }
     if (!is_sealed(committed, 0) || !covers(committed, debt.commit)) return sync_now(state, log);
     micros now = clock_now();

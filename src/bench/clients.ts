@@ -25,8 +25,12 @@ export function workersOf(client: Client, gated: Gating): Workers {
     FAIRGATE_WAL: undefined,
     FAIRGATE_BEGIN: undefined,
     FAIRGATE_SYNC: undefined,
+    FAIRGATE_RUN: undefined,
+    FAIRGATE_ONLY: undefined,
+    FAIRGATE_EXCEPT: undefined,
   };
-  const environmentOf = (contender: ContenderName) => (contender === "drop-in" ? gated(plain) : plain);
+  const environmentOf = (contender: ContenderName) =>
+    contender === "drop-in" ? { ...gated(plain), FAIRGATE_QUIET: "1" } : plain;
 
   if (client === "node") {
     // Eight seconds after it starts, V8 compacts what loading the modules left behind. That is a cost of

@@ -50,10 +50,10 @@ async function run(target: string, { watch, timeout, cores, memory, budget, json
     memoryBytes: memory,
     budget,
   });
-  const { engine, findings } = diagnosis;
+  const { engine, findings, processes } = diagnosis;
   stdout.write(
     json
-      ? `${toJson({ engine, findings })}\n`
+      ? `${toJson({ engine, findings, ...(processes && { processes }) })}\n`
       : renderDiagnosis(diagnosis, stdout.isTTY && stdout.hasColors()),
   );
   if (findings.some(({ severity }) => severity !== "info")) process.exitCode = 1;

@@ -33,7 +33,9 @@ export function backoffMs(waitedMs: number): number {
 
 /** The app's Node settings are for the app: a preload would run again, and extra CA certificates triple start-up. */
 export function neutralEnvironment(): NodeJS.ProcessEnv {
-  const kept = Object.entries(process.env).filter(([name]) => !/^(NODE_|FAIRGATE$)/.test(name));
+  const kept = Object.entries(process.env).filter(
+    ([name]) => !/^(NODE_|FAIRGATE(_RUN|_SUMMARY)?$)/.test(name),
+  );
   return { ...Object.fromEntries(kept), ELECTRON_RUN_AS_NODE: "1" };
 }
 

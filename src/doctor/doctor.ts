@@ -10,11 +10,12 @@ const maxLineLength = 600;
 
 /** Examines a server by its URL, or a SQLite file. The gravest findings come first, safe to print. */
 export async function diagnose(target: string, options: Partial<DoctorOptions> = {}): Promise<Diagnosis> {
-  const { engine, subject, findings } = await examine(target, { ...defaults, ...options });
+  const { engine, subject, findings, processes } = await examine(target, { ...defaults, ...options });
   const safe = (line: string) => printable(line, maxLineLength);
   return {
     engine,
     subject: safe(subject),
+    ...(processes && { processes: processes.map((each) => ({ ...each, command: safe(each.command) })) }),
     findings: findings
       .toSorted((a, b) => severities.indexOf(a.severity) - severities.indexOf(b.severity))
       .map(({ id, severity, summary, evidence, fix }) => ({

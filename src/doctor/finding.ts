@@ -10,11 +10,21 @@ export interface Finding {
   readonly fix: string;
 }
 
+export type GateLevel = "full" | "order" | "none" | "unknown";
+
+/** One that has a SQLite file open. */
+export interface FileUser {
+  readonly pid: number;
+  readonly command: string;
+  readonly level: GateLevel;
+}
+
 export interface Diagnosis {
   readonly engine: "postgres" | "pgbouncer" | "proxy" | "mysql" | "mariadb" | "tidb" | "mongodb" | "sqlite";
   /** What was examined, in one line. */
   readonly subject: string;
   readonly findings: readonly Finding[];
+  readonly processes?: readonly FileUser[];
 }
 
 export interface DoctorOptions {

@@ -18,6 +18,15 @@ export interface Native {
   /** Three lines: JSON, the holder's command, and its SQL. */
   status(file: string): string;
 
+  /** 0 if FAIRGATE_ONLY or FAIRGATE_EXCEPT leaves the file out. It takes a real path. */
+  covers(file: string): number;
+
+  /** These four are for `fairgate run`: see native/run. */
+  checkProgram(path: string): void;
+  checkDescendants(): void;
+  beginSummary(): void;
+  printSummary(): void;
+
   /** Makes the queue if there is none. */
   join(file: string): Place;
   ticket(place: Place): number;
@@ -62,7 +71,7 @@ function locate(): string {
 let loaded: Library | string | undefined;
 
 /** The library, or a clause that says why there is none. */
-function loadLibrary(): Library | string {
+export function libraryOrProblem(): Library | string {
   if (loaded !== undefined) return loaded;
   try {
     const path = locate();
@@ -75,12 +84,12 @@ function loadLibrary(): Library | string {
 }
 
 export function nativeOrNone(): Native | undefined {
-  const library = loadLibrary();
+  const library = libraryOrProblem();
   return typeof library === "string" ? undefined : library.native;
 }
 
 export function libraryPath(): string {
-  const library = loadLibrary();
+  const library = libraryOrProblem();
   if (typeof library === "string") throw new FairgateError("FAIRGATE_CONFIG", `${library}.`);
   return library.path;
 }
@@ -91,7 +100,7 @@ export function loadExtension(
   timeoutMs: number,
   options: number,
 ): Native | string {
-  const library = loadLibrary();
+  const library = libraryOrProblem();
   if (typeof library === "string") return library;
   library.native.expect(timeoutMs, options, loopNumber(loopName()));
   try {

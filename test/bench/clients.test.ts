@@ -28,7 +28,7 @@ describe.skipIf(lacks("Python", python))("from Python", () => {
   test.each(["--reconnect", "--workload jobs --synchronous normal"])(
     "every contender stores every write with %s, whatever PYTHONPATH gives to stock",
     async (more) => {
-      const env = { PYTHON: python, PYTHONPATH: join(root, "python/boot") };
+      const env = { PYTHON: python, PYTHONPATH: join(root, "python/fairgate/_boot") };
       const { settings, results } = await benchJson([...flags, ...more.split(" ")], env);
       expect(settings).toMatchObject({ client: "python", python: expect.stringMatching(/^3\./) });
       expect(results).toMatchObject(

@@ -70,6 +70,7 @@ FIELD(struct vfs, sleep, sqlite3_vfs, xSleep);
   _Static_assert(__builtin_types_compatible_p(typeof(MEMBER(struct api, ours)),              \
                                               typeof(MEMBER(sqlite3_api_routines, theirs))), \
                  #ours)
+ROUTINE(busy_handler, busy_handler);
 ROUTINE(busy_timeout, busy_timeout);
 ROUTINE(column_int, column_int);
 ROUTINE(finalize, finalize);

@@ -6,6 +6,7 @@ import os
 import sqlite3
 import sqlite3.dbapi2
 
+from .. import _native
 from .connection import Connection
 from .opening import named, open_plainly
 from .options import Options, options_for
@@ -41,6 +42,7 @@ def connect(
 
 
 _stock_connect = sqlite3.connect
+_HAS_GLOBS = bool(os.environ.get("FAIRGATE_ONLY") or os.environ.get("FAIRGATE_EXCEPT"))
 # The options of each file that `install` was given, and under None those of every other.
 _installed: dict[str | None, dict[str, Any]] = {}
 
@@ -61,10 +63,15 @@ def install(
         vars(module)["connect"] = _installed_connect
 
 
+def _is_left_out(database: Path) -> bool:
+    library = _native.load()
+    return bool(library and not library.covers(os.fsencode(file_of(database))))
+
+
 def _installed_connect(database: Path, *args: Any, **kwargs: Any) -> Any:
     options = _installed.get(None)
     if len(_installed) > (options is not None):
         options = _installed.get(file_of(database), options)
-    if options is None or database == ":memory:":
+    if options is None or database == ":memory:" or (_HAS_GLOBS and _is_left_out(database)):
         return _stock_connect(database, *args, **kwargs)
     return connect(database, *args, **({**options, **kwargs} if options else kwargs))

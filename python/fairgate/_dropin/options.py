@@ -13,7 +13,7 @@ _SWITCHES = {
     **dict.fromkeys(["1", "true", "on", "yes"], True),
     **dict.fromkeys(["0", "false", "off", "no"], False),
 }
-_VARIABLES = [b"FAIRGATE", b"FAIRGATE_WAL", b"FAIRGATE_BEGIN", b"FAIRGATE_TIMEOUT_MS", b"FAIRGATE_SYNC"]
+_VARIABLES = [b"FAIRGATE" + end for end in (b"", b"_WAL", b"_BEGIN", b"_TIMEOUT_MS", b"_SYNC")]
 
 
 class Options:

@@ -84,7 +84,8 @@ def _switch(conn: Connection) -> bool:
     state.switch_was_tried = True
 
     def attempt() -> None:
-        ask(conn, "PRAGMA main.journal_mode = WAL", discard=True)
+        # Under `fairgate run`, the first has the extension tell the user.
+        ask(conn, "PRAGMA fairgate_switch; PRAGMA main.journal_mode = WAL", discard=True)
 
     try:
         despite_busy(lambda: with_timeout(conn, min(_STEP_MS, limit_ms), attempt), limit_ms / 1000)

@@ -22,6 +22,8 @@ if os.name == "posix":
 _FAILURE_LASTS_S = 2
 # Somebody else may start a broker meanwhile.
 _MAX_SLEEP_S = 2
+# The broker is to get none of the variables whose names begin so.
+_APPS_OWN = ("NODE_", "FAIRGATE_RUN", "FAIRGATE_SUMMARY")
 
 
 class Starter:
@@ -110,7 +112,7 @@ class Starter:
                     stderr=subprocess.PIPE,
                     cwd="/",
                     # The program's Node settings are for the program: a preload would run again.
-                    env={name: value for name, value in os.environ.items() if not name.startswith("NODE_")},
+                    env={name: value for name, value in os.environ.items() if not name.startswith(_APPS_OWN)},
                     start_new_session=True,
                 )
             finally:

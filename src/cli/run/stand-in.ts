@@ -4,6 +4,7 @@ import { constants } from "node:os";
 import { isatty } from "node:tty";
 import { codeOf, messageOf } from "../../core/errors.js";
 import { errorLine } from "../failure.js";
+import { inheritedDescriptors } from "./descriptors.js";
 
 const passedOn = [
   "SIGHUP",
@@ -19,16 +20,19 @@ const passedOn = [
 /** A terminal sends these to the command as well, and many programs take a second Ctrl-C for "quit now". */
 const fromTerminal = new Set(["SIGINT", "SIGQUIT", "SIGWINCH"]);
 
-/** Runs the command, passes signals on to it, and ends the way that it did. */
-export async function standInFor(command: string, args: string[], env: NodeJS.ProcessEnv): Promise<void> {
+/** An exit status, or a signal. */
+type End = number | NodeJS.Signals;
+
+/** Runs the command, and passes signals on to it. */
+export async function standInFor(command: string, args: string[], env: NodeJS.ProcessEnv): Promise<End> {
   const atTerminal = [0, 1, 2].some((descriptor) => isatty(descriptor));
   const passOn = (signal: NodeJS.Signals): void => {
     if (!(atTerminal && fromTerminal.has(signal))) child.kill(signal);
   };
   for (const signal of passedOn) process.on(signal, passOn);
   // Node throws for an empty name, which to a shell is one more that is not found.
-  const child = spawn(command || " ", args, { stdio: "inherit", env });
-  const end = await new Promise<number | NodeJS.Signals>((resolve) => {
+  const child = spawn(command || " ", args, { stdio: inheritedDescriptors(), env });
+  const end = await new Promise<End>((resolve) => {
     child.on("exit", (status, signal) => {
       resolve(signal ?? status ?? 1);
     });
@@ -41,12 +45,17 @@ export async function standInFor(command: string, args: string[], env: NodeJS.Pr
     });
   });
   for (const signal of passedOn) process.off(signal, passOn);
+  return end;
+}
+
+/** Ends this process the way that the command did. */
+export function endAs(end: End): void {
   if (typeof end === "number") {
     process.exitCode = end;
     return;
   }
   process.exitCode = 128 + constants.signals[end];
   // Node ignores SIGPIPE and debugs on SIGUSR1, but removing a last listener restores the system's default.
-  if (end !== "SIGKILL") process.on(end, passOn).off(end, passOn);
+  if (end !== "SIGKILL") process.on(end, endAs).off(end, endAs);
   process.kill(process.pid, end);
 }

@@ -65,7 +65,7 @@ function locksOn(file: string, table: string): Lock[] {
   );
 }
 
-function hasOpen(pid: number, dev: bigint, ino: bigint): boolean {
+export function hasOpen(pid: number, dev: bigint, ino: bigint): boolean {
   try {
     return readdirSync(`/proc/${pid}/fd`).some((descriptor) => {
       const stats = statSync(`/proc/${pid}/fd/${descriptor}`, { bigint: true, throwIfNoEntry: false });

@@ -41,10 +41,7 @@ export function checkOutsideGate({ samples: { all, last }, commands, gateProblem
         ...listed(writers, (pid) => `${whoIs(pid, commands.get(pid))} had the write lock.`),
         ...(strayCommits ? ["There were commits while the gate gave no turn."] : []),
       ],
-      fix: lines(
-        "# Start a Node or Python program like this, unchanged. In a shell script, use fairgate sql for sqlite3.",
-        "fairgate run -- COMMAND",
-      ),
+      fix: lines("# Start the program like this, unchanged.", "fairgate run -- COMMAND"),
     },
   ];
 }

@@ -1,6 +1,7 @@
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync, statSync } from "node:fs";
 import { basename } from "node:path";
-import { unknownPid } from "./locks.js";
+import type { GateLevel } from "../finding.js";
+import { hasOpen, unknownPid } from "./locks.js";
 
 function read(pid: number, name: string): string {
   try {
@@ -23,6 +24,28 @@ export function commandOf(pid: number): string {
 
 export function hasExtension(pid: number): boolean {
   return read(pid, "maps").includes("/fairgate.so");
+}
+
+/** Whether the process's `--only` or `--except` may leave the file out cannot be seen from here. */
+export function levelOf(pid: number): GateLevel {
+  const maps = read(pid, "maps");
+  if (maps === "") return "unknown";
+  const variables = `\0${read(pid, "environ")}`;
+  if (/\0FAIRGATE=off\0/i.test(variables)) return "none";
+  if (maps.includes("fairgate-level-full")) return "full";
+  if (maps.includes("/preload/fairgate-") && variables.includes("\0FAIRGATE_RUN=")) return "order";
+  return maps.includes("/fairgate.so") ? "full" : "none";
+}
+
+/** The other processes that have the file open, as far as this user may see. */
+export function processesWith(file: string): number[] {
+  try {
+    const { dev, ino } = statSync(file, { bigint: true });
+    const pids = readdirSync("/proc").map(Number);
+    return pids.filter((pid) => pid > 0 && pid !== process.pid && hasOpen(pid, dev, ino));
+  } catch {
+    return [];
+  }
 }
 
 export function parentOf(pid: number): number {

@@ -3,6 +3,7 @@ import type BetterSqlite3 from "better-sqlite3";
 import { codeOf } from "../../core/errors.js";
 import type { Driver } from "../driver.js";
 import { Connection } from "./connection.js";
+import { isCovered } from "./covered.js";
 import { exclusively } from "./exclusive.js";
 import { intentOf } from "./intent.js";
 import type { Port } from "./port.js";
@@ -86,6 +87,11 @@ function subclassOf(Driver: Driver): Driver {
 
     constructor(file?: string | Buffer, options?: BetterSqlite3.Options & TurnOptions) {
       const settings = settingsFrom(options);
+      // A Buffer is a database's contents.
+      if (typeof file === "string" && !isCovered(file)) {
+        super(file, options);
+        return;
+      }
       const given = withTimeout(options, settings);
       const { verbose } = given;
       if (typeof verbose === "function") {

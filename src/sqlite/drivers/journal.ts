@@ -78,7 +78,11 @@ export class Journal {
     this.#setTimeout(waitMs);
     try {
       // A refusal with no error is for good: the file system cannot share memory.
-      this.#insist(waitMs, () => port.rows("PRAGMA main.journal_mode = WAL"));
+      this.#insist(waitMs, () => {
+        // Under `fairgate run`, the extension then tells the user.
+        port.exec("PRAGMA fairgate_switch");
+        port.rows("PRAGMA main.journal_mode = WAL");
+      });
       return true;
     } finally {
       this.#setTimeout(timeoutMs);

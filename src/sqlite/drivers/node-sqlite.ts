@@ -2,6 +2,7 @@
 import type { DatabaseSync as Stock, DatabaseSyncOptions, StatementSync } from "node:sqlite";
 import { FairgateError } from "../../core/errors.js";
 import { Connection } from "./connection.js";
+import { isCovered } from "./covered.js";
 import { exclusively } from "./exclusive.js";
 import { intentOf, write } from "./intent.js";
 import type { Port } from "./port.js";
@@ -94,20 +95,21 @@ function subclassOf(Driver: Driver): Driver {
     readonly #settings: Settings;
     readonly #timeoutMs: number;
     readonly #readOnly: boolean;
+    readonly #covered: boolean;
     readonly #allowsExtensions: boolean;
     #loadsExtensions: boolean;
 
     constructor(path: string | Buffer | URL, options?: DatabaseSyncOptions & TurnOptions) {
       const settings = settingsFrom(options);
+      const covered = isCovered(path);
       const given = withTimeout(options, settings);
       const asked: unknown = given.allowExtension;
       // Under Node's permission model, asking for extensions is an error. So is an option of the wrong type.
       const asksForUs =
         typeof given === "object" && !("permission" in process) && (asked === undefined || asked === false);
-      super(
-        path,
-        (options as unknown) === null ? options : asksForUs ? { ...given, allowExtension: true } : given,
-      );
+      const ours = asksForUs ? { ...given, allowExtension: true } : given;
+      super(path, covered && (options as unknown) !== null ? ours : options === undefined ? {} : options);
+      this.#covered = covered;
       this.#allowsExtensions = this.#loadsExtensions = asked === true;
       this.#settings = settings;
       this.#timeoutMs = Math.max(given.timeout, 0);
@@ -150,7 +152,7 @@ function subclassOf(Driver: Driver): Driver {
 
     #opened(): void {
       const port = portOf(this, Driver);
-      if (this.location())
+      if (this.#covered && this.location())
         connections.set(this, new Connection(port, this.#settings, this.#timeoutMs, this.#readOnly));
       if (!this.#loadsExtensions) super.enableLoadExtension(false);
     }

@@ -19,7 +19,7 @@ static inline long long now_us(void) {
 
 static inline int open_in_folder(const char *name, int flags) {
   char path[4096];
-  snprintf(path, sizeof path, "%s/%s", getenv("CROWD_FOLDER"), name);
+  (void)snprintf(path, sizeof path, "%s/%s", getenv("CROWD_FOLDER"), name);
   return open(path, flags | O_CLOEXEC);
 }
 
@@ -31,9 +31,11 @@ __attribute__((format(printf, 1, 2))) static inline void record(const char *form
   int at = snprintf(line, sizeof line, "%d %lld ", getpid(), now_us());
   va_list words;
   va_start(words, format);
-  vsnprintf(line + at, sizeof line - at, format, words);
+  (void)vsnprintf(line + at, sizeof line - at, format, words);
   va_end(words);
   memset(line + strlen(line), ' ', sizeof line - strlen(line));
   line[LINE_BYTES - 1] = '\n';
   if (write(file, line, LINE_BYTES) != LINE_BYTES) abort();
 }
+
+static inline long number_in(const char *text) { return text ? strtol(text, NULL, 10) : 0; }

@@ -26,7 +26,7 @@ static sqlite3 *connect(const char *extension, const char *setup) {
   if (sqlite3_open("test.db", &db) || sqlite3_extended_result_codes(db, 1) ||
       sqlite3_busy_timeout(db, 60000) || sqlite3_enable_load_extension(db, 1) ||
       sqlite3_load_extension(db, extension, NULL, &error) || sqlite3_exec(db, setup, NULL, NULL, &error)) {
-    fprintf(stderr, "%s\n", error ? error : sqlite3_errmsg(db));
+    (void)fprintf(stderr, "%s\n", error ? error : sqlite3_errmsg(db));
     exit(1);
   }
   return db;
@@ -36,7 +36,7 @@ int main(int count, char **words) {
   if (count != 8) return 2;
   const char *extension = words[1], *setup = words[2], *sql = words[3], *answer = words[4], *habit = words[7];
   sqlite3 *db = NULL;
-  for (long long tag = atoll(words[5]); access("stop", F_OK) != 0; tag++) {
+  for (long long tag = number_in(words[5]); access("stop", F_OK) != 0; tag++) {
     if (!db) db = connect(extension, setup);
     long long began = now_us(), value = 0;
     int result = run(db, sql, tag, &value);
@@ -49,7 +49,7 @@ int main(int count, char **words) {
       if (!sqlite3_get_autocommit(db)) sqlite3_exec(db, "ROLLBACK", NULL, NULL, NULL);
     }
     if (strcmp(habit, "reconnects") == 0) sqlite3_close(db), db = NULL;
-    if (atoi(words[6])) usleep(atoi(words[6]));
+    if (number_in(words[6])) usleep(number_in(words[6]));
   }
   return sqlite3_close(db);
 }

@@ -20,7 +20,7 @@ def _install():  # type: () -> None
 
 
 class _Finder:
-    """Finds the fairgate beside this folder, and notices when sqlite3 is loaded."""
+    """Finds the fairgate that holds this folder, and notices when sqlite3 is loaded."""
 
     def find_spec(self, name, path=None, target=None):  # type: (str, Any, Any) -> Any
         if name not in ("fairgate", "sqlite3"):
@@ -28,7 +28,7 @@ class _Finder:
         from importlib.machinery import PathFinder
 
         if name == "fairgate":
-            return PathFinder.find_spec(name, [os.path.dirname(_here)])
+            return PathFinder.find_spec(name, [os.path.dirname(os.path.dirname(_here))])
         spec = PathFinder.find_spec(name)  # type: Any
         if spec is not None:
             load = spec.loader.exec_module

@@ -1,0 +1,5 @@
+import sys
+
+from ._run.command import main
+
+sys.exit(main())

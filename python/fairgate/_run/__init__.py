@@ -1,0 +1,1 @@
+"""`python -m fairgate run`: the same command as Node's, for a machine that has no Node."""
