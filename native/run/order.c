@@ -63,9 +63,9 @@ static void in_child(void) {
 static void watch_forks(void) { pthread_atfork(NULL, NULL, in_child); }
 
 static bool find_database(int descriptor, off_t byte, char path[PATH_MAX]) {
-  char entry[32];
-  (void)snprintf(entry, sizeof entry, "/proc/self/fd/%d", descriptor);
-  ssize_t length = readlink(entry, path, PATH_MAX - 1);
+  char link_path[32];
+  (void)snprintf(link_path, sizeof link_path, "/proc/self/fd/%d", descriptor);
+  ssize_t length = readlink(link_path, path, PATH_MAX - 1);
   if (length <= 0 || *path != '/') return false;
   path[length] = 0;
   if (byte != WAL_WRITE_BYTE) return !strstr(path, " (deleted)");

@@ -23,9 +23,9 @@ static const char *watched_name(const char *path) {
 }
 
 static const char *name_of(int file) {
-  char entry[32], path[4096] = "";
-  (void)snprintf(entry, sizeof entry, "/proc/self/fd/%d", file);
-  return readlink(entry, path, sizeof path - 1) > 0 ? watched_name(path) : NULL;
+  char link_path[32], path[4096] = "";
+  (void)snprintf(link_path, sizeof link_path, "/proc/self/fd/%d", file);
+  return readlink(link_path, path, sizeof path - 1) > 0 ? watched_name(path) : NULL;
 }
 
 static bool is_wal(const char *name) { return strcmp(name, "test.db-wal") == 0; }
@@ -92,8 +92,8 @@ int fsync(int file) {
   if (!name) return 0;
   if (file >= MAX_FILES) abort();
   if (is_recording()) record("fsync %s", name);
-  int usual = number_in(getenv("FSYNC_US"));
-  usleep(usual / 2 + now_us() % usual);
+  long usual = number_in(getenv("FSYNC_US"));
+  if (usual) usleep(usual / 2 + now_us() % usual);
   bool fails = is_wal(name) && pass(locks.checkpoint ? CHECKPOINT_FSYNC : locks.write ? OWN_FSYNC : LEADER);
   if (locks.write) pass(HOLDER);
   return is_recording() ? end_fsync(file, name, fails) : 0;
