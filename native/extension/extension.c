@@ -116,6 +116,13 @@ static void configure(struct connection *connection, struct sqlite3 *db, const s
   connection->timeout_overwritten = (settings.options & PRELOADED) && (settings.options & FORCED_TIMEOUT);
 }
 
+static bool has_moved(struct member *member) {
+  struct connection *connection = (struct connection *)((char *)member - offsetof(struct connection, member));
+  int moved = false;
+  connection->real->control(connection->file, CONTROL_HAS_MOVED, &moved);
+  return moved;
+}
+
 static void wrap(struct connection *connection) {
   const struct file_methods *real = connection->real;
   size_t size = real->version >= 3   ? sizeof *real
@@ -167,6 +174,7 @@ static int gate(struct sqlite3 *db, const struct api *api, struct settings setti
   connection->sqlite_version = api->libversion_number();
   connection->db = cache && strcmp(cache, "shared") == 0 ? NULL : db;
   connection->references = 2;
+  connection->member.has_moved = has_moved;
   configure(connection, db, vfs, settings);
   if (settings.options & PRELOADED) api->busy_handler(db, busy_wait_by_default, vfs);
   busy_watch_sleeps(vfs);

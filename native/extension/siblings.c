@@ -7,11 +7,17 @@
 
 // Locks the connection if it is a sibling that has the turn or the lock. One that is in a call is not: it
 // has gone to another thread.
-static bool lock_sibling(struct connection *each, const char *database, const struct connection *self) {
+static bool lock_sibling(struct connection *each, const char *database, struct connection *self) {
   uintptr_t thread = LOAD(each->thread);
   bool near = thread == this_thread() || (thread && self && (self->options & GLOBAL_LOCK));
-  return near && each != self && strcmp(each->member.database, database) == 0 &&
-         pthread_mutex_trylock(&each->mutex) == 0;
+  if (!near || each == self || strcmp(each->member.database, database) != 0 ||
+      pthread_mutex_trylock(&each->mutex) != 0) {
+    return false;
+  }
+  // The name may have gone to a new database since one of them opened it.
+  if (each->member.has_moved(&each->member) == (self && self->member.has_moved(&self->member))) return true;
+  pthread_mutex_unlock(&each->mutex);
+  return false;
 }
 
 static bool has_other_threads(void) {
@@ -23,7 +29,7 @@ static bool has_other_threads(void) {
   return !alone;
 }
 
-enum siblings_have siblings_have(const char *database, const struct connection *self) {
+enum siblings_have siblings_have(const char *database, struct connection *self) {
   enum siblings_have most = NOTHING;
   connections_lock();
   for (struct connection *each = connections; each; each = each->next) {

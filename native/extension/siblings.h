@@ -6,7 +6,7 @@
 // The most that any sibling has.
 enum siblings_have { NOTHING, TURN, EARLY_LOCK, WRITE_LOCK, MOVABLE_WRITE_LOCK };
 
-enum siblings_have siblings_have(const char *database, const struct connection *self);
+enum siblings_have siblings_have(const char *database, struct connection *self);
 
 // Leaves any sibling that has only read with a plain snapshot, as it would have in stock SQLite.
 void siblings_unlock(struct connection *self);

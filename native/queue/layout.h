@@ -78,7 +78,8 @@ struct shared {
   // No slot from this one on has been used since the queue was last empty.
   uint32_t slots_used;
   uint32_t last_probed;
-  uint32_t unused;
+  // A hash of the inode of the database that the turn is for, or 0.
+  uint32_t database;
   // See checkpoint.c.
   micros rest_until;
   // See advice.c.

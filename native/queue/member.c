@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #ifdef __linux__
@@ -50,6 +51,8 @@ void member_free(struct member *member) {
 
 bool member_is_outdated(struct member *member, micros now) {
   if (member->shared && LOAD(member->mapping->lost)) return true;
+  if (member->shared && member->database_id && LOAD(member->shared->database) != member->database_id)
+    return true;
   if (now - member->looked_for_at < LOOK_FOR_FILE_EVERY) return false;
   member->looked_for_at = now;
   struct stat found;
@@ -75,7 +78,8 @@ static bool is_on_network(const char *path) {
 // Why the open file cannot serve as a queue, or NULL. It may be somebody's data that has the same name.
 static const char *objection_to(int descriptor, const struct stat *file, const struct stat *database) {
   char magic[sizeof QUEUE_MAGIC] = "";
-  if (!S_ISREG(file->st_mode) || file->st_nlink > 1) return "it is not a plain file";
+  if (!S_ISREG(file->st_mode)) return "it is not a plain file";
+  if (file->st_nlink > 1) return "it has another hard link, so delete it";
   bool trusted = file->st_uid == database->st_uid || file->st_uid == 0 || file->st_uid == geteuid() ||
                  (database->st_mode & S_IWOTH) ||
                  ((database->st_mode & S_IWGRP) && file->st_gid == database->st_gid);
@@ -98,11 +102,40 @@ static void follow_database(int descriptor, const struct stat *file, const struc
   if (fchown(descriptor, owner, database->st_gid) != 0) return;
 }
 
+// Gives the file its size, and its room on the disk. Otherwise the kernel's answer to a limit on the size is
+// SIGXFSZ, and to a full disk SIGBUS, which the library cannot catch in a thread that has blocked it.
+static int make_room(int descriptor, const struct stat *file) {
+  off_t size = sizeof(struct shared);
+  struct rlimit limit;
+  if (file->st_size < size) {
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < (rlim_t)size) return EFBIG;
+    if (ftruncate(descriptor, size) != 0) return errno;
+  }
+#ifdef __linux__
+  bool has_holes = file->st_blocks * 512 < size;
+  if (has_holes && fallocate(descriptor, 0, 0, size) != 0 && (errno == ENOSPC || errno == EDQUOT))
+    return errno;
+#endif
+  return 0;
+}
+
+// The queue outlives a database that is replaced. The old one's holder then loses the turn, and its waiters
+// leave. The turn is read first, so that it cannot be one that was taken for the new database.
+static void adopt_queue(struct member *member) {
+  struct shared *shared = member->shared;
+  uint64_t turn = LOAD(shared->turn);
+  uint32_t before = LOAD(shared->database);
+  if (before != member->database_id && SWAP(shared->database, before, member->database_id) && before)
+    SWAP(shared->turn, turn, 0);
+}
+
 static const char *open_and_map(struct member *member, int flags) {
   struct stat file;
   struct stat database = {.st_uid = geteuid(), .st_gid = getegid(), .st_mode = 0644};
   // A broker may be there before its database.
   (void)stat(member->database, &database);
+  if (member->has_moved && member->has_moved(member)) return "the database has been moved or deleted";
+  member->database_id = member->has_moved ? scramble(database.st_ino) | 1 : 0;
   if ((flags & O_CREAT) && is_on_network(member->database)) return "it is on a network file system";
   if (!member->mapping) member->mapping = mapping_new();
   struct mapping *mapping = member->mapping;
@@ -112,15 +145,16 @@ static const char *open_and_map(struct member *member, int flags) {
   if (!opened && errno == ENOENT && (flags & O_CREAT)) {
     opened = mapping_open(mapping, member->path, flags, database.st_mode & 0666);
   }
+  if (!opened && errno == EACCES && access(member->path, F_OK) == 0)
+    return "this user may not write it, so delete it, or give it the database's owner and mode";
   if (!opened || fstat(mapping->descriptor, &file) != 0) return strerror(errno);
   const char *objection = objection_to(mapping->descriptor, &file, &database);
   if (objection) return objection;
   bool writable = (flags & O_ACCMODE) == O_RDWR;
   if (writable) follow_database(mapping->descriptor, &file, &database);
-  if (file.st_size < (off_t)sizeof(struct shared) &&
-      ftruncate(mapping->descriptor, sizeof(struct shared)) != 0) {
-    return strerror(errno);
-  }
+  int error = writable ? make_room(mapping->descriptor, &file) : 0;
+  if (error) return strerror(error);
+  if (!writable && file.st_size < (off_t)sizeof(struct shared)) return "it is empty";
   if (!mapping_map(mapping, writable)) return strerror(errno);
   member->device = file.st_dev;
   member->inode = file.st_ino;
@@ -146,6 +180,7 @@ void member_attach(struct member *member, bool create) {
     STORE(shared->created_at, clock_now());
     memcpy(shared->magic, QUEUE_MAGIC, sizeof shared->magic);
   }
+  if (shared && member->database_id) adopt_queue(member);
 }
 
 bool member_observe(struct member *member) { return !open_and_map(member, O_RDONLY); }

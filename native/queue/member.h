@@ -17,6 +17,10 @@ struct member {
   dev_t device;
   ino_t inode;
   micros looked_for_at;
+  // Whether the database that it has open has lost its name. NULL if it has none open.
+  bool (*has_moved)(struct member *member);
+  // What `shared->database` is for as long as the queue is its database's, or 0 if it cannot tell.
+  uint32_t database_id;
   // The number of its slot, which is its own if `owner` is not 0.
   uint32_t slot;
   uint32_t owner;

@@ -27,8 +27,6 @@ enum {
   NEAR_FRONT = 16,
   // A waiter up to here will be served within its first short nap, unless the queue has stalled.
   WITHIN_REACH = 128,
-  // In long naps, for those farthest back.
-  LONGEST_DOZE = 4,
   REAPED_IN_A_LOOK = 64,
   // More tickets than can be given during a scan, or can be waiting.
   TICKET_MARGIN = 1 << 24,
@@ -190,7 +188,7 @@ static micros nap_length(struct member *member, struct line line, bool called_fi
   bool moving = now - LOAD(member->shared->handed_over_at) < SHORT_NAP;
   bool dozing = line.ahead >= (moving ? WITHIN_REACH : NEAR_FRONT) && !called_first;
   STORE(slot->dozing, dozing);
-  if (dozing) return LONG_NAP * earlier(1 + line.ahead / WITHIN_REACH, LONGEST_DOZE);
+  if (dozing) return LONG_NAP;
   return line.ahead < LOOKERS ? LOOK_EVERY : called_first ? ANSWER_WITHIN + 2 * MS : SHORT_NAP;
 }
 

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stddef.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -137,4 +138,22 @@ CASE(IN_BOTH_MODES, "no write fails while the queue's file is scribbled on, cut 
   }
   for (int each = 0; each < WRITERS; each++) join(writers[each]);
   finish(open_gated(FOREVER), (int64_t)WRITERS * WRITES);
+}
+
+CASE(ONCE, "a limit on the size of files that leaves no room for the queue kills nobody") {
+  struct rlimit limit = {sizeof(struct shared) - 1, sizeof(struct shared) - 1};
+  EQUAL(setrlimit(RLIMIT_FSIZE, &limit), 0);
+  check_writes_with_no_queue();
+}
+
+// Touching a hole on a full disk raises SIGBUS, which a thread may have blocked.
+CASE(ONCE, "the queue has all its room on the disk, even if it was a sparse copy") {
+  struct stat file;
+  write_file(QUEUE, QUEUE_MAGIC);
+  EQUAL(truncate(QUEUE, sizeof bytes), 0);
+  sqlite3 *db = open_gated(0);
+  run(db, "PRAGMA fairgate_hold");
+  EQUAL(stat(QUEUE, &file), 0);
+  CHECK(file.st_blocks * 512 >= file.st_size);
+  finish(db, 0);
 }
