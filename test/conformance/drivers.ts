@@ -79,7 +79,10 @@ export function driversOf(language: string) {
 /** `entry` is the peer's last argument, and `before` goes in front of its command. */
 export const ways = {
   "drop-in": { entry: "loader" },
-  "fairgate run": { entry: "stock", before: [process.execPath, join(root, "dist/cli/main.js"), "run", "--"] },
+  "fairgate run": {
+    entry: "stock",
+    before: [process.execPath, join(root, "dist/cli/main.js"), "run", "--quiet", "--"],
+  },
   "extension by hand": { entry: "extension" },
   "FAIRGATE=off": { entry: "loader", env: { FAIRGATE: "off" } },
   "no library": { entry: "loader", env: { FAIRGATE_EXTENSION: join(root, "no-such-library.so") } },

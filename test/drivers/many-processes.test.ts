@@ -9,7 +9,7 @@ import { findProgram, lacks } from "../support/tools.js";
 import { betterSqlite3, connected, node24, nodeSqlite } from "./peers.js";
 
 const python = findProgram("python3");
-const unchanged = { env: gatedEnvironment({}) };
+const unchanged = { env: gatedEnvironment({ FAIRGATE_QUIET: "1" }) };
 
 // Each reads and then writes in a deferred transaction, a hundred times, once it is told to.
 const inNode = (driver: string) => `

@@ -2,12 +2,14 @@ import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "vitest";
 import type { Crowd } from "./crowd.js";
-import { DiskFile } from "./disk.js";
+import { type Change, DiskFile } from "./disk.js";
 import { seeded } from "./random.js";
 import { type Event, isAnswer } from "./record.js";
 import { audit } from "./workload.js";
 
 const wal = "test.db-wal";
+/** After a failed fsync, the library writes the WAL again in pieces of this size. */
+const repairBytes = 8192;
 
 /**
  * Replays a stopped crowd's record, and audits what a power cut would leave at `cuts` random points from the
@@ -28,9 +30,10 @@ export function cutPower(
   const points = new Set(Array.from({ length: cuts }, () => from + random.below(events.length - from)));
   const answers: Event[] = [];
   const syncBegan = new Map<number, number>();
+  const answeredAt = new Map<number, number>();
   const problems = new Set<string>();
   const seen = { commits: 0, sharedFsyncs: 0, checkpoints: 0, restarts: 0 };
-  /** For each failed fsync, the next answers of the processes whose writes it lost. */
+  /** For each failed fsync, the next answers of the processes whose commits it lost. */
   const afterLoss: Event[][] = [];
   let suspects = 0;
 
@@ -49,6 +52,11 @@ export function cutPower(
 
   const writersBefore = (at: number) =>
     new Set(files[wal].unsynced.filter((change) => change.at < at).map(({ pid }) => pid));
+
+  // A repair, which a reader or a checkpoint may make, is no commit. Nor is what has been refused already.
+  const isCommit = ({ at, pid, offset }: Change) =>
+    offset % repairBytes !== 0 && at > (answeredAt.get(pid) ?? 0);
+  const committers = () => new Set(files[wal].unsynced.filter(isCommit).map(({ pid }) => pid));
 
   events.forEach((event, at) => {
     const { pid, kind, words } = event;
@@ -69,11 +77,12 @@ export function cutPower(
       files[name].sync(syncBegan.get(pid)!);
     } else if (kind === "fsync-failed") {
       const later = events.slice(at).filter(isAnswer);
-      afterLoss.push([...writersBefore(at)].map((writer) => later.find((answer) => answer.pid === writer)!));
+      afterLoss.push([...committers()].map((writer) => later.find((answer) => answer.pid === writer)!));
       files[name].failSync();
     } else if (counts(event)) {
       answers.push(event);
     }
+    if (isAnswer(event)) answeredAt.set(pid, at);
     if (kind === "committed") seen.commits++;
     if (kind === "committed" && writersBefore(at).has(pid) && suspects++ < cuts) cut(0);
     if (points.has(at)) cut(random.pick([0, 0, 50, 90, 99]));
