@@ -1,28 +1,17 @@
 // During an upgrade, processes of the last release that took turns through its broker share a file with ours.
 import Stock from "better-sqlite3";
-import { build } from "esbuild";
-import { execFileSync, spawnSync } from "node:child_process";
-import { mkdtempSync, readdirSync, realpathSync, rmSync, symlinkSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { execFileSync } from "node:child_process";
 import { join } from "node:path";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { brokerStatus } from "../../dist/sqlite/client/control.js";
 import { brokerPid } from "../support/brokers.js";
-import { root, start, startNode } from "../support/processes.js";
+import { start, startNode } from "../support/processes.js";
+import { builtRelease, lacksHistory, release } from "../support/release.js";
 import { scratchFile } from "../support/scratch.js";
 import { findProgram, lacks } from "../support/tools.js";
 
-const release = "1f7e1a2";
 const python = findProgram("python3");
 const progress = 20;
-
-function lacksHistory() {
-  if (spawnSync("git", ["cat-file", "-e", `${release}^{commit}`], { cwd: root }).status === 0) return false;
-  const message = `There is no git history that has ${release}. In a shallow clone, run: git fetch --unshallow`;
-  if (process.env.CI === "true") throw new Error(message);
-  process.stderr.write(`SKIPPING tests: ${message}\n`);
-  return true;
-}
 
 // Each says that it is ready, and at the next line reads and writes with no pause until the line after that. It
 // says when it has made progress, and at the end how many commits it made.
@@ -68,27 +57,7 @@ while not select.select([sys.stdin], [], [], 0)[0]:
 print(commits)`;
 
 describe.skipIf(lacksHistory() || lacks("Python", python))(`beside release ${release}`, () => {
-  const folders = { old: "", new: root };
-
-  beforeAll(async () => {
-    const old = (folders.old = realpathSync(mkdtempSync(join(tmpdir(), "fairgate-release-"))));
-    const parts = ["package.json", "tsconfig.json", "src", "python/fairgate"];
-    execFileSync("git", ["archive", "--output", join(old, "release.tar"), release, ...parts], { cwd: root });
-    execFileSync("tar", ["-xf", "release.tar"], { cwd: old });
-    symlinkSync(join(root, "node_modules"), join(old, "node_modules"));
-    const sources = readdirSync(join(old, "src"), { recursive: true, encoding: "utf8" });
-    const entryPoints = sources
-      .filter((name) => /(?<!\.d)\.ts$/.test(name))
-      .map((name) => join(old, "src", name));
-    await build({
-      entryPoints,
-      outdir: join(old, "dist"),
-      format: "esm",
-      target: "node20",
-      logLevel: "error",
-    });
-  });
-  afterAll(() => rmSync(folders.old, { recursive: true, force: true }));
+  const folders = builtRelease();
 
   test.for(["old", "new"] as const)(
     "old and new drop-ins and handles all make progress at once, and lose nothing, with the %s broker",
