@@ -2,8 +2,9 @@
 // reaches whatever old Node a child happens to use, which must still run.
 import type * as Preload from "./sqlite/drivers/preload.js";
 
-const sandboxed = "permission" in process && process.env.FAIRGATE_RUN !== undefined;
-if ("Deno" in globalThis || "Bun" in globalThis || sandboxed) {
+const underRun = process.env.FAIRGATE_RUN !== undefined;
+const cannotLoad = !process.features.require_module || "permission" in process;
+if ("Deno" in globalThis || "Bun" in globalThis || (underRun && cannotLoad)) {
   // These get only what the preloaded library gives.
 } else if (process.features.require_module) {
   // eslint-disable-next-line @typescript-eslint/no-require-imports

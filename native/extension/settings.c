@@ -6,6 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
+
+enum { MAX_LINKS = 8 };
 
 static const char *saved = "";
 
@@ -40,17 +43,43 @@ bool gives_notices(void) {
   return is_under_run() && (!*setting("FAIRGATE_QUIET") || setting_is_off("FAIRGATE_QUIET"));
 }
 
-// A glob with no slash is for the file's name. Any other is for its path: the folders before the first
-// wildcard are taken from where `fairgate run` began, and their links are followed.
+// The first `length` bytes of a glob, as a path from the folder in which `fairgate run` began.
+static void from_start(const char *glob, size_t length, char path[PATH_MAX]) {
+  const char *start = *glob == '/' ? "" : is_under_run() ? setting("FAIRGATE_RUN") : ".";
+  (void)snprintf(path, PATH_MAX, "%s/%.*s", start, (int)length, glob);
+}
+
+// A loader asks before the file is made, when realpath would not follow a link to it. This changes `path`.
+static bool leads_to(char path[PATH_MAX], const char *database) {
+  char found[PATH_MAX];
+  for (int links = 0; links < MAX_LINKS; links++) {
+    ssize_t length = readlink(path, found, sizeof found);
+    if (length <= 0) break;
+    size_t kept = *found == '/' ? 0 : (size_t)(strrchr(path, '/') + 1 - path);
+    if (kept + (size_t)length >= PATH_MAX) return false;
+    memcpy(path + kept, found, (size_t)length);
+    path[kept + (size_t)length] = 0;
+  }
+  char *name = strrchr(path, '/');
+  size_t folder = (size_t)(strrchr(database, '/') - database);
+  if (strcmp(name, database + folder) != 0) return false;
+  name[1] = 0;
+  return realpath(path, found) && (found[1] ? strlen(found) : 0) == folder &&
+         !strncmp(found, database, folder);
+}
+
+// A glob with no slash is for the file's name. Any other is for its path. Links before the first wildcard are
+// followed.
 static bool matches(const char *glob, const char *database) {
-  if (!strchr(glob, '/')) return fnmatch(glob, strrchr(database, '/') + 1, 0) == 0;
-  size_t folders = strcspn(glob, "*?[\\");
-  while (folders > 0 && glob[folders - 1] != '/') folders--;
-  if (strncmp(glob, "**/", 3) == 0) return fnmatch(glob, database, 0) == 0;
   char given[PATH_MAX];
   char real[PATH_MAX];
-  const char *start = *glob == '/' ? "" : is_under_run() ? setting("FAIRGATE_RUN") : ".";
-  (void)snprintf(given, sizeof given, "%s/%.*s", start, (int)folders, glob);
+  size_t folders = strcspn(glob, "*?[\\");
+  from_start(glob, folders, given);
+  if (!glob[folders] && leads_to(given, database)) return true;
+  if (!strchr(glob, '/')) return fnmatch(glob, strrchr(database, '/') + 1, 0) == 0;
+  while (folders > 0 && glob[folders - 1] != '/') folders--;
+  if (strncmp(glob, "**/", 3) == 0) return fnmatch(glob, database, 0) == 0;
+  from_start(glob, folders, given);
   if (!realpath(given, real)) return false;
   size_t length = real[1] ? strlen(real) : 0;
   if (strncmp(database, real, length) != 0 || database[length] != '/') return false;

@@ -21,8 +21,9 @@
 
 #include "../extension/sqlite.h"
 #include "../queue/system.h"
+#include "loader.h"
 
-enum { VARIABLES_BYTES = 32768, COMMAND_LINE_BYTES = 8192, MAX_CALLERS = 32, SQLITE_FILE_MODE = 0644 };
+enum { VARIABLES_BYTES = 32768, MAX_CALLERS = 32, SQLITE_FILE_MODE = 0644 };
 
 typedef int open_function(const char *path, int flags, ...);
 
@@ -188,32 +189,6 @@ void *on_dlopen(const char *path, int flags) {
 }
 #endif
 
-static bool has_permission_flag(const char *words, size_t length) {
-  return memmem(words, length, "--permission", sizeof "--permission" - 1) ||
-         memmem(words, length, "--experimental-permission", sizeof "--experimental-permission" - 1);
-}
-
-// Deno, and Node with its permission model, would not be allowed to read the loader that NODE_OPTIONS names.
-static void spare_sandbox(void) {
-  char *options = getenv("NODE_OPTIONS");
-  char *end = options ? strstr(options, "/dist/register.cjs\"") : NULL;
-  if (!end) return;
-  bool sandboxed = strncmp(program_invocation_short_name, "deno", 4) == 0;
-  if (strncmp(program_invocation_short_name, "node", 4) == 0) {
-    char words[COMMAND_LINE_BYTES];
-    int descriptor = openat(AT_FDCWD, "/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
-    ssize_t length = descriptor < 0 ? 0 : read(descriptor, words, sizeof words);
-    if (descriptor >= 0) close(descriptor);
-    sandboxed = has_permission_flag(options, strlen(options)) ||
-                (length > 0 && has_permission_flag(words, (size_t)length));
-  }
-  for (char *start = end; sandboxed && start >= options; start--) {
-    if (strncmp(start, "--require \"", sizeof "--require \"" - 1) != 0) continue;
-    memset(start, ' ', (size_t)(strchr(end, '"') + 1 - start));
-    return;
-  }
-}
-
 static void save_variables(void) {
   size_t used = 0;
   for (char **each = environ; *each; each++) {
@@ -233,7 +208,7 @@ __attribute__((constructor)) static void start(void) {
   (void)NEXT(open), (void)NEXT(open64), (void)NEXT(fcntl), (void)NEXT(usleep), (void)NEXT(nanosleep);
   if (!NEXT(fcntl64)) next.fcntl64 = next.fcntl;
   dlerror();
-  spare_sandbox();
+  drop_unreadable_loader();
   const char *gate = getenv("FAIRGATE");
   if (getenv("FAIRGATE_RUN") && !(gate && strcasecmp(gate, "off") == 0)) save_variables();
   errno = error;

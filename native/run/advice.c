@@ -16,6 +16,9 @@
 #define WAITED_IN_VAIN (1000 * MS)
 #define ADVISE_EVERY (60000 * MS)
 
+// A program may make a file for each of its tests or tenants.
+enum { MAX_SWITCH_NOTICES = 3 };
+
 static struct tally *tally_for(struct connection *connection) {
   if (!connection->tally)
     connection->tally = tally_of(connection->member.database, own_command(), FULL_LEVEL);
@@ -42,8 +45,7 @@ void advice_turn_ended(struct connection *connection) {
   if (is_news && gives_notices() && SWAP(shared->advised_at, advised_at, clock_now())) {
     warn_once(&warned, "transactions that only read ", connection->member.database,
               " are waiting for turns. With --begin deferred they would not, but one that reads and then "
-              "writes could "
-              "fail.");
+              "writes could fail.");
   }
   STORE(warned, true);
 }
@@ -63,9 +65,13 @@ void advice_retried(struct connection *connection) {
 }
 
 void advice_switched(struct connection *connection) {
-  if (!gives_notices()) return;
+  static unsigned switches;
+  unsigned count = gives_notices() ? ADD(switches, 1) : 0;
+  if (!count || count > MAX_SWITCH_NOTICES) return;
   warn_once(&(bool){false}, "switched ", connection->member.database,
-            " to WAL mode, so a copy of it needs its -wal file too. --no-wal keeps a file's mode.");
+            count < MAX_SWITCH_NOTICES
+                ? " to WAL mode, so a copy of it needs its -wal file too. --no-wal keeps a file's mode."
+                : " to WAL mode too. Further files of this process will not be named.");
 }
 
 void advice_mark_process(void) {

@@ -57,7 +57,8 @@ bool has_mapped(pid_t pid, const char *text) {
   char line[PATH_MAX + 128];
   FILE *maps = open_part(pid, "maps");
   bool found = false;
-  while (maps && !found && fgets(line, sizeof line, maps)) found = strstr(line, text) != NULL;
+  while (maps && !found && fgets(line, sizeof line, maps))
+    found = strstr(line, " r-xp ") && strstr(line, text);
   if (maps) (void)fclose(maps);
   return found;
 }

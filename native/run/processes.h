@@ -7,7 +7,7 @@
 // The program's name and its script's. Its other arguments may hold secrets.
 void read_command(pid_t pid, char command[COMMAND_BYTES]);
 
-// Whether it has mapped a file with that text in its path.
+// Whether it has mapped code from a file with that text in its path.
 bool has_mapped(pid_t pid, const char *text);
 
 // 0 if it is not known.

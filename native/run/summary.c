@@ -1,5 +1,6 @@
 #include "summary.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <pthread.h>
@@ -51,7 +52,19 @@ static void map_tallies(void) {
   close(descriptor);
 }
 
-int fairgate_begin_summary(void) { return truncate(setting("FAIRGATE_SUMMARY"), sizeof *tallies); }
+// The room is taken now, since a write to a mapped hole on a full disk would kill the program.
+int fairgate_begin_summary(void) {
+  int descriptor = open(setting("FAIRGATE_SUMMARY"), O_RDWR | O_CLOEXEC);
+  if (descriptor < 0) return errno;
+#ifdef __linux__
+  int error = posix_fallocate(descriptor, 0, sizeof *tallies);
+#else
+  int error = ftruncate(descriptor, sizeof *tallies) == 0 ? 0 : errno;
+#endif
+  if (error && ftruncate(descriptor, 0) != 0) error = errno;
+  close(descriptor);
+  return error;
+}
 
 static bool has_tallies(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;

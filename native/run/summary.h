@@ -19,7 +19,7 @@ void tally_empty_turn(struct tally *tally, bool needless);
 void tally_refusal(struct tally *tally, micros waited);
 void tally_retry(struct tally *tally);
 
-// Makes the empty file that FAIRGATE_SUMMARY names ready. Not 0 if it cannot.
+// Makes the empty file that FAIRGATE_SUMMARY names ready. If it cannot, it stays empty and this is not 0.
 EXPORTED int fairgate_begin_summary(void);
 
 // Prints the summary on stderr.

@@ -79,11 +79,17 @@ static bool report_databases(pid_t pid) {
     read_command(pid, command);
     tally_of(path, command, NO_LEVEL);
     tell(command,
-         " takes no turns (level none). It is static, or for another libc, or its environment was cleared.");
+         " takes no turns (level none). It is static, or for another libc or processor, or its environment "
+         "was cleared.");
     found = true;
   }
   if (descriptors) closedir(descriptors);
   return found;
+}
+
+// What a program of another architecture preloads has no code.
+static bool is_reached(pid_t pid) {
+  return has_mapped(pid, "/preload/fairgate-") || has_mapped(pid, "/fairgate.so");
 }
 
 struct process {
@@ -117,9 +123,9 @@ void fairgate_check_descendants(void) {
       if (parent.pid == getpid() || (known && known->state != STRANGER)) process.state = UNSURE;
     }
     if (process.state < SETTLED) {
-      process.state = has_mapped(process.pid, "/fairgate") ? process.state + 1
-                      : report_databases(process.pid)      ? SETTLED
-                                                           : UNSURE;
+      process.state = is_reached(process.pid)         ? process.state + 1
+                      : report_databases(process.pid) ? SETTLED
+                                                      : UNSURE;
     }
     now[count++] = process;
   }

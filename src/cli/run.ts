@@ -1,14 +1,11 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { wholeNumber } from "./flags.js";
 import type { RunFlags } from "./run/environment.js";
+import { problemWith } from "./run/globs.js";
 
 function glob(text: string, earlier: string[] = []): string[] {
-  const bare = text.replace(/\\./gs, "x").replace(/\[[!^]?\]?[^\]]*\]/g, "x");
-  if (text === "" || text.includes("\n")) throw new InvalidArgumentError("Give a glob, on one line.");
-  if (/[[\\]/.test(bare)) throw new InvalidArgumentError("It has a [ that is not closed, or ends in \\.");
-  if (/\{.*,.*\}/.test(bare)) throw new InvalidArgumentError("Braces are not expanded. Repeat the flag.");
-  if (text.endsWith("/")) throw new InvalidArgumentError("It matches no file. Add a * at the end.");
-  if (text.startsWith("~")) throw new InvalidArgumentError("~ is not expanded. Give the whole path.");
+  const problem = problemWith(text);
+  if (problem) throw new InvalidArgumentError(problem);
   return [...earlier, text];
 }
 

@@ -15,6 +15,7 @@ from .._dropin.options import MAX_TIMEOUT_MS, Options
 from .._errors import FairgateError
 from .._native import extension_path
 from .environment import gated_environment, variables_for
+from .public_copy import public_library
 from .stand_in import end_as, stand_in_for, warn
 
 
@@ -36,6 +37,15 @@ def _glob(text: str) -> str:
         if wrong:
             raise argparse.ArgumentTypeError(f"'{text}' is invalid. {why}")
     return text
+
+
+def _check_glob_variables() -> None:
+    for name in ("FAIRGATE_ONLY", "FAIRGATE_EXCEPT"):
+        try:
+            for text in filter(None, os.environ.get(name, "").split("\n")):
+                _glob(text)
+        except argparse.ArgumentTypeError as error:
+            raise FairgateError(f"{name}: {error}") from None
 
 
 def _milliseconds(text: str) -> str:
@@ -92,11 +102,12 @@ def _begin_summary(library: ctypes.CDLL, undo: ExitStack) -> dict[str, str]:
         open(file, "x").close()
         os.chmod(file, 0o666)
         os.chmod(folder, 0o711)
+        os.environ["FAIRGATE_SUMMARY"] = file
+        if library.fairgate_begin_summary():
+            raise OSError(f"{tempfile.gettempdir()} has no room for it")
     except OSError as error:
         warn(f"There will be no summary: {error}.")
         return {}
-    os.environ["FAIRGATE_SUMMARY"] = file
-    library.fairgate_begin_summary()
     undo.callback(library.fairgate_print_summary)
     return {"FAIRGATE_SUMMARY": file}
 
@@ -107,11 +118,12 @@ def _run(flags: argparse.Namespace) -> int:
     os.environ.update(variables)
     # A wrong variable is better refused here than in each program.
     is_off = Options().off
+    _check_glob_variables()
     path = library = None
     try:
         if not is_off:
             library = ctypes.CDLL(extension_path(), os.RTLD_LAZY)
-            path = extension_path()
+            path = public_library(extension_path())
     except (FairgateError, OSError) as error:
         if not flags.quiet:
             warn(f"The native library did not load: {error}")

@@ -15,6 +15,8 @@ _SPECIAL = re.compile(r"[\s:$]")
 
 def variables_for(flags: argparse.Namespace) -> dict[str, str]:
     only, left_alone = ("\n".join(vars(flags)[name] or []) for name in ("only", "except"))
+    outer = os.environ.get("FAIRGATE_RUN", ".")
+    by_variable = outer == "." and (os.environ.get("FAIRGATE_ONLY") or os.environ.get("FAIRGATE_EXCEPT"))
     variables = {
         "FAIRGATE_ONLY": only,
         "FAIRGATE_EXCEPT": left_alone,
@@ -24,7 +26,7 @@ def variables_for(flags: argparse.Namespace) -> dict[str, str]:
         "FAIRGATE_STARTUP_WAIT": flags.no_startup_wait and "0",
         "FAIRGATE_QUIET": flags.quiet and "1",
         # It marks the run, and is where a relative glob starts.
-        "FAIRGATE_RUN": os.getcwd() if only or left_alone else os.environ.get("FAIRGATE_RUN", "."),
+        "FAIRGATE_RUN": os.getcwd() if only or left_alone or by_variable else outer,
     }
     return {name: value for name, value in variables.items() if value}
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -26,6 +28,16 @@ def _keep_looking(look: Callable[[], object], ended: threading.Event) -> None:
         pause_s = min(pause_s * 1.3, 1)
 
 
+def _start(command: list[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(command, env=environment, close_fds=False)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+    # A script with no #! line is for the shell.
+    return _start(["/bin/sh", shutil.which(command[0]) or command[0], *command[1:]], environment)
+
+
 def stand_in_for(command: list[str], environment: dict[str, str], look: Callable[[], object] | None) -> int:
     """Gives the command's status, or its signal as a negative number."""
     at_terminal = any(map(os.isatty, range(3)))
@@ -43,7 +55,7 @@ def stand_in_for(command: list[str], environment: dict[str, str], look: Callable
         if signal.getsignal(signal.Signals[name]) != signal.SIG_IGN:
             signal.signal(signal.Signals[name], pass_on)
     try:
-        child = subprocess.Popen([command[0] or " ", *command[1:]], env=environment, close_fds=False)
+        child = _start([command[0] or " ", *command[1:]], environment)
     except OSError as error:
         missing = isinstance(error, FileNotFoundError)
         warn(f"Cannot run {command[0]}: {'not found' if missing else error.strerror}.")

@@ -1,35 +1,46 @@
 import type { StdioOptions } from "node:child_process";
-import { existsSync, readdirSync, readlinkSync } from "node:fs";
+import { constants, lstatSync, readdirSync, readlinkSync } from "node:fs";
 
-function descriptorsOf(pid: number): Map<number, string> {
-  const found = new Map<number, string>();
+interface Descriptor {
+  readonly number: number;
+  readonly target: string;
+  readonly writes: boolean;
+}
+
+function descriptorsOf(pid: number | "self"): Descriptor[] {
   try {
-    for (const name of readdirSync(`/proc/${pid}/fd`)) {
+    return readdirSync(`/proc/${pid}/fd`).flatMap((name) => {
       const link = `/proc/${pid}/fd/${name}`;
-      if (existsSync(link)) found.set(Number(name), readlinkSync(link));
-    }
+      const found = lstatSync(link, { throwIfNoEntry: false });
+      if (!found) return [];
+      return {
+        number: Number(name),
+        target: readlinkSync(link),
+        writes: (found.mode & constants.S_IWUSR) !== 0,
+      };
+    });
   } catch {
     // It is another user's, or this is not Linux.
+    return [];
   }
-  return found;
 }
 
 /**
  * What this process was given, such as make's job server or a shell's `3<file`. Node marks those to be closed in
- * its children, just like its own. Its own are kernel objects with no name, pipes to itself, and /dev/null.
+ * its children, just like its own. Its own are kernel objects with no name, pipes to itself, and a spare
+ * /dev/null that it opens to read after all those.
  */
 export function inheritedDescriptors(): StdioOptions {
-  const [own, parents] = [descriptorsOf(process.pid), new Set(descriptorsOf(process.ppid).values())];
-  const targets = [...own].filter(([number]) => number > 2).map(([, target]) => target);
-  const isNodes = (target: string): boolean =>
-    target.startsWith("anon_inode:") ||
-    target === "/dev/null" ||
+  const own = descriptorsOf("self").filter(({ number }) => number > 2);
+  const parents = new Set(descriptorsOf(process.ppid).map(({ target }) => target));
+  const nameless = own.filter(({ target }) => target.startsWith("anon_inode:")).map(({ number }) => number);
+  const isNodes = ({ number, target, writes }: Descriptor): boolean =>
+    nameless.includes(number) ||
+    (target === "/dev/null" && !writes && number > Math.max(...nameless)) ||
     (target.startsWith("pipe:") &&
-      targets.indexOf(target) !== targets.lastIndexOf(target) &&
+      own.some((other) => other.target === target && other.writes !== writes) &&
       !parents.has(target));
-  const given = [...own]
-    .filter(([number, target]) => number > 2 && !isNodes(target))
-    .map(([number]) => number);
+  const given = own.filter((each) => !isNodes(each)).map(({ number }) => number);
   const length = Math.max(2, ...given) + 1;
   return Array.from({ length }, (_, number) =>
     number <= 2 ? "inherit" : given.includes(number) ? number : "ignore",

@@ -4,6 +4,7 @@ import { delimiter, dirname, join } from "node:path";
 import { libraryOrProblem } from "../../sqlite/native.js";
 import { wrongUse } from "../failure.js";
 import { preloadEntry } from "./preload.js";
+import { publicLibrary } from "./public-copy.js";
 
 export interface RunFlags {
   only?: string[];
@@ -27,6 +28,13 @@ export function preloadOption(file: string): string {
 }
 
 export function variablesFor(flags: RunFlags): Record<string, string> {
+  const { FAIRGATE_RUN: outer = ".", FAIRGATE_ONLY, FAIRGATE_EXCEPT } = process.env;
+  const hasNewGlobs = [
+    flags.only,
+    flags.except,
+    outer === "." && FAIRGATE_ONLY,
+    outer === "." && FAIRGATE_EXCEPT,
+  ].some(Boolean);
   return {
     ...(flags.only && { FAIRGATE_ONLY: flags.only.join("\n") }),
     ...(flags.except && { FAIRGATE_EXCEPT: flags.except.join("\n") }),
@@ -36,7 +44,7 @@ export function variablesFor(flags: RunFlags): Record<string, string> {
     ...(flags.startupWait === false && { FAIRGATE_STARTUP_WAIT: "0" }),
     ...(flags.quiet && { FAIRGATE_QUIET: "1" }),
     // It marks the run, and is where a relative glob starts.
-    FAIRGATE_RUN: flags.only || flags.except ? process.cwd() : (process.env.FAIRGATE_RUN ?? "."),
+    FAIRGATE_RUN: hasNewGlobs ? process.cwd() : outer,
   };
 }
 
@@ -48,10 +56,11 @@ function withFirst(entry: string, list: string | undefined): string {
 function preloadVariables(inherited: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
   const library = libraryOrProblem();
   if (typeof library === "string") return {};
-  const entry = preloadEntry(library.path);
+  const path = publicLibrary(library.path);
+  const entry = preloadEntry(path);
   return {
     // Every way in must find the same copy.
-    FAIRGATE_EXTENSION: library.path,
+    FAIRGATE_EXTENSION: path,
     ...(entry && {
       LD_PRELOAD: withFirst(entry, inherited.LD_PRELOAD),
       // A program that is built with AddressSanitizer would refuse to start behind any other library.

@@ -1,13 +1,14 @@
 import { randomUUID } from "node:crypto";
-import { chmodSync, existsSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { chmodSync, existsSync, mkdtempSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { delimiter, dirname, join } from "node:path";
+import { delimiter, join } from "node:path";
 import { messageOf } from "../../core/errors.js";
 import { gateIsOff } from "../../sqlite/direct-mode.js";
 import { settingsFrom } from "../../sqlite/drivers/settings.js";
 import { libraryOrProblem, type Native } from "../../sqlite/native.js";
 import { errorLine } from "../failure.js";
 import { gatedEnvironment, type RunFlags, variablesFor } from "./environment.js";
+import { checkGlobVariables } from "./globs.js";
 import { endAs, standInFor } from "./stand-in.js";
 
 function warn(message: string): void {
@@ -16,18 +17,25 @@ function warn(message: string): void {
 
 /** Gives the function that prints it. Only the command's processes learn the file's name, and any user of those may write it. */
 function beginSummary(native: Native): (() => void) | undefined {
+  let folder: string | undefined;
+  const remove = (): void => {
+    if (folder) rmSync(folder, { recursive: true, force: true });
+  };
   try {
-    const file = join(mkdtempSync(join(tmpdir(), "fairgate-summary-")), randomUUID());
+    folder = mkdtempSync(join(tmpdir(), "fairgate-summary-"));
+    const file = join(folder, randomUUID());
     writeFileSync(file, "");
     chmodSync(file, 0o666);
-    chmodSync(dirname(file), 0o711);
+    chmodSync(folder, 0o711);
     process.env.FAIRGATE_SUMMARY = file;
     native.beginSummary();
+    if (statSync(file).size === 0) throw new Error(`${tmpdir()} has no room for it`);
     return () => {
       native.printSummary();
-      rmSync(dirname(file), { recursive: true, force: true });
+      remove();
     };
   } catch (error) {
+    remove();
     warn(`There will be no summary: ${messageOf(error)}.`);
     return undefined;
   }
@@ -51,6 +59,7 @@ export async function runGated(command: string, args: string[], flags: RunFlags)
   Object.assign(process.env, variablesFor(flags));
   // A wrong variable is better refused here than in each program.
   settingsFrom(undefined);
+  checkGlobVariables();
   const library = libraryOrProblem();
   const native = typeof library === "string" || gateIsOff() ? undefined : library.native;
   if (typeof library === "string" && !flags.quiet && !gateIsOff()) warn(`${library}.`);

@@ -5,6 +5,7 @@ import { isatty } from "node:tty";
 import { codeOf, messageOf } from "../../core/errors.js";
 import { errorLine } from "../failure.js";
 import { inheritedDescriptors } from "./descriptors.js";
+import { withRawBytes } from "./raw-bytes.js";
 
 const passedOn = [
   "SIGHUP",
@@ -31,7 +32,9 @@ export async function standInFor(command: string, args: string[], env: NodeJS.Pr
   };
   for (const signal of passedOn) process.on(signal, passOn);
   // Node throws for an empty name, which to a shell is one more that is not found.
-  const child = spawn(command || " ", args, { stdio: inheritedDescriptors(), env });
+  const exact = withRawBytes({ words: [command || " ", ...args], env });
+  const [program = "", ...rest] = exact.words;
+  const child = spawn(program, rest, { stdio: inheritedDescriptors(), env: exact.env });
   const end = await new Promise<End>((resolve) => {
     child.on("exit", (status, signal) => {
       resolve(signal ?? status ?? 1);

@@ -5,7 +5,7 @@ import { queueStatus } from "../../sqlite/queue-status.js";
 import { type Samples, takeSamples } from "../sampling.js";
 import { type Header, readHeader, readWalIndex, walBytesOf, type WalIndex } from "./files.js";
 import { type Locks, probeLocks, readLocks } from "./locks.js";
-import { commandOf, hasExtension, parentOf } from "./processes.js";
+import { commandOf, isGated, parentOf } from "./processes.js";
 
 export interface Moment {
   readonly locks: Locks;
@@ -54,7 +54,7 @@ export async function gather(file: string, watchMs: number): Promise<Evidence> {
     const commits = index?.commits ?? readHeader(file).changeCounter;
     for (const pid of locks.users) if (!commands.has(pid)) commands.set(pid, commandOf(pid));
     const brokerWrites = locks.writer !== undefined && parentOf(locks.writer) === before?.pid;
-    const writerIsGated = locks.writer !== undefined && hasExtension(locks.writer);
+    const writerIsGated = locks.writer !== undefined && isGated(locks.writer, file);
     const after = before && (await askGate());
     return { locks, index, commits, gate: after && [before, after], brokerWrites, writerIsGated };
   });

@@ -28,7 +28,7 @@ export async function examineSqlite(target: string, options: DoctorOptions): Pro
       pid,
       command: evidence.commands.get(pid) ?? commandOf(pid),
       // The broker takes the turns for its SQL process.
-      level: parentOf(pid) === broker ? "full" : levelOf(pid),
+      level: parentOf(pid) === broker ? "full" : levelOf(pid, file),
     })),
   };
 }

@@ -1,5 +1,6 @@
 import { readdirSync, readFileSync, statSync } from "node:fs";
 import { basename } from "node:path";
+import { nativeOrNone } from "../../sqlite/native.js";
 import type { GateLevel } from "../finding.js";
 import { hasOpen, unknownPid } from "./locks.js";
 
@@ -22,18 +23,40 @@ export function commandOf(pid: number): string {
     .trim();
 }
 
-export function hasExtension(pid: number): boolean {
-  return read(pid, "maps").includes("/fairgate.so");
+/** What a program of another architecture preloads has no code. */
+function hasCodeFrom(maps: string, text: string): boolean {
+  return maps.split("\n").some((line) => line.includes(" r-xp ") && line.includes(text));
 }
 
-/** Whether the process's `--only` or `--except` may leave the file out cannot be seen from here. */
-export function levelOf(pid: number): GateLevel {
+function variableOf(pid: number, name: string): string {
+  const entries = read(pid, "environ").split("\0");
+  return entries.find((entry) => entry.startsWith(`${name}=`))?.slice(name.length + 1) ?? "";
+}
+
+/** By the `--only` or `--except` of the process's run. The library reads those from this process's variables. */
+function isLeftOut(pid: number, file: string): boolean {
+  if (!variableOf(pid, "FAIRGATE_RUN")) return false;
+  const names = ["FAIRGATE_RUN", "FAIRGATE_ONLY", "FAIRGATE_EXCEPT"];
+  const own = { ...process.env };
+  for (const name of names) process.env[name] = variableOf(pid, name);
+  const covered = nativeOrNone()?.covers(file) !== 0;
+  for (const name of names) {
+    if (own[name] === undefined) Reflect.deleteProperty(process.env, name);
+    else process.env[name] = own[name];
+  }
+  return !covered;
+}
+
+export function isGated(pid: number, file: string): boolean {
+  return read(pid, "maps").includes("/fairgate.so") && !isLeftOut(pid, file);
+}
+
+export function levelOf(pid: number, file: string): GateLevel {
   const maps = read(pid, "maps");
   if (maps === "") return "unknown";
-  const variables = `\0${read(pid, "environ")}`;
-  if (/\0FAIRGATE=off\0/i.test(variables)) return "none";
+  if (variableOf(pid, "FAIRGATE").toLowerCase() === "off" || isLeftOut(pid, file)) return "none";
   if (maps.includes("fairgate-level-full")) return "full";
-  if (maps.includes("/preload/fairgate-") && variables.includes("\0FAIRGATE_RUN=")) return "order";
+  if (hasCodeFrom(maps, "/preload/fairgate-") && variableOf(pid, "FAIRGATE_RUN")) return "order";
   return maps.includes("/fairgate.so") ? "full" : "none";
 }
 

@@ -1,13 +1,18 @@
-import { realpathSync } from "node:fs";
+import { lstatSync, readlinkSync, realpathSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
+import { codeOf } from "../../core/errors.js";
 import { nativeOrNone } from "../native.js";
 
+/** The file may not be there yet, and a link may lead to where it will be. */
 function realPathOf(path: string): string {
   try {
-    return realpathSync(path);
-  } catch {
-    return join(realpathSync(dirname(path)), basename(path));
+    return realpathSync.native(path);
+  } catch (error) {
+    if (codeOf(error) !== "ENOENT") throw error;
+    const folder = realpathSync.native(dirname(path));
+    const isLink = lstatSync(path, { throwIfNoEntry: false })?.isSymbolicLink();
+    return isLink ? realPathOf(resolve(folder, readlinkSync(path))) : join(folder, basename(path));
   }
 }
 
@@ -19,7 +24,7 @@ export function isCovered(database: string | Buffer | URL | undefined): boolean 
     const path = name.startsWith("file:")
       ? fileURLToPath(new URL(name.slice(5), `file://${process.cwd()}/`))
       : name;
-    return nativeOrNone()?.covers(realPathOf(resolve(path))) !== 0;
+    return nativeOrNone()?.covers(realPathOf(path)) !== 0;
   } catch {
     // The driver will say what is wrong with the name.
     return true;
