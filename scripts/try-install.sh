@@ -13,6 +13,18 @@ PATH=$app/node_modules/.bin:$PATH
 echo "-- the main job"
 fairgate bench sqlite --processes 10 --writes 10
 
+echo "-- the gate, and fairgate run"
+cat >gated.cjs <<'JS'
+const Database = require(process.argv[2]);
+new Database("gated.db").exec("SELECT fairgate_gated(); CREATE TABLE IF NOT EXISTS t (v); INSERT INTO t VALUES (1)");
+JS
+node gated.cjs fairgate/better-sqlite3
+# With no NODE_OPTIONS, only the preloaded library can reach the driver.
+fairgate run --summary -- sh -ec 'node gated.cjs better-sqlite3
+  NODE_OPTIONS= node -e "require(\"better-sqlite3\")(\"gated.db\").exec(\"DELETE FROM t\")"' 2>&1 | tee summary
+grep -Eq '^  node gated.cjs +full +1 ' summary
+[[ $(uname) != Linux ]] || grep -Eq '^  node +order +1 ' summary
+
 echo "-- require()"
 cat >required.cjs <<'JS'
 const assert = require("node:assert/strict");

@@ -40,7 +40,16 @@ NEED_MEMORY = {"BackupTests.test_modifying_progress", "ConnectionTests.test_conn
 @needs("CPython's test.test_sqlite3", FOUND)
 class CPython(Case):
     def failures(self, *mode):
-        command = [NODE, CLI, "run", "--", sys.executable, PACKAGE / "tests/cpython_suite.py", FOUND, *mode]
+        command = [
+            NODE,
+            CLI,
+            "run",
+            "--quiet",
+            sys.executable,
+            PACKAGE / "tests/cpython_suite.py",
+            FOUND,
+            *mode,
+        ]
         output = subprocess.run(command, cwd=self.folder, check=True, stdout=subprocess.PIPE).stdout
         report = json.loads(output.splitlines()[-1])
         self.assertGreater(report["ran"], 400)

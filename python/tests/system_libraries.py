@@ -1,5 +1,6 @@
 """SQLAlchemy, Django, aiosqlite, gevent and diskcache, unedited, under `fairgate run`."""
 
+import os
 from importlib.util import find_spec
 
 from support import Case, crowd, needs
@@ -137,6 +138,23 @@ class Libraries(Case):
         for switch in ("", "off"):
             self.assertEqual(self.output(self.spawn(program, run=True, env={"FAIRGATE": switch})), stock)
         self.assertEqual(self.values(), [6])
+
+    @needs("gevent", find_spec("gevent"))
+    def test_a_program_patched_by_gevent_waits_out_its_first_collision_in_silence(self):
+        program = """
+            from gevent import monkey; monkey.patch_all()
+            import sqlite3, subprocess, sys
+            with sqlite3.connect(sys.argv[1]) as conn:
+                conn.execute("INSERT INTO t (v) VALUES ('patched')")
+            subprocess.run(["echo", "done"], check=True)
+        """
+        holder = self.spawn_holder()
+        os.remove(f"{self.file}-queue")
+        child = self.spawn(program, run=True)
+        self.until_waiting(1)
+        self.output(holder)
+        self.assertEqual(self.output(child), "done")
+        self.assertEqual(self.values(), ["holder", "patched"])
 
     @needs("diskcache", find_spec("diskcache"))
     def test_diskcache_which_retries_on_the_errors_exact_text_counts_exactly(self):

@@ -152,7 +152,10 @@ db = sqlite3.connect(sys.argv[1])
 db.execute("CREATE TABLE t (v)")
 print(mine.name, db.execute("PRAGMA journal_mode").fetchone()[0])`;
     const program = run([python!, "-B", "-c", script, join(folder, "a.db")], { env: { PYTHONPATH: folder } });
-    expect(await program.ended).toMatchObject({ stdout: "own\nmine wal\n", stderr: "" });
+    expect(await program.ended).toMatchObject({
+      stdout: "own\nmine wal\n",
+      stderr: expect.stringMatching(/^fairgate: switched .* to WAL mode.*\n$/),
+    });
   },
 );
 
