@@ -3,6 +3,7 @@
 # Debian's packages go to the system, and conda-forge's to $FAIRGATE_TEST_TOOLS (default /opt/fairgate-tools).
 # With the argument `compiler`, it installs only what `npm install` needs.
 # With `release`, it also installs zig, for `npm run prebuild:native`.
+# With `slow`, it also installs what `npm run test:slow` needs: Go, Rust, Java, Optuna and MLflow.
 set -euo pipefail
 tools=${FAIRGATE_TEST_TOOLS:-/opt/fairgate-tools}
 
@@ -15,7 +16,9 @@ debian=(
   chromium fonts-dejavu-core php-cli php-pgsql
   python3-psycopg python3-asyncpg python3-sqlalchemy python3-django python3-aiosqlite python3-gevent python3-diskcache
   python3-pip python3-setuptools python3-wheel python3-venv "libpython$python-testsuite"
+  ruby ruby-sqlite3 ruby-activerecord php-sqlite3 libdbd-sqlite3-perl musl-tools
 )
+[[ $(uname -m) == x86_64 ]] && debian+=(gcc-multilib)
 
 declare -A conda=(
   [postgresql18]="postgresql=18" [mongodb]="mongodb" [node24]="nodejs=24"
@@ -29,6 +32,13 @@ if [[ ${1:-} == compiler ]]; then
 fi
 
 [[ ${1:-} == release ]] && conda[zig]=zig
+
+if [[ ${1:-} == slow ]]; then
+  debian+=(golang-go golang-github-mattn-go-sqlite3-dev librust-rusqlite-dev pkg-config libxerial-sqlite-jdbc-java)
+  command -v cargo >/dev/null || debian+=(cargo)
+  command -v javac >/dev/null || debian+=(default-jdk-headless)
+  conda[optuna-mlflow]="python=3.12 optuna mlflow"
+fi
 
 missing=()
 for package in "${debian[@]}"; do
@@ -56,6 +66,20 @@ if [[ ${1:-} != compiler && ! -e $tools/better-sqlite3-13/.complete ]]; then
     echo '{ "private": true }' >package.json
     npm install --silent --ignore-scripts better-sqlite3@13
     node -e 'require("better-sqlite3")(":memory:").close()'
+    touch .complete
+  )
+fi
+
+if [[ ${1:-} != compiler && ! -e $tools/node-drivers/.complete ]]; then
+  mkdir -p "$tools/node-drivers"
+  (
+    cd "$tools/node-drivers"
+    echo '{ "private": true }' >package.json
+    npm install --silent --ignore-scripts libsql@0.5 sqlite3@6 "@oven/bun-linux-$(uname -m | sed s/x86_64/x64/)@1"
+    # Where its binary cannot be downloaded, sqlite3 compiles. With the optimizer on, that takes minutes.
+    (cd node_modules/sqlite3 && CFLAGS=-O0 CXXFLAGS=-O0 JOBS=max npm run --silent install >build.log 2>&1) ||
+      { cat node_modules/sqlite3/build.log >&2 && exit 1; }
+    node -e 'require("libsql"), require("sqlite3")'
     touch .complete
   )
 fi

@@ -1,0 +1,95 @@
+import { spawnSync } from "node:child_process";
+import { existsSync, mkdtempSync, rmSync } from "node:fs";
+import { createRequire } from "node:module";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { buildSync } from "esbuild";
+import { afterAll, beforeAll } from "vitest";
+import { findProgram } from "../../support/tools.js";
+import { describeDriver, type Driver } from "./contract.js";
+
+const program = (name: string) => join(import.meta.dirname, "programs", name);
+const succeeds = (command: string, ...args: string[]) => spawnSync(command, args).status === 0;
+
+const nodeDrivers = join(process.env.FAIRGATE_TEST_TOOLS ?? "/opt/fairgate-tools", "node-drivers");
+const fromNpm = { installed: existsSync(join(nodeDrivers, ".complete")), setsTimeout: true, loadsByHand: true };
+const NODE_PATH = join(nodeDrivers, "node_modules");
+const bun = join(NODE_PATH, `@oven/bun-linux-${process.arch.replace("arm64", "aarch64")}/bin/bun`);
+const hasRuby = succeeds("ruby", "-rsqlite3", "-e", "");
+
+const bundle = join(mkdtempSync(join(tmpdir(), "fairgate-bundle-")), "bundle.cjs");
+beforeAll(() => {
+  buildSync({ entryPoints: [program("bundled.js")], bundle: true, platform: "node", outfile: bundle });
+});
+afterAll(() => rmSync(join(bundle, ".."), { recursive: true }));
+
+const drivers: Driver[] = [
+  {
+    name: "the sqlite3 shell",
+    installed: findProgram("sqlite3"),
+    level: "full",
+    command: (file) => ["sh", program("shell.sh"), file],
+    loadsByHand: true,
+  },
+  {
+    name: "Ruby's sqlite3",
+    installed: hasRuby,
+    level: "full",
+    command: (file, threads) => ["ruby", program("ruby.rb"), file, `${threads}`],
+    threads: 3,
+    loadsByHand: true,
+  },
+  {
+    name: "Ruby's sqlite3 with a busy handler in Ruby",
+    installed: hasRuby,
+    level: "full",
+    command: (file, threads) => ["ruby", program("ruby.rb"), file, `${threads}`, "handler"],
+    threads: 3,
+  },
+  {
+    name: "ActiveRecord",
+    installed: succeeds("ruby", "-e", "gem 'activerecord'"),
+    level: "full",
+    command: (file) => ["ruby", program("active-record.rb"), file],
+    loadsByHand: true,
+  },
+  {
+    name: "PHP's PDO",
+    installed: succeeds("php", "--ri", "pdo_sqlite"),
+    level: "full",
+    command: (file) => ["php", program("pdo.php"), file],
+  },
+  {
+    name: "Perl's DBI",
+    installed: succeeds("perl", "-MDBD::SQLite", "-e", ""),
+    level: "full",
+    command: (file) => ["perl", program("dbi.pl"), file],
+    loadsByHand: true,
+  },
+  { ...fromNpm, name: "Bun", level: "order", command: (file) => [bun, program("bun.js"), file] },
+  {
+    ...fromNpm,
+    name: "the libsql package",
+    level: "full",
+    command: (file) => [process.execPath, program("libsql.js"), file],
+    env: { NODE_PATH },
+  },
+  {
+    ...fromNpm,
+    name: "the sqlite3 package",
+    level: "full",
+    command: (file) => [process.execPath, program("sqlite3.js"), file],
+    env: { NODE_PATH },
+  },
+  {
+    name: "better-sqlite3 in an esbuild bundle",
+    installed: true,
+    level: "full",
+    command: (file) => [process.execPath, bundle, file],
+    env: { ADDON: createRequire(import.meta.url).resolve("better-sqlite3/build/Release/better_sqlite3.node") },
+    setsTimeout: true,
+    loadsByHand: true,
+  },
+];
+
+drivers.forEach(describeDriver);
