@@ -8,6 +8,7 @@ import { aloneRows } from "./gate/alone.js";
 import { crowdRows } from "./gate/crowds.js";
 import { gateMemory, waitingCost } from "./gate/footprint.js";
 import { readsBesideCrowd } from "./gate/reads.js";
+import { runRows } from "./gate/run.js";
 import { openCost } from "./open-cost.js";
 import { planTime } from "./plan.js";
 import { poolRows } from "./pool.js";
@@ -23,6 +24,7 @@ const rows = new Map(
     "gate-reads": readsBesideCrowd,
     "gate-memory": gateMemory,
     "gate-waiters": waitingCost,
+    ...runRows,
     ...writeRows,
     memory: brokerMemory,
     open: openCost,

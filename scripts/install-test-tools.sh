@@ -34,9 +34,10 @@ fi
 [[ ${1:-} == release ]] && conda[zig]=zig
 
 if [[ ${1:-} == slow ]]; then
-  debian+=(golang-go golang-github-mattn-go-sqlite3-dev librust-rusqlite-dev pkg-config libxerial-sqlite-jdbc-java)
+  debian+=(golang-github-mattn-go-sqlite3-dev librust-rusqlite-dev pkg-config libxerial-sqlite-jdbc-java)
   command -v cargo >/dev/null || debian+=(cargo)
   command -v javac >/dev/null || debian+=(default-jdk-headless)
+  conda[go]=go-nocgo
   conda[optuna-mlflow]="python=3.12 optuna mlflow"
 fi
 

@@ -46,6 +46,8 @@ struct place {
   micros owed_sleep;
   uint32_t ticket;
   bool was_overtaken;
+  // It has asked for the write lock in this wait.
+  bool writes;
 };
 
 // The last to be used comes first.
@@ -131,7 +133,7 @@ static void begin_try(struct place *place, int descriptor, off_t byte, micros no
   queue_leave(&place->member, now);
   place->began = now;
   place->owed_sleep = place->ticket = 0;
-  place->was_overtaken = false;
+  place->was_overtaken = place->writes = false;
 }
 
 static void note_refused(struct place *place, micros now) {
@@ -180,6 +182,7 @@ int order_lock(int descriptor, struct flock *range, fcntl_function *real, bool *
   if (!place) return real(descriptor, F_SETLK, range);
   micros now = clock_now();
   begin_try(place, descriptor, range->l_start, now);
+  place->writes = true;
   int error = try_lock_in_turn(place, range, real, now);
   pthread_mutex_unlock(&mutex);
   *refused = error == EAGAIN || error == EACCES;
@@ -188,8 +191,7 @@ int order_lock(int descriptor, struct flock *range, fcntl_function *real, bool *
 }
 
 // In a crowd some commit is nearly always keeping readers out, so they wait in the queue too. One that has
-// got in leaves at once, since nothing tells whether it will write. If it does, its ticket is still the
-// oldest.
+// got in leaves at once, unless it is known to be a writer. If it does write, its ticket is still the oldest.
 bool order_read_tried(int descriptor, bool got_in) {
   struct place *place = lock_place(descriptor, PENDING_BYTE);
   if (!place) return false;
@@ -197,7 +199,7 @@ bool order_read_tried(int descriptor, bool got_in) {
   if (!got_in) {
     begin_try(place, descriptor, PENDING_BYTE, now);
     note_refused(place, now);
-  } else if (place->byte == PENDING_BYTE) {
+  } else if (place->byte == PENDING_BYTE && !place->writes) {
     queue_leave(&place->member, now);
   }
   pthread_mutex_unlock(&mutex);

@@ -6,6 +6,7 @@ import Module, { isBuiltin, syncBuiltinESMExports } from "node:module";
 import type * as NodeSqlite from "node:sqlite";
 import { warnDirect } from "../direct-mode.js";
 import type { Driver } from "../driver.js";
+import { watchAddons } from "./addons.js";
 import { gateBetterSqlite3 } from "./better-sqlite3.js";
 import { canTakeTurns, gateNodeSqlite } from "./node-sqlite.js";
 
@@ -16,12 +17,17 @@ interface Loading {
   _compile: (this: Loading, source: string, file: string, ...rest: unknown[]) => unknown;
 }
 
-function replaceBetterSqlite3(): void {
+function replaceAddonDrivers(): void {
   const prototype = Module.prototype as unknown as Loading;
   const compile = prototype._compile;
+  let replaced = false;
+  watchAddons(() => replaced);
   prototype._compile = function (source, file, ...rest) {
     const result = compile.call(this, source, file, ...rest);
-    if (driverEntry.test(file)) this.exports = gateBetterSqlite3(this.exports as Driver);
+    if (driverEntry.test(file)) {
+      this.exports = gateBetterSqlite3(this.exports as Driver);
+      replaced = true;
+    }
     return result;
   };
 }
@@ -54,6 +60,6 @@ function replaceNodeSqlite(): void {
 }
 
 export function replaceDrivers(): void {
-  replaceBetterSqlite3();
+  replaceAddonDrivers();
   if (isBuiltin("node:sqlite")) replaceNodeSqlite();
 }

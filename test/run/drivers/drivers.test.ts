@@ -4,9 +4,11 @@ import { createRequire } from "node:module";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { buildSync } from "esbuild";
-import { afterAll, beforeAll } from "vitest";
+import { afterAll, describe, expect, test } from "vitest";
+import { start } from "../../support/processes.js";
 import { findProgram } from "../../support/tools.js";
-import { describeDriver, type Driver } from "./contract.js";
+import { describeDriver, type Driver, immediately } from "./contract.js";
+import { appendNext, gated, logOf, newLog } from "./writers.js";
 
 const program = (name: string) => join(import.meta.dirname, "programs", name);
 const succeeds = (command: string, ...args: string[]) => spawnSync(command, args).status === 0;
@@ -18,9 +20,6 @@ const bun = join(NODE_PATH, `@oven/bun-linux-${process.arch.replace("arm64", "aa
 const hasRuby = succeeds("ruby", "-rsqlite3", "-e", "");
 
 const bundle = join(mkdtempSync(join(tmpdir(), "fairgate-bundle-")), "bundle.cjs");
-beforeAll(() => {
-  buildSync({ entryPoints: [program("bundled.js")], bundle: true, platform: "node", outfile: bundle });
-});
 afterAll(() => rmSync(join(bundle, ".."), { recursive: true }));
 
 const drivers: Driver[] = [
@@ -36,7 +35,8 @@ const drivers: Driver[] = [
     installed: hasRuby,
     level: "full",
     command: (file, threads) => ["ruby", program("ruby.rb"), file, `${threads}`],
-    threads: 3,
+    // With no handler in Ruby, a thread that waited would keep the interpreter from the thread that it waits for.
+    threadsRun: appendNext,
     loadsByHand: true,
   },
   {
@@ -44,7 +44,8 @@ const drivers: Driver[] = [
     installed: hasRuby,
     level: "full",
     command: (file, threads) => ["ruby", program("ruby.rb"), file, `${threads}`, "handler"],
-    threads: 3,
+    threadsRun: immediately,
+    unordered: true,
   },
   {
     name: "ActiveRecord",
@@ -84,6 +85,7 @@ const drivers: Driver[] = [
   {
     name: "better-sqlite3 in an esbuild bundle",
     installed: true,
+    build: () => void buildSync({ entryPoints: [program("bundled.js")], bundle: true, platform: "node", outfile: bundle }),
     level: "full",
     command: (file) => [process.execPath, bundle, file],
     env: { ADDON: createRequire(import.meta.url).resolve("better-sqlite3/build/Release/better_sqlite3.node") },
@@ -93,3 +95,28 @@ const drivers: Driver[] = [
 ];
 
 drivers.forEach(describeDriver);
+
+describe.skipIf(!fromNpm.installed)("libsql", () => {
+  test("a write beside its own thread's open transaction fails at once, as it would have", async () => {
+    const script = `
+      const [first, second] = [1, 2].map(() => new (require("libsql"))(process.argv[1]));
+      first.exec("BEGIN IMMEDIATE");
+      try { second.exec("${appendNext}") } catch (error) { console.log(error.code) }`;
+    const run = start(process.execPath, ["-e", script, newLog("wal")], { env: { ...gated, NODE_PATH } });
+    expect(await run.output()).toBe("SQLITE_BUSY");
+  }, 30_000);
+
+  test("libsql/promise waits for its other connection, and a file in memory is left alone", async () => {
+    const script = `
+      const Database = require("libsql/promise");
+      const [first, second] = [1, 2].map(() => new Database(process.argv[1], { timeout: 30000 }));
+      (async () => {
+        await new Database(":memory:").exec("CREATE TABLE log (n)");
+        await first.exec("BEGIN IMMEDIATE");
+        await Promise.all([second.exec("${appendNext}"), first.exec("${appendNext};COMMIT")]);
+      })();`;
+    const file = newLog("wal");
+    await start(process.execPath, ["-e", script, file], { env: { ...gated, NODE_PATH } }).output();
+    expect(logOf(file)).toEqual([0, 1]);
+  });
+});
