@@ -23,15 +23,25 @@ async function race(scratch, contender, program, { processes, seconds }) {
     await writers.at(-1).ask({ step: "open", file, synchronous: "FULL", writer: writers.length });
   }
   const startAt = Date.now() + 200;
-  const answers = await askAll(writers, { step: "during", operation: "write", startAt, stopAt: startAt + seconds * 1000 });
+  const answers = await askAll(writers, {
+    step: "during",
+    operation: "write",
+    startAt,
+    stopAt: startAt + seconds * 1000,
+  });
   // Each writer ends the write that it is waiting for, and that time counts.
   const elapsed = (Date.now() - startAt) / 1000;
-  if (existsSync(`${file}-queue`) !== (contender === "run")) throw new Error(`${contender} has the wrong driver.`);
+  if (existsSync(`${file}-queue`) !== (contender === "run"))
+    throw new Error(`${contender} has the wrong driver.`);
   const writesPerSecond = (await checkRows(file, writers)) / elapsed;
   await endAll(writers);
   const sorted = Float64Array.from(answers.flatMap(({ latenciesMs }) => latenciesMs)).sort();
   const percentile = (rank) => sorted[Math.ceil((sorted.length * rank) / 100) - 1];
-  return { contender, writesPerSecond, latencyMs: { p50: percentile(50), p99: percentile(99), max: percentile(100) } };
+  return {
+    contender,
+    writesPerSecond,
+    latencyMs: { p50: percentile(50), p99: percentile(99), max: percentile(100) },
+  };
 }
 
 function crowd(load, command, script, checks) {
@@ -53,7 +63,11 @@ function crowd(load, command, script, checks) {
       `| ${[contender, count(writesPerSecond), ...Object.values(latencyMs).map(latency)].join(" | ")} |`;
     return {
       checks: checks.map((check) => check(results[0], comparison, results)),
-      details: ["| | writes/s | p50 | p99 | max |", "| --- | --: | --: | --: | --: |", ...results.map(line)].join("\n"),
+      details: [
+        "| | writes/s | p50 | p99 | max |",
+        "| --- | --: | --: | --: | --: |",
+        ...results.map(line),
+      ].join("\n"),
     };
   }
   return { load, measure: (options) => inScratch((scratch) => measure(scratch, options)) };
@@ -72,7 +86,9 @@ async function startCost({ full }) {
   }
   const [ours, stock] = sides.map(({ times }) => median(times));
   return {
-    checks: [{ target: "under 2 ms more", measured: `${(ours - stock).toFixed(2)} ms`, met: ours - stock < 2 }],
+    checks: [
+      { target: "under 2 ms more", measured: `${(ours - stock).toFixed(2)} ms`, met: ours - stock < 2 },
+    ],
     details: `The median of ${count(starts)} starts each, by turns: ${latency(ours)} against ${latency(stock)}.`,
   };
 }
@@ -80,7 +96,10 @@ async function startCost({ full }) {
 const fullLevel = [rate(1.7), wait("max", 15)];
 
 export const runRows = {
-  "run-order": crowd("100 processes at the `order` level, no pause", process.execPath, "program.js", [rate(0.7), wait("max", 10)]),
+  "run-order": crowd("100 processes at the `order` level, no pause", process.execPath, "program.js", [
+    rate(0.7),
+    wait("max", 10),
+  ]),
   "run-ruby": crowd("100 Ruby processes, no pause", "ruby", "program.rb", fullLevel),
   "run-php": crowd("100 PHP processes, no pause", "php", "program.php", fullLevel),
   "run-start-cost": { load: "starting a program that never opens SQLite", measure: startCost },

@@ -7,7 +7,18 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vit
 import { extensionPath } from "../../dist/extension.js";
 import { until } from "../support/processes.js";
 import { describeDriver, immediately, summaryOf } from "./drivers/contract.js";
-import { append, gated, journalModes, logOf, newLog, queueUp, startWriter, statusOf, upTo, type Writer } from "./drivers/writers.js";
+import {
+  append,
+  gated,
+  journalModes,
+  logOf,
+  newLog,
+  queueUp,
+  startWriter,
+  statusOf,
+  upTo,
+  type Writer,
+} from "./drivers/writers.js";
 
 const program = join(mkdtempSync(join(tmpdir(), "fairgate-order-")), "writer");
 beforeAll(() => {
@@ -82,7 +93,11 @@ describe.each(journalModes)("in journal mode %s", (mode) => {
   test("a waiter that keeps losing the lock to an outsider does not give up early", async () => {
     const { file, holder } = await crowd(mode, 0, {});
     const waiter = await writer(file, 300);
-    holder.tell(upTo(100_000).map(() => "ROLLBACK;BEGIN IMMEDIATE").join("\n"));
+    holder.tell(
+      upTo(100_000)
+        .map(() => "ROLLBACK;BEGIN IMMEDIATE")
+        .join("\n"),
+    );
     for (const index of upTo(20)) {
       const { answer, ms } = await timed(waiter, append(index));
       expect(answer === "ok" || ms >= 300, `${answer} after ${ms} ms`).toBe(true);
@@ -91,7 +106,9 @@ describe.each(journalModes)("in journal mode %s", (mode) => {
 
   test("--timeout-ms outlasts the program's own timeout", async () => {
     const { file, holder } = await crowd(mode, 0);
-    const [answer] = await queueUp(file, [await writer(file, 20, { ...gated, FAIRGATE_TIMEOUT_MS: "30000" })]);
+    const [answer] = await queueUp(file, [
+      await writer(file, 20, { ...gated, FAIRGATE_TIMEOUT_MS: "30000" }),
+    ]);
     expect(await (await writer(file, 400)).ask(append(9))).toBe(locked);
     await holder.run("COMMIT");
     expect(await answer).toBe("ok");

@@ -104,7 +104,11 @@ for n in range(100):
     second.execute("${create}")
     first.close(), second.close()`;
   await start("/usr/bin/python3", ["-c", script, folder], { env: gated }).output();
-  expect(readdirSync(folder).sort()).toEqual(upTo(100).map((n) => `${n}.db`).sort());
+  expect(readdirSync(folder).sort()).toEqual(
+    upTo(100)
+      .map((n) => `${n}.db`)
+      .sort(),
+  );
 });
 
 test("a worker waits for a founder that is at work, but only for its own timeout", async () => {
@@ -119,7 +123,9 @@ test("a worker waits for a founder that is at work, but only for its own timeout
 
 test("a worker goes on when the founder dies", async () => {
   const file = scratchFile();
-  const [patient, brief] = await Promise.all(["600", "0.3"].map((TIMEOUT) => ready(programs.Python, file, { TIMEOUT, STEP: "1" })));
+  const [patient, brief] = await Promise.all(
+    ["600", "0.3"].map((TIMEOUT) => ready(programs.Python, file, { TIMEOUT, STEP: "1" })),
+  );
   const founder = await restless(file);
   patient!.tell();
   brief!.tell();

@@ -53,7 +53,11 @@ async function checkOrder(driver: Driver, file: string, env = gated) {
 
 /** The level and the turns in each row of the summary, after three writes. */
 export async function summaryOf(command: string[], env?: NodeJS.ProcessEnv) {
-  const run = start(process.execPath, [join(root, "dist/cli/main.js"), "run", "--summary", "--", ...command], { env });
+  const run = start(
+    process.execPath,
+    [join(root, "dist/cli/main.js"), "run", "--summary", "--", ...command],
+    { env },
+  );
   run.child.stdin.end(`${appendNext}\n`.repeat(3));
   expect(await run.output()).toBe("ok\nok\nok");
   const rows = (await run.ended).stderr.matchAll(/ {2}(full|order|none)\b(?: +(\d+))?/g);

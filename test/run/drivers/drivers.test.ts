@@ -14,7 +14,11 @@ const program = (name: string) => join(import.meta.dirname, "programs", name);
 const succeeds = (command: string, ...args: string[]) => spawnSync(command, args).status === 0;
 
 const nodeDrivers = join(process.env.FAIRGATE_TEST_TOOLS ?? "/opt/fairgate-tools", "node-drivers");
-const fromNpm = { installed: existsSync(join(nodeDrivers, ".complete")), setsTimeout: true, loadsByHand: true };
+const fromNpm = {
+  installed: existsSync(join(nodeDrivers, ".complete")),
+  setsTimeout: true,
+  loadsByHand: true,
+};
 const NODE_PATH = join(nodeDrivers, "node_modules");
 const bun = join(NODE_PATH, `@oven/bun-linux-${process.arch.replace("arm64", "aarch64")}/bin/bun`);
 const hasRuby = succeeds("ruby", "-rsqlite3", "-e", "");
@@ -85,10 +89,18 @@ const drivers: Driver[] = [
   {
     name: "better-sqlite3 in an esbuild bundle",
     installed: true,
-    build: () => void buildSync({ entryPoints: [program("bundled.js")], bundle: true, platform: "node", outfile: bundle }),
+    build: () =>
+      void buildSync({
+        entryPoints: [program("bundled.js")],
+        bundle: true,
+        platform: "node",
+        outfile: bundle,
+      }),
     level: "full",
     command: (file) => [process.execPath, bundle, file],
-    env: { ADDON: createRequire(import.meta.url).resolve("better-sqlite3/build/Release/better_sqlite3.node") },
+    env: {
+      ADDON: createRequire(import.meta.url).resolve("better-sqlite3/build/Release/better_sqlite3.node"),
+    },
     setsTimeout: true,
     loadsByHand: true,
   },

@@ -8,7 +8,11 @@ import { afterAll } from "vitest";
 import { condaProgram, findProgram } from "../../support/tools.js";
 import { describeDriver, type Driver, immediately, readThenWrite } from "../drivers/contract.js";
 
-const [goPath, crates, jar] = ["/usr/share/gocode", "/usr/share/cargo/registry", "/usr/share/java/sqlite-jdbc.jar"];
+const [goPath, crates, jar] = [
+  "/usr/share/gocode",
+  "/usr/share/cargo/registry",
+  "/usr/share/java/sqlite-jdbc.jar",
+];
 const go = condaProgram("go", "go");
 const work = mkdtempSync(join(tmpdir(), "fairgate-compiled-"));
 const staticOnly = join(work, "static");
@@ -28,7 +32,14 @@ const drivers: Driver[] = [
     name: "Go's mattn/go-sqlite3",
     installed: go && existsSync(join(goPath, "src/github.com/mattn/go-sqlite3")),
     build() {
-      const env = { CGO_ENABLED: "1", CC: "cc", GOTOOLCHAIN: "local", GO111MODULE: "off", GOPATH: goPath, CGO_LDFLAGS: `-L${staticOnly} -lsqlite3 -lm` };
+      const env = {
+        CGO_ENABLED: "1",
+        CC: "cc",
+        GOTOOLCHAIN: "local",
+        GO111MODULE: "off",
+        GOPATH: goPath,
+        CGO_LDFLAGS: `-L${staticOnly} -lsqlite3 -lm`,
+      };
       build("go", env, go!, "build", "-tags", "libsqlite3", "-o", "writer", "main.go");
     },
     level: "order",

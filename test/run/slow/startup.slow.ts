@@ -13,7 +13,9 @@ const offline = { MLFLOW_DISABLE_TELEMETRY: "true", DO_NOT_TRACK: "true" };
 /** Lets the workers go at once, when all have done their imports. Gives the last words of those that died. */
 async function deathsOf(script: string, count: number, file: string, env: NodeJS.ProcessEnv) {
   const args = [join(import.meta.dirname, "programs", script), file];
-  const workers = upTo(count).map(() => start(python!, args, { env: { ...env, ...offline }, cwd: dirname(file) }));
+  const workers = upTo(count).map(() =>
+    start(python!, args, { env: { ...env, ...offline }, cwd: dirname(file) }),
+  );
   for (const worker of workers) await worker.line();
   for (const worker of workers) worker.tell();
   const endings = await Promise.all(workers.map((worker) => worker.ended));
