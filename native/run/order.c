@@ -64,15 +64,15 @@ static void in_child(void) {
 
 static void watch_forks(void) { pthread_atfork(NULL, NULL, in_child); }
 
-static bool find_database(int descriptor, off_t byte, char path[PATH_MAX]) {
-  char link_path[32];
-  (void)snprintf(link_path, sizeof link_path, "/proc/self/fd/%d", descriptor);
-  ssize_t length = readlink(link_path, path, PATH_MAX - 1);
-  if (length <= 0 || *path != '/') return false;
-  path[length] = 0;
-  if (byte != WAL_WRITE_BYTE) return !strstr(path, " (deleted)");
-  if (length < 5 || strcmp(path + length - 4, "-shm") != 0) return false;
-  path[length - 4] = 0;
+static bool find_database(int descriptor, off_t byte, char database[PATH_MAX]) {
+  char path[32];
+  (void)snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+  ssize_t length = readlink(path, database, PATH_MAX - 1);
+  if (length <= 0 || *database != '/') return false;
+  database[length] = 0;
+  if (byte != WAL_WRITE_BYTE) return !strstr(database, " (deleted)");
+  if (length < 5 || strcmp(database + length - 4, "-shm") != 0) return false;
+  database[length - 4] = 0;
   return true;
 }
 
@@ -177,8 +177,17 @@ static struct place *lock_place(int descriptor, off_t byte) {
   return NULL;
 }
 
+// Whoever finds the WAL's index unbuilt asks for the write lock, to build it. Those who lose never ask again,
+// so a ticket of theirs would be left showing.
+static bool is_for_recovery(int descriptor, off_t byte) {
+  enum { IS_BUILT_OFFSET = 12 };
+  char is_built = 0;
+  return byte == WAL_WRITE_BYTE && pread(descriptor, &is_built, 1, IS_BUILT_OFFSET) >= 0 && !is_built;
+}
+
 int order_lock(int descriptor, struct flock *range, fcntl_function *real, bool *refused) {
-  struct place *place = lock_place(descriptor, range->l_start);
+  struct place *place =
+      is_for_recovery(descriptor, range->l_start) ? NULL : lock_place(descriptor, range->l_start);
   if (!place) return real(descriptor, F_SETLK, range);
   micros now = clock_now();
   begin_try(place, descriptor, range->l_start, now);

@@ -71,8 +71,7 @@ export function describeDriver(driver: Driver) {
     const transaction = driver.level === "full" ? readThenWrite : immediately;
 
     test(`--summary gives its level as ${driver.level}, and counts one turn for each write`, async () => {
-      // In WAL mode, the order level would also count the locks by which SQLite sets up its index.
-      const file = newLog("delete");
+      const file = newLog("wal");
       expect(await summaryOf(driver.command(file, 1), driver.env)).toEqual([`${driver.level} 3`]);
     });
 
