@@ -74,6 +74,7 @@ struct shared {
   micros handed_over_at;
   micros looked_at;
   micros polled_at;
+  micros all_called_at;
   uint32_t last_ticket;
   // No slot from this one on has been used since the queue was last empty.
   uint32_t slots_used;

@@ -98,8 +98,29 @@ static bool is_held_by(struct member *member, uint64_t turn) {
 
 bool queue_is_held(struct member *member) { return is_held_by(member, LOAD(member->shared->turn)); }
 
-// Clears the dead out of the way (W4). If the first waiter is silent, all are called at once, so that a
-// frozen crowd costs one more wait, and not one for each.
+// If a waiter has just fallen silent, all are called at once, so that a frozen crowd costs one more wait, and
+// not one for each. On a busy machine some then answer late, which must not set off the next such call.
+static void call_all_after_silence(struct member *member, micros now) {
+  struct shared *shared = member->shared;
+  micros handed_over_at = LOAD(shared->handed_over_at);
+  micros last = LOAD(shared->all_called_at);
+  bool stalled = now - handed_over_at > ANSWER_WITHIN;
+  if (!stalled || (last >= handed_over_at && now + LONG_NAP - last < 2 * LONG_NAP)) return;
+  uint32_t used = slots_in_use(shared);
+  bool silence = false;
+  for (uint32_t slot = 0; !silence && slot < used; slot++) {
+    uint32_t called_at = LOAD(shared->slots[slot].called_at);
+    silence = LOAD(shared->tickets[slot]) && is_silent(&shared->slots[slot], now) &&
+              called_at != millisecond(last) &&
+              millisecond(now) - called_at < (ANSWER_WITHIN + 2 * SHORT_NAP) / MS;
+  }
+  if (!silence || !SWAP(shared->all_called_at, last, now)) return;
+  for (uint32_t slot = 0; slot < used; slot++) {
+    if (LOAD(shared->tickets[slot]) && slot != member->slot) call(shared, slot, now);
+  }
+}
+
+// Clears the dead out of the way (W4).
 static void look(struct member *member, micros now) {
   struct shared *shared = member->shared;
   STORE(shared->looked_at, now);
@@ -112,17 +133,7 @@ static void look(struct member *member, micros now) {
     if (member_is_alive(member, first)) break;
     SWAP(shared->tickets[first], ticket, 0);
   }
-  uint32_t used = slots_in_use(shared);
-  bool stalled = now - LOAD(shared->handed_over_at) > ANSWER_WITHIN;
-  bool silence = false;
-  for (uint32_t slot = 0; stalled && !silence && slot < used; slot++) {
-    uint32_t called_ms_ago = millisecond(now) - LOAD(shared->slots[slot].called_at);
-    silence = LOAD(shared->tickets[slot]) && is_silent(&shared->slots[slot], now) &&
-              called_ms_ago < (ANSWER_WITHIN + 2 * SHORT_NAP) / MS;
-  }
-  for (uint32_t slot = 0; silence && slot < used; slot++) {
-    if (LOAD(shared->tickets[slot]) && slot != member->slot) call(shared, slot, now);
-  }
+  call_all_after_silence(member, now);
 }
 
 // Shows that the member is there and awake, and mends whatever has been written over its slot.

@@ -21,6 +21,20 @@ describe.each(drivers)("$name", (driver) => {
     },
   );
 
+  test("the bytes of a file that was switched to WAL can be opened in memory, and are left as they were", async () => {
+    const file = scratchFile();
+    const a = await connected(driver, file);
+    await a.run(`void db.exec("INSERT INTO t VALUES ('a')")`);
+    const opened = await a.run(`(async () => {
+      db.close();
+      const image = (await import("node:fs")).readFileSync(${JSON.stringify(file)});
+      const copy = new Database(db.deserialize ? ":memory:" : image);
+      copy.deserialize?.(image);
+      return [copy.prepare("SELECT v FROM t").get().v, image[18]];
+    })()`);
+    expect(opened).toEqual(["a", 2]);
+  });
+
   test("worker threads are served in the order asked, behind their own process's main thread", async () => {
     const file = scratchFile();
     const a = await connected(driver, file);

@@ -9,24 +9,25 @@
   _Static_assert(offsetof(struct type, name) == (offset) && sizeof(((struct type *)0)->name) == (bytes), \
                  #type "." #name)
 
-SIZE(shared, 416400);
+SIZE(shared, 416408);
 FIELD(shared, magic, 0, 16);
 FIELD(shared, created_at, 16, 8);
 FIELD(shared, turn, 24, 8);
 FIELD(shared, handed_over_at, 32, 8);
 FIELD(shared, looked_at, 40, 8);
 FIELD(shared, polled_at, 48, 8);
-FIELD(shared, last_ticket, 56, 4);
-FIELD(shared, slots_used, 60, 4);
-FIELD(shared, last_probed, 64, 4);
-FIELD(shared, database, 68, 4);
-FIELD(shared, rest_until, 72, 8);
-FIELD(shared, advised_at, 80, 8);
-FIELD(shared, sync, 88, 56);
-FIELD(shared, holder, 144, 328);
-FIELD(shared, statistics, 472, 22712);
-FIELD(shared, tickets, 23184, 65536);
-FIELD(shared, slots, 88720, 327680);
+FIELD(shared, all_called_at, 56, 8);
+FIELD(shared, last_ticket, 64, 4);
+FIELD(shared, slots_used, 68, 4);
+FIELD(shared, last_probed, 72, 4);
+FIELD(shared, database, 76, 4);
+FIELD(shared, rest_until, 80, 8);
+FIELD(shared, advised_at, 88, 8);
+FIELD(shared, sync, 96, 56);
+FIELD(shared, holder, 152, 328);
+FIELD(shared, statistics, 480, 22712);
+FIELD(shared, tickets, 23192, 65536);
+FIELD(shared, slots, 88728, 327680);
 
 SIZE(sync_state, 56);
 FIELD(sync_state, committed, 0, 8);

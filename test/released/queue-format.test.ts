@@ -16,6 +16,6 @@ test("the library writes format 1", () => {
   expect({
     size: bytes.length,
     magic: bytes.toString("latin1", 0, 16),
-    holder: bytes.readUInt32LE(152),
-  }).toEqual({ size: 416400, magic: "fairgate queue 1", holder: process.pid });
+    holder: bytes.readUInt32LE(160),
+  }).toEqual({ size: 416408, magic: "fairgate queue 1", holder: process.pid });
 });

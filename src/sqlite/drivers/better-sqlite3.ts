@@ -6,6 +6,7 @@ import { Connection } from "./connection.js";
 import { isCovered } from "./covered.js";
 import { exclusively } from "./exclusive.js";
 import { intentOf } from "./intent.js";
+import { openable } from "./journal.js";
 import type { Port } from "./port.js";
 import { isQuiet, quietly } from "./quiet.js";
 import { settingsFrom, type TurnOptions, withTimeout } from "./settings.js";
@@ -99,7 +100,7 @@ function subclassOf(Driver: Driver): Driver {
           if (!isQuiet()) verbose.apply(this, args);
         };
       }
-      super(file, given);
+      super(Buffer.isBuffer(file) ? openable(file) : file, given);
       if (this.memory) return;
       Object.defineProperty(this, turns, {
         value: new Connection(portOf(this, Driver), settings, given.timeout, this.readonly),

@@ -8,6 +8,12 @@ import { fileOf, hasAttachedFile, type Port, valueOf } from "./port.js";
 const firstSwitchMs = 1000;
 const neverChanges = new Int32Array(new SharedArrayBuffer(4));
 
+/** SQLite cannot open an image that is marked as WAL, as is the copy of a file that a drop-in has switched. */
+export function openable<T>(image: T): T | Buffer {
+  const marked = image instanceof Uint8Array && image[18] === 2 && image[19] === 2;
+  return marked ? Buffer.from(image).fill(1, 18, 20) : image;
+}
+
 /**
  * The switch to WAL. It waits for the first write, so that a program can still choose its own journal mode,
  * page size and encoding, and a program that only reads changes nothing.

@@ -5,6 +5,7 @@ import { Connection } from "./connection.js";
 import { isCovered } from "./covered.js";
 import { exclusively } from "./exclusive.js";
 import { intentOf, write } from "./intent.js";
+import { openable } from "./journal.js";
 import type { Port } from "./port.js";
 import { isQuiet, quietly } from "./quiet.js";
 import { type Settings, settingsFrom, type TurnOptions, withTimeout } from "./settings.js";
@@ -74,6 +75,7 @@ const laterMethods: Record<string | symbol, (db: object, call: Method, args: unk
       isQuiet() ? sqliteOk : (authorize as Method).apply(db, args);
     return method.call(db, typeof authorize === "function" ? ours : authorize, ...rest);
   },
+  deserialize: (db, method, [image, ...rest]) => method.call(db, openable(image), ...rest),
   serialize: (db, method, args) => {
     const image = method.apply(db, args) as Uint8Array;
     return connections.get(db)?.journal.unmark(image) ?? image;

@@ -6,6 +6,17 @@ import type { Holder, WireFailure } from "../protocol/messages.js";
 import { redact } from "../sql/redact.js";
 
 const maxSqlBytes = 800;
+/** The queue is told of every write's SQL, and to redact it would cost the broker a tenth of that write. */
+const remembered = new Map<string, string>();
+const maxRemembered = 256;
+
+function redacted(json: string): string {
+  try {
+    return printable(redact(JSON.parse(`"${json}"`) as string));
+  } catch {
+    return "";
+  }
+}
 
 /** The start of a request's first statement. Never its parameters, which may be secret. */
 export function sqlOf(frame: Frame): string {
@@ -14,11 +25,12 @@ export function sqlOf(frame: Frame): string {
   const from = frame.start + headerBytes;
   const head = frame.source.toString(undefined, from, Math.min(frame.end, from + maxSqlBytes));
   const text = /^\[*"((?:[^"\\]|\\[^u]|\\u[\da-f]{4})*)/.exec(head)?.[1] ?? "";
-  try {
-    return printable(redact(JSON.parse(`"${text}"`) as string));
-  } catch {
-    return "";
+  let shown = remembered.get(text);
+  if (shown === undefined) {
+    if (remembered.size >= maxRemembered) remembered.clear();
+    remembered.set(text, (shown = redacted(text)));
   }
+  return shown;
 }
 
 export interface Occupancy {
