@@ -1,7 +1,8 @@
-import { chmodSync } from "node:fs";
+import { chmodSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { shellWord } from "../../dist/doctor/sqlite/evidence.js";
+import { skipLoudly } from "../support/privileges.js";
 import { start } from "../support/processes.js";
 import { driver, folderWith, launchers, node, python, rowsOf, writer } from "./launchers.js";
 
@@ -37,6 +38,21 @@ describe.each(launchers)("$name's launcher", ({ run, words }) => {
     }
     program.child.kill("SIGTERM");
     expect(await program.ended).toMatchObject({ signal: "SIGTERM", stderr: "" });
+  });
+
+  test("under nohup, lets the command outlive a hang-up", async () => {
+    // This is the stdin that nohup gives in place of a terminal.
+    const script = `nohup ${launch} sh -c 'kill -HUP $PPID $$; echo alive' 0>/dev/null`;
+    expect(await start("sh", ["-c", script]).ended).toMatchObject({ status: 0, stdout: "alive\n" });
+  });
+
+  test("leaves no core of its own in place of the command's", async (context) => {
+    if (!/^core\b/.test(readFileSync("/proc/sys/kernel/core_pattern", "utf8")))
+      skipLoudly(context, "this system does not put a core in the working folder");
+    const cwd = folderWith();
+    const script = `ulimit -c 64; exec ${launch} sh -c 'ulimit -c 0; kill -ABRT $$'`;
+    expect(await start("sh", ["-c", script], { cwd }).ended).toMatchObject({ signal: "SIGABRT" });
+    expect(readdirSync(cwd)).toEqual([]);
   });
 
   test("runs a script that has no #! line, as a shell does", async () => {

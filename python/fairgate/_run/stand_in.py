@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -77,5 +78,7 @@ def end_as(status: int) -> int:
         return status
     if -status != signal.SIGKILL:
         signal.signal(-status, signal.SIG_DFL)
+    # This process's core would replace the command's.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.kill(os.getpid(), -status)
     return 128 - status

@@ -4,7 +4,8 @@ import { constants, lstatSync, readdirSync, readlinkSync } from "node:fs";
 interface Descriptor {
   readonly number: number;
   readonly target: string;
-  readonly writes: boolean;
+  /** Of its link in /proc, which tells whether it reads and whether it writes. */
+  readonly mode: number;
 }
 
 function descriptorsOf(pid: number | "self"): Descriptor[] {
@@ -16,7 +17,7 @@ function descriptorsOf(pid: number | "self"): Descriptor[] {
       return {
         number: Number(name),
         target: readlinkSync(link),
-        writes: (found.mode & constants.S_IWUSR) !== 0,
+        mode: found.mode,
       };
     });
   } catch {
@@ -34,15 +35,25 @@ export function inheritedDescriptors(): StdioOptions {
   const own = descriptorsOf("self").filter(({ number }) => number > 2);
   const parents = new Set(descriptorsOf(process.ppid).map(({ target }) => target));
   const nameless = own.filter(({ target }) => target.startsWith("anon_inode:")).map(({ number }) => number);
-  const isNodes = ({ number, target, writes }: Descriptor): boolean =>
+  const isNodes = ({ number, target, mode }: Descriptor): boolean =>
     nameless.includes(number) ||
-    (target === "/dev/null" && !writes && number > Math.max(...nameless)) ||
+    (target === "/dev/null" && !(mode & constants.S_IWUSR) && number > Math.max(...nameless)) ||
     (target.startsWith("pipe:") &&
-      own.some((other) => other.target === target && other.writes !== writes) &&
+      own.some((other) => other.target === target && other.mode !== mode) &&
       !parents.has(target));
   const given = own.filter((each) => !isNodes(each)).map(({ number }) => number);
   const length = Math.max(2, ...given) + 1;
   return Array.from({ length }, (_, number) =>
     number <= 2 ? "inherit" : given.includes(number) ? number : "ignore",
+  );
+}
+
+/**
+ * Node forgets at its start which signals were ignored. But nohup, at a terminal, leaves another mark: a stdin that
+ * cannot be read.
+ */
+export function isUnderNohup(): boolean {
+  return descriptorsOf("self").some(
+    ({ number, target, mode }) => number === 0 && target === "/dev/null" && !(mode & constants.S_IRUSR),
   );
 }

@@ -1,10 +1,11 @@
 /** Node 20 cannot replace itself with another program, so it stays as its parent and keeps out of the way. */
 import { spawn } from "node:child_process";
+import { existsSync } from "node:fs";
 import { constants } from "node:os";
 import { isatty } from "node:tty";
 import { codeOf, messageOf } from "../../core/errors.js";
 import { errorLine } from "../failure.js";
-import { inheritedDescriptors } from "./descriptors.js";
+import { inheritedDescriptors, isUnderNohup } from "./descriptors.js";
 import { withRawBytes } from "./raw-bytes.js";
 
 const passedOn = [
@@ -33,7 +34,7 @@ export async function standInFor(command: string, args: string[], env: NodeJS.Pr
   for (const signal of passedOn) process.on(signal, passOn);
   // Node throws for an empty name, which to a shell is one more that is not found.
   const exact = withRawBytes({ words: [command || " ", ...args], env });
-  const [program = "", ...rest] = exact.words;
+  const [program = "", ...rest] = [...(isUnderNohup() ? ["nohup"] : []), ...exact.words];
   const child = spawn(program, rest, { stdio: inheritedDescriptors(), env: exact.env });
   const end = await new Promise<End>((resolve) => {
     child.on("exit", (status, signal) => {
@@ -60,5 +61,7 @@ export function endAs(end: End): void {
   process.exitCode = 128 + constants.signals[end];
   // Node ignores SIGPIPE and debugs on SIGUSR1, but removing a last listener restores the system's default.
   if (end !== "SIGKILL") process.on(end, endAs).off(end, endAs);
+  // No file can be made there, so this process's core cannot replace the command's.
+  if (process.platform === "linux" && existsSync("/proc")) process.chdir("/proc");
   process.kill(process.pid, end);
 }
