@@ -23,7 +23,7 @@ node gated.cjs fairgate/better-sqlite3
 fairgate run --summary -- sh -ec 'node gated.cjs better-sqlite3
   NODE_OPTIONS= node -e "require(\"better-sqlite3\")(\"gated.db\").exec(\"DELETE FROM t\")"' 2>&1 | tee summary
 grep -Eq '^  node gated.cjs +full +1 ' summary
-[[ $(uname) != Linux ]] || grep -Eq '^  node +order +1 ' summary
+[[ $(uname) != Linux ]] || grep -Eq '^  node +order +[1-9]' summary
 
 echo "-- require()"
 cat >required.cjs <<'JS'

@@ -58,6 +58,18 @@ describe.skipIf(lacks("Node 24", node24)).each(launchers)("$name's launcher", ({
     expect(await gatedFiles(run, [], ["link.db", "out.db", "in.db"], env)).toEqual(["data/in.db"]);
   });
 
+  test.for(["--except=*.db", "--no-wal"])(
+    "%s holds for a program that clears its environment",
+    async (flag) => {
+      const script = `
+      ${python} -c 'import os; os.environ.clear(); import sqlite3; sqlite3.connect("a.db").execute("CREATE TABLE t (v)")'
+      ${node} -e 'process.env = {}; ${driver}("b.db").exec("CREATE TABLE t (v)")'`;
+      const cwd = folderWith();
+      await run([flag, "sh", "-ec", script], { cwd }).output();
+      expect([isInWal(join(cwd, "a.db")), isInWal(join(cwd, "b.db"))]).toEqual([false, false]);
+    },
+  );
+
   test("a file that is left out keeps the driver's own timeout, whatever the flags", async () => {
     const script = `
       ${writer("full")} a.db "PRAGMA busy_timeout" "SELECT fairgate_gated()"

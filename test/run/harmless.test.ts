@@ -67,18 +67,16 @@ test("dlopen still searches the caller's RUNPATH and $ORIGIN, with RTLD_DEEPBIND
   expect(stdout).toMatch(/^0 644 50 1( loaded){4}( \/no\/such.so: cannot open[^/]*){2}$/);
 });
 
-const jemalloc = ["x86_64", "aarch64"]
-  .map((name) => `/usr/lib/${name}-linux-gnu/libjemalloc.so.2`)
+// An allocator opens files while it starts, and dlsym may allocate.
+const allocator = ["libjemalloc.so.2", "libc_malloc_debug.so.0"]
+  .flatMap((name) => ["x86_64", "aarch64"].map((processor) => `/usr/lib/${processor}-linux-gnu/${name}`))
   .find(existsSync);
 
-test.skipIf(lacks("jemalloc", jemalloc))(
-  "another preloaded library works before, after or alone",
-  async () => {
-    const use = `${writer("full")} a.db "CREATE TABLE IF NOT EXISTS t (v)" "SELECT 1"; grep -c -m1 jemalloc /proc/self/maps`;
-    const script = `${use}; LD_PRELOAD="${jemalloc} $LD_PRELOAD"; ${use}; LD_PRELOAD=${jemalloc}; ${use}`;
-    expect(await sameUnderRun(script, {}, { LD_PRELOAD: jemalloc })).toEqual(ended("1\n".repeat(6)));
-  },
-);
+test.skipIf(lacks("jemalloc", allocator))("a preloaded allocator works after, before or alone", async () => {
+  const use = `${writer("full")} a.db "CREATE TABLE IF NOT EXISTS t (v)" "SELECT 1"; grep -c -m1 malloc /proc/self/maps`;
+  const script = `${use}; LD_PRELOAD="${allocator} $LD_PRELOAD"; ${use}; LD_PRELOAD=${allocator}; ${use}`;
+  expect(await sameUnderRun(script, {}, { LD_PRELOAD: allocator })).toEqual(ended("1\n".repeat(6)));
+});
 
 test.skipIf(lacks("Node 24", node24))(
   "Node runs under its permission model, however that is asked for",

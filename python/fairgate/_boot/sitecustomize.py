@@ -11,12 +11,26 @@ if TYPE_CHECKING:
     from typing import Any
 
 _here = os.path.dirname(os.path.abspath(__file__))
+_began_with_flags = "FAIRGATE_RUN" in os.environ and any(
+    os.environ.get(name) for name in ("FAIRGATE_ONLY", "FAIRGATE_EXCEPT", "FAIRGATE_WAL")
+)
 
 
 def _install():  # type: () -> None
+    import sqlite3
+
     import fairgate
 
+    stock = sqlite3.connect  # type: Any
     fairgate.install()
+    gated = sqlite3.connect  # type: Any
+
+    def connect(*args, **kwargs):  # type: (*Any, **Any) -> Any
+        # If the program clears its environment, only the preloaded library still knows the flags.
+        return (gated if "FAIRGATE_RUN" in os.environ else stock)(*args, **kwargs)
+
+    if _began_with_flags:
+        vars(sqlite3)["connect"] = vars(sqlite3.dbapi2)["connect"] = connect
 
 
 class _Finder:

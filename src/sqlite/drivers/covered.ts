@@ -16,8 +16,13 @@ function realPathOf(path: string): string {
   }
 }
 
+const flags = ["FAIRGATE_ONLY", "FAIRGATE_EXCEPT", "FAIRGATE_WAL"];
+const beganWithFlags = Boolean(process.env.FAIRGATE_RUN) && flags.some((name) => process.env[name]);
+
 /** False if FAIRGATE_ONLY or FAIRGATE_EXCEPT leaves the database to the stock driver. */
 export function isCovered(database: string | Buffer | URL | undefined): boolean {
+  // The program has cleared its environment. The preloaded library still knows the flags, so it is left to that.
+  if (beganWithFlags && !process.env.FAIRGATE_RUN) return false;
   if (!process.env.FAIRGATE_ONLY && !process.env.FAIRGATE_EXCEPT) return true;
   try {
     const name = String(database);
