@@ -217,6 +217,26 @@ class Signals(Case):
         self.output(returns)
         self.assertEqual(self.values(), ["holder", "return"])
 
+    def test_a_handler_that_raises_after_the_wait_for_exclusive_leaves_no_turn_behind(self):
+        code = """
+            import signal, sys, fairgate
+            conn = fairgate.connect(sys.argv[1], timeout=600)
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            try:
+                with conn.exclusive():
+                    pass
+            except KeyboardInterrupt:
+                print("interrupted", flush=True)
+                sys.stdin.read()
+        """
+        holder = self.spawn_holder()
+        waiter = self.spawn(code)
+        self.until_waiting(1)
+        waiter.send_signal(signal.SIGINT)
+        self.output(holder)
+        self.assertEqual(waiter.stdout.readline(), "interrupted\n")
+        self.assertIsNone(self.holder())
+
     def test_a_handler_that_raises_anywhere_in_a_loop_of_writes_leaves_no_turn_behind(self):
         def alarm(*_):
             raise TimeoutError

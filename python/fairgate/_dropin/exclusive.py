@@ -8,6 +8,7 @@ from _thread import get_native_id
 from contextlib import ExitStack, contextmanager
 from time import monotonic
 
+from .. import _native
 from .._errors import busy_error, duration, is_busy
 from .._pause import pause
 from .busy import explain, recover
@@ -32,12 +33,22 @@ def exclusive(conn: Connection) -> Iterator[None]:
         if conn._state.direct:
             _enter_directly(conn, undo)
         else:
-            try:
-                ask(conn, "PRAGMA fairgate_hold")
-            except sqlite3.OperationalError as error:
-                recover(conn, error, ask, conn, "PRAGMA fairgate_hold")
-            undo.callback(_release, conn)
+            _hold(conn, undo)
         yield
+
+
+def _hold(conn: Connection, undo: ExitStack) -> None:
+    # A signal that came during the wait raises as soon as the turn is taken, so the release is arranged
+    # first. With no turn it does nothing. Inside another block, it would end that one's.
+    is_first = not _native.holding(conn._state.file)
+    if is_first:
+        undo.callback(_release, conn)
+    try:
+        ask(conn, "PRAGMA fairgate_hold")
+    except sqlite3.OperationalError as error:
+        recover(conn, error, ask, conn, "PRAGMA fairgate_hold")
+    if not is_first:
+        undo.callback(_release, conn)
 
 
 def _release(conn: Connection) -> None:
