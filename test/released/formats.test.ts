@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { Pool } from "../../dist/pg.js";
 import { findConsole, stopProxy } from "../../dist/postgres/proxy/control.js";
-import { brokerStatus } from "../../dist/sqlite/client/control.js";
+import { brokerStatus, stopBroker } from "../../dist/sqlite/client/control.js";
 import { cases } from "../plan/project.js";
 import { brokerPid, killNow, served, valuesIn } from "../support/brokers.js";
 import { opened } from "../support/databases.js";
@@ -37,16 +37,22 @@ describe.skipIf(lacksHistory())(`what release ${release} wrote`, () => {
       { cwd: folders.old },
     );
 
-  async function checkMigrations(target: string) {
+  async function checkMigrations(target: string, between = async (): Promise<unknown> => undefined) {
     await oldHandle(target, `await db.migrate(${JSON.stringify(migrations.slice(0, 1))})`).output();
+    await between();
     const db = await opened(target);
     expect(await db.migrate(migrations)).toEqual(["row"]);
+    await db.close();
+    await between();
     const again = oldHandle(target, `console.log(await db.migrate(${JSON.stringify(migrations)}))`);
     expect(await again.output()).toBe("[]");
   }
 
-  test("a migration that it recorded in SQLite is not applied again, nor by it one of ours", () =>
-    checkMigrations(scratchFile()));
+  test("a migration that it recorded in SQLite is not applied again, nor by it one of ours", () => {
+    const file = scratchFile();
+    // Otherwise the first broker would run them all.
+    return checkMigrations(file, () => stopBroker(file));
+  });
 
   test("its broker answers status and stop, and the folder that it leaves when killed serves ours", async () => {
     const file = scratchFile();
