@@ -3,7 +3,7 @@
 import os
 from importlib.util import find_spec
 
-from support import Case, crowd, needs
+from support import Case, crowd, needs, until
 
 
 class Libraries(Case):
@@ -151,7 +151,7 @@ class Libraries(Case):
         holder = self.spawn_holder()
         os.remove(f"{self.file}-queue")
         child = self.spawn(program, run=True)
-        self.until_waiting(1)
+        until(lambda: os.path.exists(f"{self.file}-queue"))
         self.output(holder)
         self.assertEqual(self.output(child), "done")
         self.assertEqual(self.values(), ["holder", "patched"])
