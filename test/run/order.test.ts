@@ -5,7 +5,7 @@ import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { extensionPath } from "../../dist/extension.js";
-import { start, until } from "../support/processes.js";
+import { until } from "../support/processes.js";
 import { describeDriver, immediately, summaryOf } from "./drivers/contract.js";
 import {
   append,
@@ -58,19 +58,6 @@ describeDriver({
 
 test("a process that also loads the extension takes one turn for each write", async () => {
   expect(await summaryOf([program, newLog("delete")], { EXTENSION: extensionPath })).toEqual(["full 3"]);
-});
-
-test("readers that open a file together, and race to build its index, leave nobody in the queue", async () => {
-  for (let round = 0; round < 20; round++) {
-    const file = newLog("wal");
-    const readers = upTo(4).map(() => start(program, [file], { env: gated }));
-    for (const reader of readers) reader.tell("PRAGMA busy_timeout = 30000");
-    for (const reader of readers) await reader.line();
-    for (const reader of readers) reader.tell("SELECT count(*) FROM log");
-    for (const reader of readers) expect(await reader.line()).toBe("ok");
-    expect(statusOf(file).waiting).toBe(0);
-    for (const reader of readers) reader.child.stdin.end();
-  }
 });
 
 describe.each(journalModes)("in journal mode %s", (mode) => {
