@@ -60,6 +60,10 @@ test("a process that also loads the extension takes one turn for each write", as
   expect(await summaryOf([program, newLog("delete")], { EXTENSION: extensionPath })).toEqual(["full 3"]);
 });
 
+test("building the WAL's index takes no turn", async () => {
+  expect(await summaryOf([program, newLog("wal")])).toEqual(["order 3"]);
+});
+
 describe.each(journalModes)("in journal mode %s", (mode) => {
   test("a program with no busy handler is refused while the lock is held, and keeps no place", async () => {
     const { file, holder, waiters } = await crowd(mode, 1);
