@@ -32,7 +32,10 @@ static struct reading read_queue(struct member *observer) {
     reading.held = IN_GATE;
     reading.holder = shared->holder;
   } else if (find_lock_holder(observer->database, &reading.holder)) {
-    reading.held = has_mapped((pid_t)reading.holder.pid, "/fairgate.so") ? BEFORE_QUEUE : OUTSIDE_GATE;
+    // A process that has the library may have stock connections too. No lock outlasts another's turn.
+    bool may_be_older = !shared || !LOAD(shared->statistics.acquired);
+    reading.held =
+        may_be_older && has_mapped((pid_t)reading.holder.pid, "/fairgate.so") ? BEFORE_QUEUE : OUTSIDE_GATE;
   }
   reading.holder.command[COMMAND_BYTES - 1] = reading.holder.sql[SQL_BYTES - 1] = 0;
   make_printable(reading.holder.command);
