@@ -16,7 +16,7 @@ debian=(
   chromium fonts-dejavu-core php-cli php-pgsql
   python3-psycopg python3-asyncpg python3-sqlalchemy python3-django python3-aiosqlite python3-gevent python3-diskcache
   python3-pip python3-setuptools python3-wheel python3-venv "libpython$python-testsuite"
-  ruby ruby-sqlite3 ruby-activerecord php-sqlite3 libdbd-sqlite3-perl musl-tools
+  ruby ruby-sqlite3 ruby-activerecord php-sqlite3 libdbd-sqlite3-perl musl-tools libjemalloc2
 )
 [[ $(uname -m) == x86_64 ]] && debian+=(gcc-multilib)
 

@@ -10,6 +10,8 @@
 
 // How long a retry by a handler of the program's own may wait.
 #define LONGEST_UNASKED_WAIT (20 * MS)
+// The same where the wait stops every thread, which such a handler is there to avoid.
+#define LONGEST_GLOBAL_WAIT (2 * MS)
 // The timeout of Python's sqlite3, which runs signal handlers only once the statement has ended.
 #define STOCK_TIMEOUT (5000 * MS)
 
@@ -57,6 +59,10 @@ int busy_wait_by_default(void *vfs, int tries) {
   return true;
 }
 
+void busy_refuse_for_own_reader(void) {
+  last_refusal = (struct refusal){.cause = HELD_BY_SELF, .at = clock_now()};
+}
+
 bool busy_timeout_is_sure(const struct connection *connection) {
   return connection->timeout_ms != UNKNOWN_TIMEOUT && (connection->options & (FROM_LOADER | FORCED_TIMEOUT));
 }
@@ -87,8 +93,9 @@ micros busy_deadline(const struct connection *connection, micros now) {
   if (wait->resumed ? busy_timeout_is_sure(connection) : connection->timeout_ms != UNKNOWN_TIMEOUT) {
     return wait->began + later(wait->slept, (micros)connection->timeout_ms * MS);
   }
-  if (wait->slept || !wait->resumed || (connection->options & GLOBAL_LOCK)) return wait->began + wait->slept;
-  return now + earlier(now - wait->began, LONGEST_UNASKED_WAIT);
+  if (wait->slept || !wait->resumed) return wait->began + wait->slept;
+  return now + earlier(now - wait->began,
+                       connection->options & GLOBAL_LOCK ? LONGEST_GLOBAL_WAIT : LONGEST_UNASKED_WAIT);
 }
 
 int busy_refuse(struct connection *connection, enum cause cause) {

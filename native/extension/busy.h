@@ -39,6 +39,8 @@ void busy_watch_sleeps(struct vfs *vfs);
 
 // A busy handler, until the program sets its own. Unlike SQLite's, it never waits for its own thread.
 int busy_wait_by_default(void *vfs, int tries);
+// Tells it that a commit is being kept out by a reader in this thread.
+void busy_refuse_for_own_reader(void);
 
 // If not, the C API may have changed it unseen, and it bounds only the waits that no busy handler takes part
 // in.

@@ -112,6 +112,8 @@ struct connection {
 
   // The lock that SQLite believes it has on the file.
   int file_lock;
+  // The thread that took that, or 0 if there is none. Siblings read it with no mutex.
+  uintptr_t reader;
 
   // The rest is for a file in WAL mode.
   volatile struct wal_index *index;

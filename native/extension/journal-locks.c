@@ -7,6 +7,7 @@
 #include "../run/startup.h"
 #include "busy.h"
 #include "locks.h"
+#include "siblings.h"
 #include "turn.h"
 
 enum { WRITE_VERSION_OFFSET = 18, WAL_VERSION = 2, MAX_PATH_BYTES = 4200 };
@@ -114,6 +115,11 @@ int on_lock(struct file *file, int level) {
                    ? begin_write(connection)
                    : connection->real->lock(file, level);
   if (result == RESULT_OK && level > connection->file_lock) connection->file_lock = level;
+  if (result == RESULT_OK && level == FILE_SHARED) STORE(connection->reader, this_thread());
+  if (result == RESULT_BUSY && level > FILE_RESERVED && (connection->options & PRELOADED) &&
+      siblings_read(connection)) {
+    busy_refuse_for_own_reader();
+  }
   if (level > FILE_SHARED && connection->write_lock == LOCKED_EARLY && !connection->locked_in_wal) {
     connection->write_lock = LOCKED;
     connection->turn.asked_to_write = true;
@@ -131,6 +137,7 @@ int on_unlock(struct file *file, int level) {
                    connection->write_lock == NOT_LOCKED;
   int result = connection->real->unlock(file, level);
   if (level < connection->file_lock) connection->file_lock = level;
+  if (level == FILE_UNLOCKED) STORE(connection->reader, 0);
   if (!connection->index && recovered) {
     try_reserved(connection);
   } else if (!connection->index) {

@@ -43,6 +43,18 @@ enum siblings_have siblings_have(const char *database, struct connection *self) 
   return most == MOVABLE_WRITE_LOCK && !has_other_threads() ? WRITE_LOCK : most;
 }
 
+bool siblings_read(const struct connection *self) {
+  bool found = false;
+  connections_lock();
+  for (struct connection *each = connections; each && !found; each = each->next) {
+    uintptr_t reader = LOAD(each->reader);
+    found = (reader == this_thread() || (reader && (self->options & GLOBAL_LOCK))) && each != self &&
+            strcmp(each->member.database, self->member.database) == 0;
+  }
+  connections_unlock();
+  return found;
+}
+
 void siblings_unlock(struct connection *self) {
   connections_lock();
   for (struct connection *each = connections; each; each = each->next) {

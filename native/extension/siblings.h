@@ -13,3 +13,6 @@ void siblings_unlock(struct connection *self);
 
 // Gives the turn to a sibling that still needs it. False if none does.
 bool siblings_inherit(struct connection *self, micros now);
+
+// Whether one of them has a shared lock on the file.
+bool siblings_read(const struct connection *self);

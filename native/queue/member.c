@@ -145,8 +145,11 @@ static const char *open_and_map(struct member *member, int flags) {
   if (!opened && errno == ENOENT && (flags & O_CREAT)) {
     opened = mapping_open(mapping, member->path, flags, database.st_mode & 0666);
   }
-  if (!opened && errno == EACCES && access(member->path, F_OK) == 0)
-    return "this user may not write it, so delete it, or give it the database's owner and mode";
+  if (!opened && errno == EACCES) {
+    return access(member->path, F_OK) == 0
+               ? "this user may not write it, so delete it, or give it the database's owner and mode"
+               : strerror(EACCES);
+  }
   if (!opened || fstat(mapping->descriptor, &file) != 0) return strerror(errno);
   const char *objection = objection_to(mapping->descriptor, &file, &database);
   if (objection) return objection;

@@ -132,3 +132,18 @@ describe.skipIf(!fromNpm.installed)("libsql", () => {
     expect(logOf(file)).toEqual([0, 1]);
   });
 });
+
+test.skipIf(!hasRuby)(
+  "a commit that its own thread's reader keeps out fails at once, as it would have",
+  async () => {
+    const script = `
+    writer, reader = 2.times.map { SQLite3::Database.new(ARGV[0]) }
+    writer.execute("${appendNext}")
+    (rows = reader.prepare("SELECT * FROM log")).step
+    writer.execute("${appendNext}") rescue puts $!.message
+    rows.close`;
+    const run = start("ruby", ["-rsqlite3", "-e", script, newLog("delete")], { env: gated });
+    expect(await run.output()).toBe("database is locked");
+  },
+  15_000,
+);
