@@ -93,7 +93,9 @@ micros busy_deadline(const struct connection *connection, micros now) {
   if (wait->resumed ? busy_timeout_is_sure(connection) : connection->timeout_ms != UNKNOWN_TIMEOUT) {
     return wait->began + later(wait->slept, (micros)connection->timeout_ms * MS);
   }
-  if (wait->slept || !wait->resumed) return wait->began + wait->slept;
+  if (!wait->resumed) return wait->began + wait->slept;
+  if (wait->slept)
+    return later(wait->began + wait->slept, end_of_first_sleep(connection->member.shared, wait->began, now));
   return now + earlier(now - wait->began,
                        connection->options & GLOBAL_LOCK ? LONGEST_GLOBAL_WAIT : LONGEST_UNASKED_WAIT);
 }

@@ -16,6 +16,13 @@
 // Between tries of a lock whose holder will ring no bell.
 static inline micros poll_pause(micros waited) { return earlier(100 + waited / 64, LONGEST_POLL); }
 
+// A busy handler's first sleeps are so short that a crowd would spend its time waking from them. So in a
+// queue that is moving, the first lasts until this long after the wait began. Otherwise it gives 0.
+static inline micros end_of_first_sleep(struct shared *shared, micros began, micros now) {
+  bool moving = shared && now + MS - LOAD(shared->handed_over_at) < HANDLER_SLEEPS_WITHIN;
+  return moving ? began + 2 * LONGEST_HANDLER_SLEEP : 0;
+}
+
 // Python's loader knows these by number.
 enum cause { NO_CAUSE, TIMED_OUT, HELD_BY_SELF, READ_FIRST, SIGNALLED };
 

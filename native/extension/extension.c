@@ -228,8 +228,12 @@ static int gate_preloaded(struct sqlite3 *db, char **error, const struct api *ap
 }
 
 const struct preload_calls *fairgate_preloaded_1(const char *variables) {
-  static const struct preload_calls calls = {(void (*)(void))gate_preloaded, order_lock, order_read_tried,
-                                             order_unlocked, order_sleep};
+  static const struct preload_calls calls = {(void (*)(void))gate_preloaded,
+                                             is_in_gated_call,
+                                             order_lock,
+                                             order_read_tried,
+                                             order_unlocked,
+                                             order_sleep};
   settings_fall_back_on(variables);
   return &calls;
 }

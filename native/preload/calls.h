@@ -15,6 +15,8 @@ typedef int fcntl_function(int descriptor, int command, ...);
 struct preload_calls {
   // For sqlite3_auto_extension.
   void (*gate)(void);
+  // The extension is taking this lock, and has seen to the turn.
+  bool (*is_in_gated_call)(void);
   // The rest are in order.h.
   int (*lock)(int descriptor, struct flock *range, fcntl_function *real, bool *refused);
   bool (*read_tried)(int descriptor, bool got_in);

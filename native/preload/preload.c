@@ -103,9 +103,7 @@ static int open_with(open_function *real, void *caller, const char *path, int fl
   return real ? real(path, flags, mode) : openat(AT_FDCWD, path, flags, mode);
 }
 
-static int fcntl_with(fcntl_function *real, int descriptor, int command, va_list rest) {
-  struct flock *range = va_arg(rest, struct flock *);
-  if (command != F_SETLK || !range || !library_path) return real(descriptor, command, range);
+__attribute__((noinline)) static int set_lock(fcntl_function *real, int descriptor, struct flock *range) {
   bool writes = range->l_type == F_WRLCK && range->l_len == 1 &&
                 (range->l_start == WAL_WRITE_BYTE || range->l_start == RESERVED_BYTE);
   if (writes && load_calls()) {
@@ -115,7 +113,7 @@ static int fcntl_with(fcntl_function *real, int descriptor, int command, va_list
     if (refused) stage = REFUSED;
     return result;
   }
-  int result = real(descriptor, command, range);
+  int result = real(descriptor, F_SETLK, range);
   int error = errno;
   bool reads = range->l_type == F_RDLCK && range->l_start == PENDING_BYTE && range->l_len == 1;
   if (reads && (result == 0 ? stage == WOKEN : error == EAGAIN || error == EACCES) && load_calls()) {
@@ -147,14 +145,14 @@ static bool waits_in_queue(micros duration) {
     return result;                                                                     \
   }
 
-#define FCNTL_AS(name)                                                                        \
-  int on_##name(int descriptor, int command, ...) REPLACES(name);                             \
-  int on_##name(int descriptor, int command, ...) {                                           \
-    va_list rest;                                                                             \
-    va_start(rest, command);                                                                  \
-    int result = fcntl_with(NEXT(name) ? next.name : NEXT(fcntl), descriptor, command, rest); \
-    va_end(rest);                                                                             \
-    return result;                                                                            \
+// The usual call ends in a jump: on some processors each return after a system call is costly.
+#define FCNTL_AS(name)                                                                               \
+  int on_##name(int descriptor, int command, struct flock *range) REPLACES(name);                    \
+  int on_##name(int descriptor, int command, struct flock *range) {                                  \
+    fcntl_function *real = NEXT(name) ? next.name : NEXT(fcntl);                                     \
+    bool passes =                                                                                    \
+        command != F_SETLK || !range || !library_path || (LOAD(calls) && calls->is_in_gated_call()); \
+    return passes ? real(descriptor, command, range) : set_lock(real, descriptor, range);            \
   }
 
 OPEN_AS(open)

@@ -161,12 +161,11 @@ static int try_lock_in_turn(struct place *place, struct flock *range, fcntl_func
 }
 
 // This thread's place for the file, with the mutex locked. NULL if the call is to be left alone, as when the
-// extension has taken this turn, or has it for another connection of the thread.
+// extension has the turn for another connection of the thread.
 static struct place *lock_place(int descriptor, off_t byte) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   char database[PATH_MAX];
-  if (is_in_gated_call() || !find_database(descriptor, byte, database) ||
-      siblings_have(database, NULL) != NOTHING) {
+  if (!find_database(descriptor, byte, database) || siblings_have(database, NULL) != NOTHING) {
     return NULL;
   }
   pthread_once(&once, watch_forks);
@@ -294,7 +293,8 @@ bool order_sleep(uint64_t duration, bool after_refusal) {
     queue_leave(&place->member, now);
     pause_for(until - now);
   } else {
-    wait_to_be_next(place, later(until, forced_ms > 0 ? place->began + (micros)forced_ms * MS : 0));
+    micros end = later(until, end_of_first_sleep(place->member.shared, place->began, now));
+    wait_to_be_next(place, later(end, forced_ms > 0 ? place->began + (micros)forced_ms * MS : 0));
   }
   now = clock_now();
   pthread_mutex_lock(&mutex);
