@@ -1,4 +1,4 @@
-import { rmSync, statSync } from "node:fs";
+import { renameSync, rmSync, statSync } from "node:fs";
 import { now } from "../../core/alarm.js";
 import { codeOf, type Outcome } from "../../core/errors.js";
 import { awaitSharedSyncs, type Connection, loadDriver, type Prepared } from "../driver.js";
@@ -129,12 +129,20 @@ export class WriteConnection {
     } finally {
       this.db.close();
     }
-    if (this.file === inMemory || fileIdOf(this.file) === this.fileId) return;
-    // SQLite leaves the WAL of a file that has gone. The next file of that name would take it for its own.
+    if (this.file !== inMemory && fileIdOf(this.file) !== this.fileId) this.#clearWalAway();
+  }
+
+  /**
+   * SQLite leaves the WAL of a file that has gone, and the next file of that name would take it for its own. But a
+   * reader may have kept its commits out of the file, which may yet come back.
+   */
+  #clearWalAway(): void {
     const wal = `${this.file}-wal`;
-    if (this.#walId !== null && fileIdOf(wal) === this.#walId) {
-      for (const path of [wal, `${this.file}-shm`]) rmSync(path, { force: true });
-    }
+    if (this.#walId === null || fileIdOf(wal) !== this.#walId) return;
+    if (!statSync(wal, { throwIfNoEntry: false })?.size) rmSync(wal, { force: true });
+    else if (fileIdOf(this.file) === null) return;
+    else renameSync(wal, `${wal}.kept-${String(Date.now())}`);
+    rmSync(`${this.file}-shm`, { force: true });
   }
 
   #checkpoint(): "done" | "busy" | "failed" {

@@ -168,6 +168,29 @@ test.for(["deleted", "replaced"])(
   },
 );
 
+test.for(["nothing", "another file"])(
+  "a file that is renamed under a reader keeps its WAL, when %s takes its name",
+  async (successor) => {
+    const { file, db } = await gated();
+    await db.run(insert, [0]);
+    const reader = new Sqlite(file, { readonly: true }).exec("BEGIN; SELECT * FROM t");
+    for (let value = 1; value < 100; value++) await db.run(insert, [value]);
+    const pid = await brokerPid(file);
+    renameSync(file, `${file}.old`);
+    if (successor !== "nothing") copyFileSync(`${file}.old`, file);
+    expect(await failureOf(db.run(insert, ["late"]))).toMatchObject({ code: "FAIRGATE_CLOSED" });
+    await db.close();
+    await until(() => isGone(pid));
+    reader.close();
+
+    renameSync(`${file}.old`, file);
+    const wals = readdirSync(dirname(file)).filter((name) => name.includes("-wal"));
+    expect(wals).toEqual([expect.stringMatching(successor === "nothing" ? /-wal$/ : /-wal\.kept-\d+$/)]);
+    renameSync(join(dirname(file), wals[0]), `${file}-wal`);
+    expect(await valuesIn((await gated(file)).db)).toHaveLength(100);
+  },
+);
+
 test("a broker that lingers with no client serves whichever file has the name next", async () => {
   const { file, db } = await gated();
   await db.run(insert, [1]);
