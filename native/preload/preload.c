@@ -106,7 +106,8 @@ static int open_with(open_function *real, void *caller, const char *path, int fl
 __attribute__((noinline)) static int set_lock(fcntl_function *real, int descriptor, struct flock *range) {
   bool writes = range->l_type == F_WRLCK && range->l_len == 1 &&
                 (range->l_start == WAL_WRITE_BYTE || range->l_start == RESERVED_BYTE);
-  if (writes && load_calls()) {
+  // The first call to need the library may itself be the extension's.
+  if (writes && load_calls() && !calls->is_in_gated_call()) {
     bool refused = false;
     stage = FREE;
     int result = calls->lock(descriptor, range, real, &refused);
@@ -116,7 +117,8 @@ __attribute__((noinline)) static int set_lock(fcntl_function *real, int descript
   int result = real(descriptor, F_SETLK, range);
   int error = errno;
   bool reads = range->l_type == F_RDLCK && range->l_start == PENDING_BYTE && range->l_len == 1;
-  if (reads && (result == 0 ? stage == WOKEN : error == EAGAIN || error == EACCES) && load_calls()) {
+  if (reads && (result == 0 ? stage == WOKEN : error == EAGAIN || error == EACCES) && load_calls() &&
+      !calls->is_in_gated_call()) {
     stage = FREE;
     stage = calls->read_tried(descriptor, result == 0) ? REFUSED : result == 0 ? WOKEN : FREE;
   }

@@ -23,9 +23,9 @@ static const char *watched_name(const char *path) {
 }
 
 static const char *name_of(int file) {
-  char link_path[32], path[4096] = "";
+  char link_path[32], target[4096] = "";
   (void)snprintf(link_path, sizeof link_path, "/proc/self/fd/%d", file);
-  return readlink(link_path, path, sizeof path - 1) > 0 ? watched_name(path) : NULL;
+  return readlink(link_path, target, sizeof target - 1) > 0 ? watched_name(target) : NULL;
 }
 
 static bool is_wal(const char *name) { return strcmp(name, "test.db-wal") == 0; }
