@@ -15,7 +15,7 @@
 
 static bool is_oversize(const struct connection *connection) {
   volatile struct index_header *header = connection->index->header;
-  uint64_t page_size = header->page_size == 1 ? 65536 : header->page_size;
+  uint64_t page_size = page_size_in(header);
   return header->frames * page_size > MAX_WAL_BYTES;
 }
 

@@ -150,3 +150,7 @@ struct wal_index {
   uint32_t backfilled;
   uint32_t read_marks[READ_SLOTS];
 };
+
+static inline uint32_t page_size_in(volatile struct index_header *header) {
+  return header->page_size == 1 ? 65536 : header->page_size;
+}

@@ -52,7 +52,7 @@ static int64_t end_of_commits(const struct connection *connection) {
   if (!connection->index) return 0;
   volatile struct index_header *header = connection->index->header;
   int64_t frames = header->frames;
-  int64_t page_size = header->page_size == 1 ? 65536 : header->page_size;
+  int64_t page_size = page_size_in(header);
   return frames ? WAL_HEADER_BYTES + frames * (FRAME_HEADER_BYTES + page_size) : 0;
 }
 

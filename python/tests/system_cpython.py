@@ -28,10 +28,6 @@ DELIBERATE_FROM_3_12 = {
         f"Authorizer{name}Tests.test_authorizer_keyword_args"
         for name in ["", "IllegalType", "LargeInteger", "RaiseException"]
     ),
-    # A plain BEGIN becomes BEGIN IMMEDIATE.
-    "AutocommitAttribute.test_autocommit_compat_executescript",
-    "AutocommitAttribute.test_autocommit_enabled_executescript",
-    "AutocommitAttribute.test_autocommit_explicit_then_disabled",
 }
 # These fail on disk with stock sqlite3 too.
 NEED_MEMORY = {"BackupTests.test_modifying_progress", "ConnectionTests.test_connect_positional_arguments"}

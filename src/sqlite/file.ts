@@ -53,7 +53,7 @@ function pathOf(target: unknown): string {
 }
 
 /** Like realpath, but the file, or the target of its link, may be yet to be made. */
-function followLinks(path: string): string {
+export function followLinks(path: string): string {
   try {
     return realpathSync.native(path);
   } catch (error) {

@@ -44,7 +44,7 @@ export interface Native {
 }
 
 /** `enum option` in native/extension/connection.h. */
-export const Option = { deferred: 1, forcedTimeout: 2, noTurns: 16 } as const;
+export const Option = { deferred: 1, forcedTimeout: 2, movable: 4, noTurns: 16 } as const;
 
 interface Library {
   readonly path: string;

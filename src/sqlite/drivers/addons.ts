@@ -5,10 +5,7 @@
 import { gateIsOff } from "../direct-mode.js";
 import { loadExtension, Option } from "../native.js";
 import { isCovered } from "./covered.js";
-import { defaultTimeoutMs, type Settings, settingsFrom } from "./settings.js";
-
-/** MOVABLE in native/extension/connection.h. */
-const movable = 4;
+import { defaultTimeoutMs, optionsOf, type Settings, settingsFrom } from "./settings.js";
 
 interface Libsql {
   databaseOpen: (this: unknown, ...args: unknown[]) => unknown;
@@ -30,10 +27,6 @@ function settingsFor(file: unknown): Settings | undefined {
   }
 }
 
-function optionsOf({ deferred, forcedTimeoutMs }: Settings): number {
-  return (deferred ? Option.deferred : 0) | (forcedTimeoutMs === undefined ? 0 : Option.forcedTimeout);
-}
-
 function gateLibsql(addon: Libsql): void {
   const timeoutAt = 4;
   const { databaseOpen, databaseLoadExtension } = addon;
@@ -45,7 +38,7 @@ function gateLibsql(addon: Libsql): void {
     const timeoutMs = (args[timeoutAt] = settings.forcedTimeoutMs ?? (Number(own) || defaultTimeoutMs));
     const db = databaseOpen.apply(this, args);
     // `libsql/promise` moves a transaction between threads. A program that would have waited for that still does.
-    const options = optionsOf(settings) | (own ? movable : 0);
+    const options = optionsOf(settings) | (own ? Option.movable : 0);
     const load = (path: string): void => {
       databaseLoadExtension.call(db, path);
     };

@@ -2,13 +2,13 @@
  * What a drop-in does for one connection, on any synchronous driver. Turns are the extension's business. This
  * loads it, switches the file to WAL, and explains a busy error.
  */
-import { loadExtension, type Native, Option } from "../native.js";
+import { loadExtension, type Native } from "../native.js";
 import { gateIsOff, warnDirect } from "../direct-mode.js";
 import { DirectLock } from "./direct-lock.js";
 import { type Intent, other, stepsOf, write } from "./intent.js";
 import { Journal } from "./journal.js";
 import { fileOf, type Port } from "./port.js";
-import type { Settings } from "./settings.js";
+import { optionsOf, type Settings } from "./settings.js";
 
 export class Connection {
   readonly journal: Journal;
@@ -24,9 +24,9 @@ export class Connection {
     this.#settings = settings;
     this.journal = new Journal(port, settings.wal);
     this.journal.ready ||= readOnly;
-    const forced = settings.forcedTimeoutMs !== undefined;
-    const options = (settings.deferred ? Option.deferred : 0) | (forced ? Option.forcedTimeout : 0);
-    const loaded = gateIsOff() ? undefined : loadExtension(port.loadExtension, timeoutMs, options);
+    const loaded = gateIsOff()
+      ? undefined
+      : loadExtension(port.loadExtension, timeoutMs, optionsOf(settings));
     if (typeof loaded === "object") this.#native = loaded;
     else if (!readOnly) [this.#direct, this.#warning] = [new DirectLock(port, settings.deferred), loaded];
   }

@@ -8,10 +8,11 @@ import { fileOf, hasAttachedFile, type Port, valueOf } from "./port.js";
 const firstSwitchMs = 1000;
 const neverChanges = new Int32Array(new SharedArrayBuffer(4));
 
+const isMarked = (image: Uint8Array): boolean => image[18] === 2 && image[19] === 2;
+
 /** SQLite cannot open an image that is marked as WAL, as is the copy of a file that a drop-in has switched. */
 export function openable<T>(image: T): T | Buffer {
-  const marked = image instanceof Uint8Array && image[18] === 2 && image[19] === 2;
-  return marked ? Buffer.from(image).fill(1, 18, 20) : image;
+  return image instanceof Uint8Array && isMarked(image) ? Buffer.from(image).fill(1, 18, 20) : image;
 }
 
 /**
@@ -65,7 +66,7 @@ export class Journal {
 
   /** `deserialize` cannot read an image that is marked as WAL. */
   unmark<T extends Uint8Array>(image: T): T {
-    if (this.walIsOurs && image[18] === 2 && image[19] === 2) image.fill(1, 18, 20);
+    if (this.walIsOurs && isMarked(image)) image.fill(1, 18, 20);
     return image;
   }
 

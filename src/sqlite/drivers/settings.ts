@@ -1,4 +1,5 @@
 import { badOption, booleanOption, numberOption } from "../../core/options.js";
+import { Option } from "../native.js";
 
 /** What a drop-in adds to its driver's options. */
 export interface TurnOptions {
@@ -50,6 +51,11 @@ export function settingsFrom(options: TurnOptions | undefined): Settings {
     deferred: begin === "deferred",
     forcedTimeoutMs: forced === undefined ? undefined : numberOption("FAIRGATE_TIMEOUT_MS", forced, 0),
   };
+}
+
+/** The options for the extension. */
+export function optionsOf({ deferred, forcedTimeoutMs }: Settings): number {
+  return (deferred ? Option.deferred : 0) | (forcedTimeoutMs === undefined ? 0 : Option.forcedTimeout);
 }
 
 /** The options for the driver itself, which checks them and refuses what is not an object. */
