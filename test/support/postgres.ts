@@ -1,4 +1,4 @@
-import { rmSync, writeFileSync } from "node:fs";
+import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import pg from "pg";
 import { freePort, giveToServer, runAsServer, serverFolder, startServer } from "./servers.js";
@@ -16,6 +16,13 @@ export interface PostgresOptions {
   settings?: Record<string, string | number>;
   /** Replaces the rule for TCP, which asks everyone for a SCRAM password. */
   hba?: string;
+  /** Makes it a streaming standby of this server. See standby.ts. */
+  follows?: Source;
+}
+
+interface Source {
+  folder: string;
+  port: number;
 }
 
 export type Postgres = Awaited<ReturnType<typeof startPostgres>>;
@@ -24,14 +31,27 @@ export type Postgres = Awaited<ReturnType<typeof startPostgres>>;
  * A throwaway server on loopback. It has the superuser `postgres` (password `admin-secret`) and the ordinary user
  * `app` (password `app-secret`), who owns the database `appdb`. It takes a second or two: share one in a file.
  */
-export async function startPostgres({ bin = postgresBin!, settings = {}, hba }: PostgresOptions = {}) {
+export async function startPostgres({
+  bin = postgresBin!,
+  settings = {},
+  hba,
+  follows,
+}: PostgresOptions = {}) {
   const folder = serverFolder();
   const data = join(folder, "data");
   const port = await freePort();
-  const initdb = ["-D", data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"];
-  await runAsServer(join(bin, "initdb"), initdb, folder);
-  const rules = hba ?? "host all all 127.0.0.1/32 scram-sha-256";
-  writeFileSync(giveToServer(join(data, "pg_hba.conf")), `local all postgres trust\n${rules}\n`);
+  function copyFrom(source: Source) {
+    const from = ["-h", source.folder, "-p", String(source.port), "-U", "postgres"];
+    return runAsServer(join(bin, "pg_basebackup"), [...from, "-D", data, "-RN", "-c", "fast"], folder);
+  }
+  if (follows) await copyFrom(follows);
+  else {
+    const initdb = ["-D", data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"];
+    await runAsServer(join(bin, "initdb"), initdb, folder);
+    const rules = hba ?? "host all all 127.0.0.1/32 scram-sha-256";
+    const local = "local all postgres trust\nlocal replication postgres trust";
+    writeFileSync(giveToServer(join(data, "pg_hba.conf")), `${local}\n${rules}\n`);
+  }
   const flags = Object.entries({
     port,
     listen_addresses: "127.0.0.1",
@@ -50,8 +70,10 @@ export async function startPostgres({ bin = postgresBin!, settings = {}, hba }: 
     return (await client.query(sql, params).finally(() => client.end())).rows;
   }
   const roles = "ALTER ROLE postgres PASSWORD 'admin-secret'; CREATE ROLE app LOGIN PASSWORD 'app-secret'";
-  await admin(roles, undefined, "postgres");
-  await admin("CREATE DATABASE appdb OWNER app", undefined, "postgres");
+  if (!follows) {
+    await admin(roles, undefined, "postgres");
+    await admin("CREATE DATABASE appdb OWNER app", undefined, "postgres");
+  }
 
   return {
     bin,
@@ -65,6 +87,21 @@ export async function startPostgres({ bin = postgresBin!, settings = {}, hba }: 
     /** A fast shutdown. `start` brings it back on the same port. */
     stop: () => server.stop("SIGINT"),
     start: async () => void (server = await run()),
+    /** SIGKILL for each of its processes, so that no client is told. */
+    async kill() {
+      const { pid } = server;
+      process.kill(pid, "SIGSTOP");
+      const children = readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8").match(/\d+/g) ?? [];
+      for (const child of children) process.kill(Number(child), "SIGKILL");
+      await server.stop("SIGKILL");
+    },
+    /** Throws its data away, and comes back on the same port as a standby of `source`. */
+    async follow(source: Source) {
+      await server.stop("SIGQUIT");
+      rmSync(data, { recursive: true });
+      await copyFrom(source);
+      server = await run();
+    },
     async remove() {
       await server.stop("SIGQUIT");
       rmSync(folder, { recursive: true, force: true });
