@@ -85,7 +85,14 @@ bool busy_resume(struct connection *connection) {
   return wait->resumed;
 }
 
-void busy_begin(struct connection *connection, micros now) { connection->wait = (struct wait){.began = now}; }
+void busy_begin(struct connection *connection, micros now) {
+  const struct wait last = connection->wait;
+  connection->wait = (struct wait){
+      .began = last.keeps_place ? last.began : now,
+      .entered = now,
+      .ticket = last.keeps_place ? last.ticket : 0,
+  };
+}
 
 micros busy_deadline(const struct connection *connection, micros now) {
   const struct wait *wait = &connection->wait;

@@ -44,9 +44,13 @@ struct wait {
   // All that the busy handler has meant to sleep.
   micros slept;
   micros refused_at;
+  // When the program last had control.
+  micros entered;
   uint32_t ticket;
   // SQLite is trying again.
   bool resumed;
+  // The program is trying again, after `PRAGMA fairgate_resume`.
+  bool keeps_place;
   // It was a read that was refused.
   bool reads;
   // The queue let it try the lock, and the lock was taken.
@@ -85,6 +89,8 @@ struct connection {
   // With LENGTHENED_TIMEOUT, the timeout that the program did not ask for.
   int lengthened_to_ms;
   bool timeout_overwritten;
+  // A wait fails as interrupted when the program's signal handlers may need to run.
+  bool returns_for_signals;
   bool query_only;
   bool own_wal_limit;
 

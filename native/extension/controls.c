@@ -81,6 +81,13 @@ static int on_pragma(struct connection *connection, char **words) {
   }
   if (value && !strcasecmp(name, "busy_timeout")) follow_timeout(connection, value, false);
   if (value && !strcasecmp(name, "fairgate_timeout")) follow_timeout(connection, value, true);
+  // For Python's open(), which has SQLite's own waits stay short. After a wait that was interrupted, the
+  // second gives the next one its ticket and its start.
+  if (value && !strcasecmp(name, "fairgate_wait")) {
+    connection->timeout_ms = (int)strtol(value, NULL, 10);
+    connection->returns_for_signals = true;
+  }
+  if (!strcasecmp(name, "fairgate_resume")) connection->wait.keeps_place = true;
   if (value && !strcasecmp(name, "query_only")) connection->query_only = is_true(value);
   if (value && !strcasecmp(name, "journal_size_limit")) connection->own_wal_limit = true;
   return connection->real->control(connection->file, CONTROL_PRAGMA, (void *)words);

@@ -18,6 +18,8 @@
 #include "holder.h"
 #include "siblings.h"
 
+#define SIGNALS_HANDLED_WITHIN (900 * MS)
+
 // A hash of the name of the file on which the event loop's thread is blocked, or 0.
 static uint32_t blocked_file;
 static _Thread_local bool blocks_loop;
@@ -135,6 +137,10 @@ static void sleep_until(struct connection *connection, struct nap nap, micros no
   if (connection->db && connection->sqlite_version >= HAS_IS_INTERRUPTED) {
     wait->interrupted = connection->api->is_interrupted(connection->db);
   }
+  if (!connection->returns_for_signals) return;
+  // A signal that comes between two sleeps, or to another thread, cuts none short.
+  if (!whole || (clock_now() - wait->entered > SIGNALS_HANDLED_WITHIN && is_main_thread()))
+    wait->interrupted = true;
 }
 
 static void take_place(struct connection *connection, enum purpose purpose, micros now) {
