@@ -67,6 +67,11 @@ export interface OpenOptions extends Timeouts {
   max?: number | undefined;
   /** PostgreSQL only: the age at which a connection is replaced. 30 minutes by default. */
   maxLifetimeMs?: number | undefined;
+  /** PostgreSQL only: how long a server may show no life before it is taken for dead. 10 s by default. */
+  deadPeerTimeoutMs?: number | undefined;
+  /** PostgreSQL only: which server of the URL's list to use, as in libpq. By default a writable one, or else any. */
+  target_session_attrs?:
+    "any" | "read-write" | "read-only" | "primary" | "standby" | "prefer-standby" | undefined;
   /** `"full"` (the default) survives a power cut. `"normal"` is faster, and survives only a crash. */
   synchronous?: "full" | "normal" | undefined;
   /** Enforce foreign keys. On by default. */

@@ -7,7 +7,14 @@ import { borrow, PostgresDatabase } from "./database.js";
 
 /** SQLite's options, and the value of each that PostgreSQL honours unasked. */
 const sqliteFlags = { foreignKeys: true, readonly: false, exactlyOnce: false } as const;
-const poolNames = [...timeoutNames, "max", "maxWaiting", "maxLifetimeMs"] as const;
+const poolNames = [
+  ...timeoutNames,
+  "max",
+  "maxWaiting",
+  "maxLifetimeMs",
+  "deadPeerTimeoutMs",
+  "target_session_attrs",
+] as const;
 /** The last two ask for nothing that PostgreSQL lacks. They are taken so that changing the URL is enough. */
 const names = [...poolNames, ...Object.keys(sqliteFlags), "synchronous", "fallback"];
 

@@ -7,25 +7,41 @@
  *  K2. A statement that is told to stop has an answer within `graceMs`. If the server gives none, the socket is cut.
  *  K3. `closed` resolves when the server has hung up, which it does after freeing its slot, or when the socket is cut.
  *  K4. No error on the client is unhandled. After one, every call fails with `lost`.
+ *  K5. If it was lost under a statement that may have committed, `lost` says "unknown" too. An ORM answers a failed
+ *      COMMIT with ROLLBACK, and shows its caller only the second error.
  */
 import pg from "pg";
 import { Alarm, now } from "../../core/alarm.js";
-import { codeOf, FairgateError, invariant, type Outcome } from "../../core/errors.js";
-import { sendCancel } from "./cancel.js";
-import { type Driver, intercept, type QueryObject, refuseQuery, type Wire } from "./driver.js";
-import { connectionLost, ranTooLong } from "./failures.js";
+import { codeOf, FairgateError, invariant, type Outcome, withOutcome } from "../../core/errors.js";
+import type { Identity } from "../backend-check.js";
+import { type Host, type Role, roleFromStatus } from "../hosts.js";
+import type { Watched } from "../liveness.js";
+import {
+  byteCounter,
+  connectDriver,
+  type Driver,
+  intercept,
+  type QueryObject,
+  refuseQuery,
+  type Wire,
+} from "./driver.js";
+import { connectionLost, isStalePrepared, ranTooLong, terminated } from "./failures.js";
+import { type Route, sendCancel } from "./side-channel.js";
 import { outline } from "./sql-text.js";
+import { type PacedQuery, waitsForServer } from "./stream-turn.js";
 
 /** How long a server gets to stop a statement, to finish a rollback or to hang up. */
 export const graceMs = 2000;
 /** A backend ignores a cancel that finds it between two messages. */
 const cancelAgainMs = 200;
+/** The most that Linux holds of what has been written to a socket. */
+const sendBufferBytes = 4 * 2 ** 20;
 
 interface Statement {
   readonly text: string;
   readonly limitMs: number;
   /** A cursor or a COPY, which goes at its reader's pace, and may never end by itself. */
-  readonly paced: boolean;
+  readonly paced: PacedQuery | undefined;
   failed: boolean;
 }
 
@@ -36,6 +52,9 @@ export interface Watcher {
   stirred(): void;
   lost(error: Error): void;
   readOnly(): void;
+  roleChanged(): void;
+  /** It must not serve another borrower. */
+  retire(): void;
 }
 
 const connections = new WeakMap<object, Connection>();
@@ -46,9 +65,19 @@ export function connectionOf(client: object): Connection {
   return connection;
 }
 
-export class Connection {
+export class Connection implements Watched, Route {
   readonly client: Driver;
   readonly closed: Promise<void>;
+  readonly customStream: pg.ClientConfig["stream"];
+  /** Which of a list it is to. */
+  host: Host | undefined;
+  address: string | undefined;
+  server = "";
+  identity: Identity | undefined;
+  /** Known only where the pool chooses by it. */
+  role: Role | undefined;
+  /** The server's ParameterStatus messages. */
+  readonly reported = new Map<string, string>();
   watcher: Watcher | undefined;
   statementTimeoutMs = 0;
   /** As of the last ReadyForQuery. */
@@ -63,7 +92,9 @@ export class Connection {
   lost: Error | undefined;
 
   readonly #wire: Wire;
-  readonly #customStream: pg.ClientConfig["stream"];
+  readonly #bytesRead: () => number;
+  /** How much had been written when the server last answered. */
+  #answeredBytes = 0;
   readonly #query: Driver["query"];
   readonly #alarm = new Alarm(() => {
     this.#ring();
@@ -81,22 +112,28 @@ export class Connection {
     this.client = client;
     connections.set(client, this);
     this.#wire = wire;
-    this.#customStream = customStream;
+    this.customStream = customStream;
+    this.#bytesRead = byteCounter(wire.stream);
     this.#query = client.query.bind(client);
     client.query = (...args) => this.#queryForBorrower(args);
     // Not listeners, which a borrower's removeAllListeners() would take away.
-    const emit = client.emit.bind(client);
+    const emit = (client as Partial<Driver>).emit?.bind(client);
     client.emit = (event: string, ...args: unknown[]) => {
       if (event === "drain") this.#drained();
       else if (event === "error") this.#lose(args[0] as Error);
-      return client.listenerCount(event) > 0 && emit(event, ...args);
+      return emit !== undefined && client.listenerCount(event) > 0 && emit(event, ...args);
     };
+    wire.on("parameterStatus", (message: { parameterName: string; parameterValue: string }) => {
+      this.#report(message.parameterName, message.parameterValue);
+    });
+    // pg listens to the socket only once it connects, which a subclass may put off.
+    wire.stream.on("error", () => undefined);
     this.closed = new Promise((resolve) => {
-      wire.once("end", () => {
+      wire.stream.once("close", () => {
         this.#alarm.clear();
         // After pg's own listener, which may have an error to tell.
         process.nextTick(() => {
-          this.#lose(new Error("Connection terminated"));
+          this.#lose(terminated());
           resolve();
         });
       });
@@ -115,20 +152,51 @@ export class Connection {
     return this.#statements.some(({ paced, failed }) => paced && !failed) ? "reader" : "statement";
   }
 
+  /** The server has sent a byte. */
+  get heard(): boolean {
+    return this.#bytesRead() > 0;
+  }
+
+  /** The server says nothing while it takes a COPY in. */
+  get progress(): number {
+    const { bytesWritten, writableLength } = this.#wire.stream;
+    return this.#bytesRead() + (this.#statements[0]?.paced ? bytesWritten - writableLength || 0 : 0);
+  }
+
+  get owed(): boolean {
+    const [statement] = this.#statements;
+    if (!statement?.paced || statement.failed) return this.#busy;
+    return waitsForServer(statement.paced, this.#wire.stream);
+  }
+
+  get sending(): number {
+    const { bytesWritten, writableLength } = this.#wire.stream;
+    const bytes = bytesWritten - this.#answeredBytes || 0;
+    return this.#statements[0]?.paced ? Math.min(bytes, sendBufferBytes + writableLength) : bytes;
+  }
+
   async connect(): Promise<void> {
-    const connected = this.client.connect();
-    // pg has just added its listeners. Standing in front of them reaches promises, callbacks and streams alike.
+    const connected = connectDriver(this.client).then(() => {
+      // It was cut before a subclass got round to connecting.
+      if (this.lost) this.#wire.stream.destroy();
+    });
+    await Promise.race([connected, this.closed]);
+    if (this.lost) throw this.lost;
+    const { host, port } = this.client;
+    this.address = this.#wire.stream.remoteAddress;
+    this.server = `${this.address ?? host} ${port}`;
+    this.since = now();
+    // pg has added its listeners. Standing in front of them reaches promises, callbacks and streams alike.
     intercept(this.#wire, "errorMessage", (error: Error) => this.#failed(error));
     intercept(this.#wire, "readyForQuery", (message: { status: string }) => {
       this.#answered(message.status);
       return message;
     });
-    await connected;
   }
 
   /** The pool's own way to `client.query`. */
   send(query: unknown, text: string, limitMs: number): unknown {
-    return this.#submit({ text, limitMs, paced: false, failed: false }, [query]);
+    return this.#submit({ text, limitMs, paced: undefined, failed: false }, [query]);
   }
 
   /** Fails a call of `client.query`, which sends nothing. */
@@ -167,7 +235,19 @@ export class Connection {
     // Not client.end(), which cuts the socket under a running statement and leaves the backend at work.
     this.client._ending = true;
     this.interrupt(() => lost);
-    this.#wire.end();
+    // Nobody is there to hang up.
+    if (!this.server && !this.heard) this.cut(lost);
+    else this.#wire.end();
+  }
+
+  /** The server, or the way to it, has been found dead. */
+  giveUp(reason: string): void {
+    const error = connectionLost(
+      new Error(reason),
+      this.#statements.length > 0 ? this.#outcome(false) : "not-started",
+    );
+    this.lost ??= this.#lostBy(error.cause);
+    this.cut(error);
   }
 
   /** Whatever is running fails with `error`. */
@@ -187,10 +267,10 @@ export class Connection {
     const query = args[0] as string | QueryObject | null | undefined;
     let text: unknown = query;
     let limitMs = this.statementTimeoutMs;
-    let paced = false;
+    let paced: PacedQuery | undefined;
     if (typeof query === "object" && query !== null) {
       text = query.text;
-      if (typeof query.submit === "function") paced = !(query instanceof pg.Query);
+      if (typeof query.submit === "function") paced = query instanceof pg.Query ? undefined : query;
       else if (Number(query.query_timeout) > 0) {
         limitMs = Number(query.query_timeout);
         args[0] = Object.create(query, { query_timeout: { value: 0 } });
@@ -223,6 +303,9 @@ export class Connection {
     const code = codeOf(error);
     if (statement) statement.failed = true;
     if (code === "25006") this.watcher?.readOnly();
+    else if (isStalePrepared(error)) this.watcher?.retire();
+    else if (statement && Reflect.get(error, "severity") === "FATAL")
+      withOutcome(error, this.#outcome(false));
     const stop = this.#stop;
     const shown =
       code === "57014" && stop && stop.statement === statement ? stop.reason(this.#outcome(true)) : error;
@@ -235,12 +318,20 @@ export class Connection {
     if (status === "I") this.timesOutside++;
     if (status !== "E") this.spoiledBy = undefined;
     this.since = now();
+    this.#answeredBytes = this.#wire.stream.bytesWritten;
     this.#statements.shift();
     if (this.#stop) this.#endStop();
     const next = this.#statements[0];
     // Before pg calls the borrower back, so that a client released from there is idle at once.
     if (!next) this.#busy = false;
     else if (next.limitMs > 0) this.#alarm.ringBy(this.since + next.limitMs);
+  }
+
+  #report(name: string, value: string): void {
+    this.reported.set(name, value);
+    if (!this.role || !["in_hot_standby", "default_transaction_read_only"].includes(name)) return;
+    this.role = roleFromStatus(this.reported) ?? this.role;
+    this.watcher?.roleChanged();
   }
 
   #drained(): void {
@@ -261,18 +352,28 @@ export class Connection {
 
   #lose(error: Error): void {
     const first = this.lost === undefined;
-    this.lost ??= connectionLost(this.#statements[0]?.failed ? (this.spoiledBy ?? error) : error);
+    const [statement] = this.#statements;
+    // pg is about to give this same error to each statement.
+    if (statement) withOutcome(error, this.#outcome(false));
+    this.lost ??= this.#lostBy(statement?.failed ? (this.spoiledBy ?? error) : error);
     this.#wake();
     this.watcher?.lost(first ? error : this.lost);
   }
 
+  /** K5. */
+  #lostBy(cause: unknown): Error {
+    const mayBeStored = this.#statements.length > 0 && this.#outcome(false) === "unknown";
+    return connectionLost(cause, mayBeStored ? "unknown" : "not-started");
+  }
+
   #cancel(): void {
     const { stream } = this.#wire;
-    this.#cancelling = true;
     this.#alarm.ringBy(this.#cutAt);
+    if (!this.client.connection) return;
+    this.#cancelling = true;
     stream.cork();
     // Its own limit is the longer, so that the socket is cut before an unconfirmed cancel is given up (K1).
-    void sendCancel(this.client, stream.remoteAddress, this.#customStream, graceMs + 100).then(() => {
+    void sendCancel(this, graceMs + 100).then(() => {
       this.#cancelling = false;
       stream.uncork();
       this.#endStop();
@@ -292,8 +393,8 @@ export class Connection {
     const at = now();
     const statement = this.#statements[0];
     if (at >= this.#cutAt) {
-      const error = this.#stop?.reason(this.#outcome(false)) ?? new Error("Connection terminated");
-      this.lost ??= connectionLost(error);
+      const error = this.#stop?.reason(this.#outcome(false)) ?? terminated();
+      this.lost ??= this.#lostBy(error);
       this.cut(error);
     } else if (this.#stop || this.#closing) {
       if (this.#stop && !this.#cancelling && !statement?.failed) this.#cancel();
@@ -307,7 +408,14 @@ export class Connection {
 
   /** What became of the running statement, if the server `confirmed` that it stopped it, or if it did not. */
   #outcome(confirmed: boolean): Outcome {
-    const mayCommit = outline(this.#statements[0]?.text ?? "").some((each) => each.commitsMidway);
-    return !mayCommit && (confirmed || this.inTransaction) ? "rolled-back" : "unknown";
+    // With pg's `pipeline`, those behind it have been sent too.
+    const sent = this.#statements.slice(0, this.client.pipeline && !confirmed ? undefined : 1);
+    const statements = sent.flatMap(({ text }) => outline(text));
+    if (statements.some((each) => each.commitsMidway)) return "unknown";
+    const onlyBegins = statements.length > 0 && statements.every(({ head }) => /^(begin|start) /.test(head));
+    // What follows a ROLLBACK in one text commits by itself.
+    const staysInside =
+      this.inTransaction && !statements.slice(0, -1).some(({ head }) => /^(rollback|abort) /.test(head));
+    return confirmed || staysInside || onlyBegins ? "rolled-back" : "unknown";
   }
 }

@@ -1,8 +1,7 @@
 /** Who is in the way, in words. */
 import { FairgateError } from "../../core/errors.js";
 import { duration } from "../../core/text.js";
-import { isServerFull } from "./dialer.js";
-import { reasonOf } from "./failures.js";
+import { isServerFull, reasonOf } from "./failures.js";
 import type { Lease } from "./lease.js";
 import { withoutLiterals } from "./sql-text.js";
 
@@ -77,7 +76,9 @@ export function waitedTooLong(waitedMs: number, occupancy: Occupancy, at: number
   return new FairgateError(
     "FAIRGATE_ACQUIRE_TIMEOUT",
     `Waited ${duration(waitedMs)} for a connection to ${target}: ${counts(occupancy)}. ` +
-      `${advice(occupancy, waitedMs, at)}, or raise acquireTimeoutMs.${holders(leases, at, maxHoldersShown)}`,
+      `${advice(occupancy, waitedMs, at)}, or raise acquireTimeoutMs ` +
+      // pg.Pool's own words, which programs look for.
+      `(timeout exceeded when trying to connect).${holders(leases, at, maxHoldersShown)}`,
     "not-started",
     lastFailure && { cause: lastFailure },
   );

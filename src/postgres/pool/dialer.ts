@@ -1,17 +1,22 @@
 /** Opens connections, and paces itself while the server will not take them. */
-import pg from "pg";
+import type pg from "pg";
+import { onAbort } from "../../core/abort-watch.js";
 import { now } from "../../core/alarm.js";
-import { codeOf, invariant, messageOf } from "../../core/errors.js";
-import { duration } from "../../core/text.js";
-import { Connection } from "./connection.js";
-import { type Driver, newDriver } from "./driver.js";
+import { codeOf, messageOf } from "../../core/errors.js";
+import type { Connection } from "./connection.js";
+import { type Destination, destinationOf } from "./destination.js";
+import type { Driver } from "./driver.js";
+import { isServerFull, terminated } from "./failures.js";
+import { HostChoice } from "./host-choice.js";
+import { againMs, type Candidate, connectTimedOut, findHost, NoHost, Unsuitable } from "./host-search.js";
+import { newConnection } from "./login.js";
 import type { Settings } from "./settings.js";
 
 const firstPauseMs = 50;
 const longestPauseMs = 1000;
 
 /**
- * - `unavailable`: the server is full, restarting or out of reach. Waiting may cure it.
+ * - `unavailable`: the server is full, restarting, out of reach or in the wrong role. Waiting may cure it.
  * - `refused`: the login or the configuration is wrong.
  * - `hook`: the application's own set-up of this connection failed.
  */
@@ -25,87 +30,140 @@ export interface DialOptions {
 }
 
 interface Answers {
+  loggedIn(connection: Connection): void;
   opened(connection: Connection): void;
   failed(error: Error, trouble: Trouble): void;
-}
-
-/** PostgreSQL's word for it, or PgBouncer's. */
-export function isServerFull(error: unknown): boolean {
-  return codeOf(error) === "53300" || messageOf(error).startsWith("no more connections allowed");
 }
 
 const passing =
   /^(57P0[123]|0800[0136]|E(CONN\w+|TIMEDOUT|PIPE|AI_AGAIN|(HOST|NET)(UNREACH|DOWN)|AGAIN|MFILE|ADDRNOTAVAIL))$/;
 
 export class Dialer {
-  /** Attempts under way. Each counts against `max` until its socket has closed. */
+  /** Attempts under way. Each counts against `max` until its sockets have closed. */
   pending = 0;
   /** Why the last attempt failed, unless one has succeeded since. */
   lastFailure: Error | undefined;
   /** No attempt starts before this. */
   retryAt = 0;
+  readonly choice: HostChoice;
   readonly #settings: Settings;
   readonly #options: DialOptions;
   readonly #answers: Answers;
-  readonly #connecting = new Set<Connection>();
+  /** Stops the attempts under way. */
+  #stop = new AbortController();
   #pauseMs = 0;
   #everConnected = false;
-  #stopped = false;
 
   constructor(settings: Settings, options: DialOptions, answers: Answers) {
     this.#settings = settings;
     this.#options = options;
     this.#answers = answers;
+    this.choice = new HostChoice(settings.loginTimeoutMs);
   }
 
   /** Starts up to `wanted` attempts. After a failure they go one at a time, until one succeeds. */
   dial(wanted: number): void {
     if (now() < this.retryAt) return;
-    for (let left = wanted; left > 0 && !(this.lastFailure && this.pending > 0); left--) void this.#attempt();
+    for (let left = wanted; left > 0 && !(this.lastFailure && this.pending > 0); left--)
+      void this.#attempt(this.#stop.signal);
   }
 
   /** Gives up the attempts under way. */
   stop(): void {
-    this.#stopped = true;
-    for (const connection of this.#connecting) connection.cut(new Error("Connection terminated"));
+    this.#stop.abort();
+    this.#stop = new AbortController();
   }
 
-  async #attempt(): Promise<void> {
-    this.pending++;
-    const progress: { connection?: Connection; loggedIn?: true } = {};
-    const limitMs = this.#settings.connectTimeoutMs;
-    let timer: NodeJS.Timeout | undefined;
+  /** Attempts under way may be waiting for that host too, so they start again. */
+  foundDead({ host }: Connection, error: Error): void {
+    this.choice.heardFrom(host, false);
+    this.lastFailure = error;
+    this.stop();
+  }
+
+  async destination(signal: AbortSignal): Promise<Destination> {
+    const config = await orStopped(this.#options.config(), signal);
+    // The shared pool's proxy chooses among the hosts.
+    return this.#settings.shared
+      ? { hosts: undefined, target: undefined, at: () => config }
+      : destinationOf(config);
+  }
+
+  /** Whether a host that is preferred to those of `connections` is back. */
+  async betterIsBack(connections: readonly Connection[]): Promise<boolean> {
+    const { signal } = this.#stop;
     try {
-      const config = await this.#options.config();
-      if (this.#stopped) throw new Error("Connection terminated");
-      const connection = (progress.connection = connectionFor(config));
-      this.#connecting.add(connection);
-      timer = setTimeout(() => {
-        const error = new Error(`connecting took over ${duration(limitMs)}`);
-        connection.cut(Object.assign(error, { code: "ETIMEDOUT" }));
-      }, limitMs);
-      await connection.connect();
-      progress.loggedIn = true;
+      const destination = await this.destination(signal);
+      const missed = this.choice.missed(destination, connections);
+      if (missed.length === 0) return false;
+      const connection = await this.#find(destination, () => missed, signal, false);
+      this.choice.heardFrom(connection.host, true);
+      connection.close();
+      await connection.closed;
+      return true;
+    } catch {
+      return false;
+    }
+  }
+
+  #find(destination: Destination, candidates: () => Candidate[], signal: AbortSignal, forCaller: boolean) {
+    const { deadPeerTimeoutMs, shared } = this.#settings;
+    const search: Parameters<typeof findHost>[0] = {
+      candidates,
+      connectionTo: (host) => newConnection(destination.at(host), deadPeerTimeoutMs),
+      identifies: deadPeerTimeoutMs > 0 && !shared,
+      heardFrom: (host, heard) => {
+        this.choice.heardFrom(host, heard);
+      },
+      failing: (error) => {
+        if (forCaller) this.lastFailure = error;
+      },
+    };
+    return findHost(search, signal);
+  }
+
+  async #attempt(signal: AbortSignal): Promise<void> {
+    this.pending++;
+    let connection: Connection | undefined;
+    try {
+      const destination = await this.destination(signal);
+      connection = await this.#find(destination, () => this.choice.candidates(destination), signal, true);
+      this.choice.chose(connection.host, connection.role);
+      this.#answers.loggedIn(connection);
+      await this.#prepare(connection, signal);
+    } catch (error) {
+      const lost = signal.aborted || connection?.lost;
+      const trouble = lost ? "unavailable" : connection ? "hook" : this.#troubleOf(error);
+      connection?.close();
+      await connection?.closed;
+      this.#failed((signal.aborted && this.lastFailure) || (error as Error), trouble);
+      return;
+    }
+    this.#succeeded(connection);
+  }
+
+  async #prepare(connection: Connection, signal: AbortSignal): Promise<void> {
+    const limitMs = this.#settings.setUpTimeoutMs;
+    const timer = setTimeout(() => {
+      connection.cut(connectTimedOut(limitMs));
+    }, limitMs);
+    const unwatch = onAbort(signal, () => {
+      connection.cut(terminated());
+    });
+    try {
+      if (signal.aborted) throw terminated();
       await Promise.race([this.#options.prepare?.(connection.client), connection.closed]);
       // A `connect` listener does not await its statement, and the waiter would get a second connection meanwhile.
       await connection.settled();
       if (connection.lost) throw connection.lost;
-      this.#succeeded(connection);
-    } catch (error) {
-      const { connection, loggedIn } = progress;
-      const trouble = !loggedIn ? this.#troubleOf(error) : connection?.lost ? "unavailable" : "hook";
-      connection?.close();
-      await connection?.closed;
-      this.#failed(error as Error, trouble);
     } finally {
       clearTimeout(timer);
-      if (progress.connection) this.#connecting.delete(progress.connection);
+      unwatch();
     }
   }
 
   #succeeded(connection: Connection): void {
     this.pending--;
-    this.#connecting.delete(connection);
     this.#everConnected = true;
     this.lastFailure = undefined;
     this.retryAt = this.#pauseMs = 0;
@@ -119,7 +177,9 @@ export class Dialer {
       const at = now();
       // Attempts that began together and failed together are one failure.
       if (at >= this.retryAt) {
-        const doubled = Math.min(this.#pauseMs * 2, longestPauseMs);
+        // A promotion may come at any moment, and a silent host has cost its wait already.
+        const soon = error instanceof NoHost || error instanceof Unsuitable || codeOf(error) === "ETIMEDOUT";
+        const doubled = Math.min(this.#pauseMs * 2, soon ? againMs : longestPauseMs);
         this.#pauseMs = trouble === "refused" ? firstPauseMs : Math.max(doubled, firstPauseMs);
         this.retryAt = at + this.#pauseMs * (0.5 + Math.random() / 2);
       }
@@ -132,6 +192,8 @@ export class Dialer {
     const passes =
       passing.test(code) ||
       isServerFull(error) ||
+      error instanceof Unsuitable ||
+      (error instanceof NoHost && error.errors.some((each) => this.#troubleOf(each) === "unavailable")) ||
       messageOf(error) === "Connection terminated unexpectedly" ||
       // A container's name and a Unix socket vanish during a restart. At the start they are more likely misspelt.
       ((code === "ENOTFOUND" || code === "ENOENT") && this.#everConnected);
@@ -139,18 +201,12 @@ export class Dialer {
   }
 }
 
-function connectionFor(config: pg.PoolConfig): Connection {
-  const client = newDriver(config.Client ?? pg.Client, {
-    // Without this, a connection that died in silence under a statement would be waited on for ever.
-    keepAlive: true,
-    keepAliveInitialDelayMillis: 30_000,
-    ...config,
-    // pg.Pool hides the password from a spread.
-    password: config.password,
-    connectionTimeoutMillis: 0,
+async function orStopped<T>(value: T | Promise<T>, signal: AbortSignal): Promise<T> {
+  let unwatch: (() => void) | undefined;
+  const stopped = new Promise<never>((_, reject) => {
+    unwatch = onAbort(signal, () => {
+      reject(terminated());
+    });
   });
-  // pg's own timer would give up without telling the server.
-  client.connectionParameters.query_timeout = 0;
-  invariant(client.connection, "the settings refused a client with no socket");
-  return new Connection(client, client.connection, config.stream);
+  return await Promise.race([value, stopped]).finally(unwatch);
 }

@@ -21,7 +21,9 @@ export interface Wire extends EventEmitter {
 export interface Driver extends EventEmitter {
   /** pg-native has none. */
   readonly connection: Wire | undefined;
-  readonly connectionParameters: { query_timeout: unknown };
+  readonly connectionParameters?: { query_timeout: unknown };
+  readonly replication?: unknown;
+  readonly pipeline?: boolean;
   readonly host: string;
   readonly port: number;
   readonly user: string | undefined;
@@ -34,7 +36,8 @@ export interface Driver extends EventEmitter {
   readonly readyForQuery: boolean | undefined;
   /** Set by `end()`. The socket's closing is then no error. */
   _ending: boolean;
-  connect(): Promise<unknown>;
+  readonly _connected?: boolean;
+  connect(callback: (error?: Error | null) => void): unknown;
   query: (...args: unknown[]) => unknown;
   release: (discard?: unknown) => void;
   [Symbol.asyncDispose]: () => Promise<void>;
@@ -47,16 +50,49 @@ export function newDriver(Client: new (config: pg.ClientConfig) => unknown, conf
 /** The first argument of `query`, if it is not a string. */
 export interface QueryObject {
   text?: unknown;
+  name?: unknown;
   query_timeout?: unknown;
   callback?: unknown;
   submit?: unknown;
   handleError?: (error: Error, wire: Wire) => void;
 }
 
+/** The callback among the arguments of `query`, if there is one. */
+export function callbackOf(args: unknown[]): unknown {
+  const query = args[0] as QueryObject | null | undefined;
+  return [query?.callback, ...args.slice(1)].findLast((each) => typeof each === "function");
+}
+
+/** Takes a callback, as pg.Pool does, or a promise, which is all that a subclass may have kept. */
+export function connectDriver(client: Driver): Promise<void> {
+  return new Promise((resolve, reject) => {
+    const result = client.connect((error) => {
+      if (error) reject(error);
+      else resolve();
+    });
+    if (!(result instanceof Promise)) return;
+    result.then(() => {
+      if (client._connected !== false) resolve();
+    }, reject);
+  });
+}
+
+/** Gives a function that counts up as bytes arrive. A custom stream may keep no count, and can have no second listener. */
+export function byteCounter(stream: Socket): () => number {
+  if (typeof stream.bytesRead === "number") return () => stream.bytesRead;
+  let chunks = 0;
+  const emit = stream.emit.bind(stream);
+  stream.emit = (event: string, ...args: unknown[]) => {
+    if (event === "data") chunks++;
+    return emit(event, ...args);
+  };
+  return () => chunks;
+}
+
 /** Fails a call of `client.query` in whichever of its three ways it expects an answer. */
 export function refuseQuery(args: unknown[], error: Error, wire: Wire): unknown {
   const query = args[0] as QueryObject | null | undefined;
-  const callback = [query?.callback, ...args.slice(1)].findLast((each) => typeof each === "function");
+  const callback = callbackOf(args) as ((error: Error) => void) | undefined;
   if (typeof query?.submit === "function") {
     query.callback ??= callback;
     process.nextTick(() => query.handleError?.(error, wire));

@@ -12,6 +12,35 @@ export function reasonOf(error: unknown): string {
   return printable(messageOf(error)) || codeOf(error);
 }
 
+/** PostgreSQL's word for it, or PgBouncer's. */
+export function isServerFull(error: unknown): boolean {
+  return codeOf(error) === "53300" || messageOf(error).startsWith("no more connections allowed");
+}
+
+/** pg's words for a connection that was ended from this side. */
+export function terminated(): Error {
+  return new Error("Connection terminated");
+}
+
+/** The server has said that a statement prepared on this connection is gone, or can never run again. */
+export function isStalePrepared(error: Error): boolean {
+  const code = codeOf(error);
+  return code === "26000" || (code === "0A000" && Reflect.get(error, "routine") === "RevalidateCachedQuery");
+}
+
+/**
+ * pg.Pool replaces a connection after any error in `query`, which also cures what a session has cached. So one is kept
+ * only after an error that is about the data, the text or another transaction. A named statement keeps the types that
+ * its parameters had when it was prepared, and after a migration those show as errors of data and text.
+ */
+export function mayRecur(error: Error, named: boolean): boolean {
+  if (error instanceof FairgateError) return false;
+  if (!("severity" in error)) return named;
+  const code = codeOf(error);
+  if (/^(2[13]|4[04]|P0|55P03|57014)/.test(code)) return false;
+  return named || !/^(22|42)/.test(code) || code === "42804" || code === "42P05";
+}
+
 export function connectionLost(cause: unknown, outcome: Outcome = "not-started"): FairgateError {
   const message = `The connection to PostgreSQL was lost: ${reasonOf(cause)}`;
   return new FairgateError("FAIRGATE_CONNECTION_LOST", message, outcome, { cause });
@@ -21,8 +50,15 @@ export function ranTooLong(limitMs: number, sql: string, outcome: Outcome): Fair
   return new FairgateError(
     "FAIRGATE_STATEMENT_TIMEOUT",
     `The statement was cancelled after ${duration(limitMs)}: ${withoutLiterals(sql)}. ` +
-      "Make it faster, end the transaction that blocks it, or raise statementTimeoutMs.",
+      "Make it faster, end the transaction that blocks it, or raise statementTimeoutMs (Query read timeout).",
     outcome,
+  );
+}
+
+export function heldPastEnd(limitMs: number, holder: string): FairgateError {
+  return closed(
+    `The pool has ended, and this client was closed after ${duration(limitMs)} with nothing running (${holder}). ` +
+      "Release it before end().",
   );
 }
 

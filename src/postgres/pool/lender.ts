@@ -2,7 +2,8 @@
  * The pool proper: a fair queue in front of at most `max` connections. `Pool` and `open()` are both faces on it.
  *
  * Invariants:
- *  L1. Sockets never number more than `max`, counting those that are opening and those that are closing.
+ *  L1. Sockets never number more than `max`, counting those that are opening and those that are closing. That is
+ *      for each server, and but for the one that checks on a silent connection when the pool has none to spare.
  *  L2. Borrowers are served in order. One stays in the queue until a connection is ready for it, so a failed ping or
  *      connect costs it neither its place nor its call, and nothing that may have run is ever retried.
  *  L3. Each borrower is answered once, and by its deadline.
@@ -22,9 +23,7 @@ import { closed } from "./failures.js";
 import { type Borrower, Lease } from "./lease.js";
 import type { Settings } from "./settings.js";
 import { Slot, type SlotOwner, type State } from "./slot.js";
-
-/** A replica answers each stray write with 25006. That may not cost it all its connections each time. */
-const retireAllEveryMs = 5000;
+import { Supervisor } from "./supervisor.js";
 
 export interface LenderOptions extends DialOptions, Partial<Pick<SlotOwner, "leaked" | "leftOpen">> {
   lostIdle?(client: Driver, error: Error): void;
@@ -37,6 +36,7 @@ export class Lender {
   readonly #queue = new FairQueue<Borrower>();
   #history = new WaitStats();
   readonly #dialer: Dialer;
+  readonly #supervisor: Supervisor;
   readonly #slots = new Set<Slot>();
   /** The most recently used is lent first, so that those that are not needed reach their idle timeout. */
   readonly #idle: Slot[] = [];
@@ -48,7 +48,6 @@ export class Lender {
   /** While the server is down there is no socket, and this is what keeps the process alive for those who wait. */
   #retry: NodeJS.Timeout | undefined;
   #dispatching = false;
-  #retiredAllAt = -Infinity;
   #ended: (() => void) | undefined;
 
   readonly #owner: SlotOwner = {
@@ -66,10 +65,11 @@ export class Lender {
         slot.close();
       }
     },
-    readOnly: () => {
-      if (now() - this.#retiredAllAt < retireAllEveryMs) return;
-      this.#retiredAllAt = now();
-      for (const slot of this.#slots) slot.retire();
+    readOnly: (slot) => {
+      this.#supervisor.readOnly(slot);
+    },
+    roleChanged: (slot) => {
+      this.#supervisor.roleChanged(slot);
     },
   };
 
@@ -78,17 +78,22 @@ export class Lender {
     this.#options = options;
     this.#uncount = countPool(settings);
     this.#dialer = new Dialer(settings, options, {
+      loggedIn: (connection) => {
+        this.#supervisor.watch(connection);
+      },
       opened: (connection) => {
         const slot = new Slot(connection, settings, this.#owner);
         this.#slots.add(slot);
         this.#count[slot.state]++;
         invariant(this.#room >= 0, "the pool has at most max connections");
+        if (this.#ended) slot.poolEnds();
         slot.settle();
       },
       failed: (error, trouble) => {
         this.#dialFailed(error, trouble);
       },
     });
+    this.#supervisor = new Supervisor(settings, this.#slots, this.#dialer);
   }
 
   /** Connections that are opening or open. */
@@ -160,6 +165,7 @@ export class Lender {
         else ticket.value.answer(closed("The pool was ended while this call waited for a connection."));
       }
       this.#queue.putBack(spared);
+      for (const slot of this.#slots) slot.poolEnds();
       this.#dispatch(now());
     });
   }
@@ -190,7 +196,10 @@ export class Lender {
       this.#history.released(at - slot.lease.since, at);
       slot.lease = undefined;
     }
-    if (to === "idle") this.#idle.push(slot);
+    if (to === "idle") {
+      this.#idle.push(slot);
+      this.#supervisor.offer(slot);
+    }
     if (to === "gone") {
       this.#slots.delete(slot);
       this.#options.removed?.(slot.connection.client);

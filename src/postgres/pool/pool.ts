@@ -12,8 +12,8 @@ import { FairgateError } from "../../core/errors.js";
 import { numberOption, refuseUnknownOptions } from "../../core/options.js";
 import { connectionOf } from "./connection.js";
 import { lastQueryOf } from "./diagnosis.js";
-import type { Driver } from "./driver.js";
-import { closed } from "./failures.js";
+import type { Driver, QueryObject } from "./driver.js";
+import { closed, mayRecur } from "./failures.js";
 import { Lease } from "./lease.js";
 import { Lender } from "./lender.js";
 import { Origin } from "./origin.js";
@@ -75,7 +75,8 @@ export class Pool extends pg.Pool implements AsyncDisposable {
       },
       lostIdle: (client, error) => {
         // Hidden, so that logging the error does not print the whole client.
-        later("error", Object.defineProperty(error, "client", { value: client, configurable: true }), client);
+        Object.defineProperty(error, "client", { value: client, configurable: true });
+        if (this.listenerCount("error") > 0) this.emit("error", error, client);
       },
       removed: (client) => {
         later("remove", client);
@@ -235,7 +236,12 @@ export class Pool extends pg.Pool implements AsyncDisposable {
       const answer: Callback<unknown> = (error, result) => {
         if (answered) return;
         answered = true;
-        if (error) connectionOf(client).failedEarly();
+        if (error) {
+          const connection = connectionOf(client);
+          connection.failedEarly();
+          if (mayRecur(error, Boolean((query as QueryObject | undefined)?.name)))
+            connection.watcher?.retire();
+        }
         release();
         callback(error ?? undefined, result);
       };

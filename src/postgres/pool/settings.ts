@@ -2,7 +2,10 @@ import pg from "pg";
 import { FairgateError, messageOf } from "../../core/errors.js";
 import { booleanOption, type CallSettings, numberOption } from "../../core/options.js";
 import { printable } from "../../core/text.js";
+import { hostLabel } from "../hosts.js";
+import { defaultDeadPeerTimeoutMs } from "../liveness.js";
 import { sharedRoute } from "../shared/route.js";
+import { destinationOf } from "./destination.js";
 import { type Driver, newDriver } from "./driver.js";
 
 /** pg's options, and fairgate's. 0 turns a time limit off. A number may be given as a string. */
@@ -19,6 +22,11 @@ export interface PoolConfig extends pg.PoolConfig {
   maxWaiting?: number | undefined;
   /** How long a client may be held before it is reported as a leak. 30 s. */
   leakAfterMs?: number | undefined;
+  /** How long a server may show no life, on any connection, before it is taken for dead. 10 s. */
+  deadPeerTimeoutMs?: number | undefined;
+  /** Which server of a list of hosts to use, as in libpq. By default a writable one, or else any. */
+  target_session_attrs?:
+    "any" | "read-write" | "read-only" | "primary" | "standby" | "prefer-standby" | undefined;
   /** Makes `max` hold for all of this user's processes on the host together, through a proxy that starts by itself. */
   shared?: boolean | undefined;
 }
@@ -39,7 +47,12 @@ export interface Settings {
   readonly maxUses: number;
   readonly maxLifetimeMs: number;
   readonly idleTimeoutMs: number;
-  readonly connectTimeoutMs: number;
+  readonly deadPeerTimeoutMs: number;
+  /** For each host. */
+  readonly loginTimeoutMs: number;
+  /** For the application's hooks. */
+  readonly setUpTimeoutMs: number;
+  readonly shared: boolean;
   readonly allowExitOnIdle: boolean;
 }
 
@@ -49,14 +62,22 @@ const maxConnections = 262_143;
 export function settingsFrom(config: PoolConfig & { poolSize?: unknown }): Settings {
   const option = (name: keyof typeof config, fallback: number, min?: number, max?: number): number =>
     numberOption(name, config[name] ?? undefined, fallback, min, max);
-  const { host, port, database, user, connectionParameters } = unconnected(config);
-  const queryTimeout = connectionParameters.query_timeout;
+  checkUrl(config);
+  const destination = destinationOf(config);
+  const { host, port, database, user, connectionParameters } = unconnected(
+    destination.at(destination.hosts?.[0]),
+  );
+  const hosts = destination.hosts?.map(hostLabel).join(",") ?? `${host}:${port}`;
+  const queryTimeout = connectionParameters?.query_timeout;
+  const deadPeerTimeoutMs = option("deadPeerTimeoutMs", defaultDeadPeerTimeoutMs);
+  if (deadPeerTimeoutMs > 0) option("deadPeerTimeoutMs", deadPeerTimeoutMs, 100);
+  const connectMs = option("connectionTimeoutMillis", 0);
   const acquireTimeoutMs = option("acquireTimeoutMs", option("connectionTimeoutMillis", 5000));
   const max = option("max", option("poolSize", 10, 1, maxConnections), 1, maxConnections);
   const idle = config.idleTimeoutMillis as unknown;
   return {
     // After a password with a slash that is not encoded, the port and the database are its two halves.
-    target: printable(database?.includes("@") ? host : `${host}:${port}/${database ?? ""}`),
+    target: printable(database?.includes("@") ? host : `${hosts}/${database ?? ""}`),
     user: user ?? "",
     terms: {
       acquireTimeoutMs,
@@ -70,7 +91,10 @@ export function settingsFrom(config: PoolConfig & { poolSize?: unknown }): Setti
     maxUses: option("maxUses", 0, 0, Infinity) || Infinity,
     maxLifetimeMs: option("maxLifetimeMs", option("maxLifetimeSeconds", 1800) * 1000),
     idleTimeoutMs: idle === null || idle === false ? 0 : option("idleTimeoutMillis", 10_000),
-    connectTimeoutMs: option("connectionTimeoutMillis", 0) || Math.max(acquireTimeoutMs, 10_000),
+    deadPeerTimeoutMs,
+    loginTimeoutMs: connectMs || deadPeerTimeoutMs || Math.max(acquireTimeoutMs, 10_000),
+    setUpTimeoutMs: connectMs || Math.max(acquireTimeoutMs, 10_000),
+    shared: booleanOption("shared", config.shared, false),
     allowExitOnIdle: booleanOption("allowExitOnIdle", config.allowExitOnIdle, false),
   };
 }
@@ -78,16 +102,17 @@ export function settingsFrom(config: PoolConfig & { poolSize?: unknown }): Setti
 /** Gives what a pool asks before each new connection. `config` is read each time, as pg.Pool reads its options. */
 export function routeFor(
   config: PoolConfig,
-  { max, terms }: Settings,
+  { max, terms, shared }: Settings,
 ): () => PoolConfig | Promise<PoolConfig> {
-  if (!booleanOption("shared", config.shared, false)) return () => config;
-  return sharedRoute(config, { max, acquireTimeoutMs: terms.acquireTimeoutMs });
+  if (!shared) return () => config;
+  const destination = destinationOf(config);
+  const { hosts } = destination;
+  return sharedRoute(destination.at(hosts?.[0]), { max, acquireTimeoutMs: terms.acquireTimeoutMs });
 }
 
 const urlOrSocket = /^([a-z][a-z\d+.-]*:)?\/|^(socket|postgres(ql)?):(\?|$)/i;
 
-/** A client that is never connected, to learn what pg makes of the options and the environment. */
-function unconnected(config: PoolConfig): Driver {
+function checkUrl(config: PoolConfig): void {
   // pg would take all of it for the name of a database, password included, on a host called "base".
   if (config.connectionString && !urlOrSocket.test(config.connectionString)) {
     throw new FairgateError(
@@ -96,9 +121,14 @@ function unconnected(config: PoolConfig): Driver {
         "spaces around it. pg does not read the form host=… user=….",
     );
   }
+}
+
+/** A client that is never connected, to learn what pg makes of the options and the environment. */
+function unconnected(config: pg.PoolConfig): Driver {
   let client: Driver;
   try {
     client = newDriver(config.Client ?? pg.Client, { ...config, stream: undefined });
+    if (!client.connection) client = newDriver(pg.Client, { ...config, stream: undefined });
   } catch (error) {
     // No cause, which could hold the URL and its password.
     const reason = printable(messageOf(error));
@@ -107,8 +137,6 @@ function unconnected(config: PoolConfig): Driver {
       `The connectionString or a connection option is wrong: ${reason}`,
     );
   }
-  if (!client.connection)
-    throw new FairgateError("FAIRGATE_UNSUPPORTED", "This pool needs pg's JavaScript Client, not pg-native.");
   numberOption("port", client.port, 0, 1, 65_535);
   return client;
 }

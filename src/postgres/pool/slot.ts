@@ -5,18 +5,22 @@
  *
  * Invariants:
  *  N1. An idle connection is quiet, alive as far as is known, and in no transaction.
- *  N2. A lease is freed once, by its own `release`. Age never ends it: only the death of its connection does.
- *  N3. Every state but `lent`, and `finishing` under a statement, ends by a deadline.
+ *  N2. A lease is freed once, by its own `release`. Age never ends it: only the death of its connection does, or the end
+ *      of the pool.
+ *  N3. Every state has a deadline: `#deadlines` does not compile without one. A statement may outlast it, in `lent` or
+ *      `finishing`, only while the server shows that it is alive (H1 in liveness.ts).
  */
 import { Alarm, now } from "../../core/alarm.js";
+import type { TextRow } from "../backend-check.js";
 import { type Connection, graceMs, type Watcher } from "./connection.js";
 import { holderOf } from "./diagnosis.js";
-import { idledTooLong } from "./failures.js";
+import { heldPastEnd, idledTooLong } from "./failures.js";
 import type { Lease } from "./lease.js";
+import { firstRow } from "./login.js";
 import type { Settings } from "./settings.js";
 
 /**
- * - `checking`: a ping is out.
+ * - `checking`: a ping is out, or a question about another connection.
  * - `finishing`: given back with the borrower's statement or stream still running.
  * - `resetting`: given back, and one answer from the server away from idle.
  */
@@ -24,6 +28,14 @@ export type State = "idle" | "checking" | "lent" | "finishing" | "resetting" | "
 
 /** A connection that has been idle for this long is pinged before it is lent. */
 const trustedForMs = 5000;
+/** Once the pool is ending, a borrower that runs nothing for this long is taken to have forgotten its client. */
+const idleAtEndMs = 10_000;
+
+interface Deadline {
+  dueAt(slot: Slot): number;
+  /** Moves the slot on, or its deadline. */
+  overdue(slot: Slot, at: number): void;
+}
 
 export interface SlotOwner {
   moved(slot: Slot, from: State, to: State, at: number): void;
@@ -34,7 +46,8 @@ export interface SlotOwner {
   leftOpen(what: "transaction" | "stream", slot: Slot): void;
   lostIdle(slot: Slot, error: Error): void;
   failedCheck(): void;
-  readOnly(): void;
+  readOnly(slot: Slot): void;
+  roleChanged(slot: Slot): void;
 }
 
 export class Slot implements Watcher {
@@ -51,6 +64,9 @@ export class Slot implements Watcher {
   });
   #since = now();
   #uses = 0;
+  #checkMs = 0;
+  /** When the pool began to end, or this connection last stirred since. */
+  #ending: { since: number; progress: number } | undefined;
 
   constructor(connection: Connection, settings: Settings, owner: SlotOwner) {
     this.connection = connection;
@@ -77,8 +93,33 @@ export class Slot implements Watcher {
   }
 
   check(): void {
+    // The waiter should have time left for a new connection.
+    this.#checkMs = Math.min(graceMs, this.#settings.terms.acquireTimeoutMs / 2 || graceMs);
     this.#move("checking");
     this.#command("");
+  }
+
+  /** Runs a statement of the pool's own, in place of a ping. Gives undefined if the connection fails at it. */
+  async ask(sql: string, limitMs: number): Promise<TextRow | "alive" | undefined> {
+    this.#checkMs = limitMs;
+    this.#move("checking");
+    return await firstRow(this.connection, sql).catch((error: unknown) =>
+      Reflect.get(error as Error, "severity") === "ERROR" ? "alive" : undefined,
+    );
+  }
+
+  /** A listener asks nothing, so it would never learn that it has stopped being told. */
+  pingListener(): void {
+    const { client, identity, quiet, inTransaction } = this.connection;
+    const listens = this.state === "lent" && client.listenerCount("notification") > 0;
+    // A pooler could make the ping wait in its queue, with the borrower's next statement behind it.
+    if (listens && identity && quiet && !inTransaction && !this.#ending) this.#command("");
+  }
+
+  /** From now on, a borrower that does nothing cannot keep the connection. */
+  poolEnds(): void {
+    this.#ending = { since: now(), progress: this.connection.progress };
+    this.#alarm.ringBy(this.#dueAt());
   }
 
   /** Takes the next step towards idle. */
@@ -117,13 +158,17 @@ export class Slot implements Watcher {
   }
 
   lost(error: Error): void {
-    if (this.state === "idle") this.#owner.lostIdle(this, error);
+    const wasIdle = this.state === "idle";
     this.close();
+    if (wasIdle) this.#owner.lostIdle(this, error);
   }
 
   readOnly(): void {
-    this.expiresAt = 0;
-    this.#owner.readOnly();
+    this.#owner.readOnly(this);
+  }
+
+  roleChanged(): void {
+    this.#owner.roleChanged(this);
   }
 
   #command(text: string): void {
@@ -135,6 +180,7 @@ export class Slot implements Watcher {
 
   #move(to: State, at = now()): void {
     const from = this.state;
+    if (from === "gone") return;
     this.state = to;
     if (this.#settings.allowExitOnIdle && (from === "idle") !== (to === "idle"))
       this.connection.hold(to !== "idle");
@@ -145,21 +191,7 @@ export class Slot implements Watcher {
   }
 
   #dueAt(): number {
-    const { idleTimeoutMs, terms } = this.#settings;
-    switch (this.state) {
-      case "idle":
-        return Math.min(this.expiresAt, this.#since + (idleTimeoutMs || Infinity));
-      case "lent":
-        return Math.min(this.lease?.leaksAt ?? Infinity, this.#idlesOutAt());
-      case "checking":
-        // The waiter should have time left for a new connection.
-        return this.#since + Math.min(graceMs, terms.acquireTimeoutMs / 2 || graceMs);
-      case "finishing":
-      case "resetting":
-        return this.#since + graceMs;
-      default:
-        return Infinity;
-    }
+    return this.state === "gone" ? Infinity : Slot.#deadlines[this.state].dueAt(this);
   }
 
   #idlesOutAt(): number {
@@ -168,34 +200,95 @@ export class Slot implements Watcher {
     return quiet && inTransaction && limitMs > 0 ? since + limitMs : Infinity;
   }
 
+  /** An open transaction or stream has its own limit, which the application may have set higher. */
+  get #idleAtEndMs(): number {
+    const { quiet, inTransaction } = this.connection;
+    const ownMs = quiet && !inTransaction ? 0 : (this.lease?.terms.idleInTransactionTimeoutMs ?? 0);
+    return Math.max(ownMs, idleAtEndMs);
+  }
+
   #ring(): void {
     const at = now();
-    if (at >= this.#dueAt()) this.#overdue(at);
+    if (this.state !== "gone" && at >= this.#dueAt()) Slot.#deadlines[this.state].overdue(this, at);
     this.#alarm.ringBy(this.#dueAt());
   }
 
-  #overdue(at: number): void {
-    const { state, lease, connection } = this;
-    if (state === "lent" && lease) {
-      if (at >= lease.leaksAt) {
-        lease.leaksAt = Infinity;
-        this.#owner.leaked(lease);
-      }
-      if (at < this.#idlesOutAt()) return;
-      const error = idledTooLong(lease.terms.idleInTransactionTimeoutMs, holderOf(lease));
-      this.close(error);
-      connection.client.emit("error", error);
-    } else if (state === "checking") {
-      connection.cut(new Error("The connection did not answer a ping."));
-      this.#owner.failedCheck();
-      this.close();
-    } else if (state === "idle" && at < this.expiresAt && !this.#owner.aboveMin()) {
-      this.#since = at;
-    } else if (state === "finishing" && connection.awaits === "statement") {
-      this.#since = at;
-    } else {
-      if (connection.awaits === "reader") this.#owner.leftOpen("stream", this);
-      this.close();
+  #lentTooLong(at: number): void {
+    const { lease, connection } = this;
+    if (!lease) return;
+    if (at >= lease.leaksAt) {
+      lease.leaksAt = Infinity;
+      this.#owner.leaked(lease);
+    }
+    const ending = this.#ending;
+    if (at >= this.#idlesOutAt())
+      this.#takeBack(idledTooLong(lease.terms.idleInTransactionTimeoutMs, holderOf(lease)));
+    else if (ending && at >= ending.since + this.#idleAtEndMs) {
+      // Notifications are no work of the borrower's, but a stream's bytes are.
+      const streaming = !connection.quiet && connection.progress !== ending.progress;
+      const since = connection.owed || streaming ? at : connection.since;
+      if (since > ending.since) this.#ending = { since, progress: connection.progress };
+      else this.#takeBack(heldPastEnd(this.#idleAtEndMs, holderOf(lease)));
     }
   }
+
+  #takeBack(error: Error): void {
+    this.close(error);
+    this.connection.client.emit("error", error);
+  }
+
+  #noAnswer(): void {
+    const { awaits } = this.connection;
+    if (awaits === "reader") this.#owner.leftOpen("stream", this);
+    this.close();
+  }
+
+  static readonly #deadlines: Readonly<Record<Exclude<State, "gone">, Deadline>> = {
+    idle: {
+      dueAt: (slot) => Math.min(slot.expiresAt, slot.#since + (slot.#settings.idleTimeoutMs || Infinity)),
+      overdue(slot, at) {
+        if (at < slot.expiresAt && !slot.#owner.aboveMin()) slot.#since = at;
+        else slot.close();
+      },
+    },
+    checking: {
+      dueAt: (slot) => slot.#since + slot.#checkMs,
+      overdue(slot) {
+        slot.connection.cut(new Error("The connection did not answer a ping."));
+        slot.#owner.failedCheck();
+        slot.close();
+      },
+    },
+    lent: {
+      dueAt: (slot) =>
+        Math.min(
+          slot.lease?.leaksAt ?? Infinity,
+          slot.#idlesOutAt(),
+          slot.#ending ? slot.#ending.since + slot.#idleAtEndMs : Infinity,
+        ),
+      overdue(slot, at) {
+        slot.#lentTooLong(at);
+      },
+    },
+    finishing: {
+      dueAt: (slot) => slot.#since + graceMs,
+      overdue(slot, at) {
+        if (slot.connection.awaits === "statement") slot.#since = at;
+        else slot.#noAnswer();
+      },
+    },
+    resetting: {
+      dueAt: (slot) => slot.#since + graceMs,
+      overdue(slot) {
+        slot.#noAnswer();
+      },
+    },
+    closing: {
+      // The connection cuts its socket at `graceMs`. A custom stream may not say that it has closed even then.
+      dueAt: (slot) => slot.#since + graceMs * 2,
+      overdue(slot) {
+        slot.#move("gone");
+      },
+    },
+  };
 }

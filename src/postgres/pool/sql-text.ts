@@ -45,7 +45,7 @@ export function outline(script: string): Outline[] {
     current = fresh(end + 1);
     if (head === "") return;
     const streams = client && head.startsWith("copy ");
-    const commitsMidway = /^(call|do|commit|end) | concurrently /.test(head);
+    const commitsMidway = /^(call|do|commit|end|prepare transaction) | concurrently /.test(head);
     outlines.push({ sql: script.slice(start, end), head, parameters, streams, commitsMidway });
   };
   for (const token = new Lexer(script, false).next(); token.kind !== "end"; token.next()) {

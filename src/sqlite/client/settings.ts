@@ -25,7 +25,7 @@ const defaults: CallSettings = {
   statementTimeoutMs: 15_000,
   idleInTransactionTimeoutMs: 30_000,
 };
-/** `max` and `maxLifetimeMs` do nothing here. They are allowed, so that only the URL differs from PostgreSQL. */
+/** PostgreSQL's options do nothing here. They are allowed, so that only the URL differs from PostgreSQL. */
 const names = [
   ...timeoutNames,
   "maxWaiting",
@@ -36,6 +36,8 @@ const names = [
   "exactlyOnce",
   "max",
   "maxLifetimeMs",
+  "deadPeerTimeoutMs",
+  "target_session_attrs",
 ];
 
 export function settingsFrom(options: OpenOptions): Settings {
