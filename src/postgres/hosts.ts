@@ -12,6 +12,12 @@ export interface Host {
 export const targets = ["any", "read-write", "read-only", "primary", "standby", "prefer-standby"] as const;
 export type Target = (typeof targets)[number];
 
+/** Where connections may go. With no target, a host that takes writes is preferred. */
+export interface HostChoice {
+  readonly hosts: readonly Host[];
+  readonly target: Target | undefined;
+}
+
 /** What a server is, for one login. A role or a database may be read-only on a primary. */
 export interface Role {
   readonly standby: boolean;

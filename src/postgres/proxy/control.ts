@@ -39,7 +39,12 @@ function candidates(target: string): ConsoleAddress[] {
   }
   const { host, port, database, password, query, ...url } = readUrl(target);
   const user = url.user ?? process.env.PGUSER ?? userInfo().username;
-  const prefix = sharedHomePrefix({ host, port, user, database: database ?? process.env.PGDATABASE ?? user });
+  const prefix = sharedHomePrefix({
+    hosts: url.hosts,
+    target: url.target,
+    user,
+    database: database ?? process.env.PGDATABASE ?? user,
+  });
   const isLocal = /^(localhost$|127\.|::1$|\/)/.test(host);
   const mode = query.get("sslmode") ?? "prefer";
   const authority = query.get("sslrootcert");

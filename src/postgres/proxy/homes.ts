@@ -3,6 +3,7 @@ import { hash } from "node:crypto";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { checkHome, type Home, homeAt, makeHome } from "../../daemon/home.js";
+import type { HostChoice } from "../hosts.js";
 
 function base(): Home {
   return homeAt(`/tmp/fairgate-${process.geteuid?.() ?? 0}`);
@@ -19,16 +20,20 @@ export function portHomeName(port: number): string {
   return `proxy-${port}`;
 }
 
-export interface Login {
-  readonly host: string;
-  readonly port: number;
+export interface Login extends HostChoice {
   readonly database: string;
   readonly user: string;
 }
 
 /** How the folders of a database's shared proxies start. The rest of each name stands for its TLS setting. */
-export function sharedHomePrefix({ host, port, database, user }: Login): string {
-  return `shared-${hash("sha256", JSON.stringify([host, port, database, user])).slice(0, 20)}-`;
+export function sharedHomePrefix({ hosts, target, database, user }: Login): string {
+  const parts = [
+    ...hosts.flatMap(({ host, port }) => [host, port]),
+    database,
+    user,
+    ...(target ? [target] : []),
+  ];
+  return `shared-${hash("sha256", JSON.stringify(parts)).slice(0, 20)}-`;
 }
 
 export function existingHomes(which: (name: string) => boolean): Home[] {

@@ -6,12 +6,19 @@ import type { Pool } from "./pool/pool.js";
 import type { Proxy } from "./proxy.js";
 import { livePools, pinnedCount } from "./view.js";
 
-/** /ready leaves the servers out: a proxy that gets no clients would never learn that its server is back. */
 export function metricsPages(proxy: Proxy): Pages {
   return {
     "/metrics": () => page(proxy),
-    "/ready": () => (proxy.shutdown === undefined && !proxy.pools.paused ? "ready\n" : undefined),
+    "/ready": () => readiness(proxy),
   };
+}
+
+/** One database that is down must not take the proxy from the others, so it is only named. */
+function readiness({ shutdown, pools }: Proxy): string | undefined {
+  const names = [...pools.config.databases.keys()];
+  const down = names.filter((name) => !pools.isServed(name));
+  if (shutdown !== undefined || pools.paused || down.length === names.length) return undefined;
+  return down.length === 0 ? "ready\n" : `ready, except for ${down.join(", ")}\n`;
 }
 
 function page(proxy: Proxy): string {
@@ -57,7 +64,7 @@ function page(proxy: Proxy): string {
     gauge(
       name("connect_failing"),
       "1 if the last attempt to open a backend failed.",
-      perPool((pool) => (pool.failure ? 1 : 0)),
+      perPool((pool) => (pool.opener.failure ? 1 : 0)),
     ),
     counter(
       name("timeouts_total"),

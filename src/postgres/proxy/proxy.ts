@@ -57,6 +57,7 @@ export class Proxy implements Controls {
     this.#timer = setInterval(() => {
       this.#sweep(now());
     }, sweepMs);
+    this.pools.sweep(now());
   }
 
   reload(): void {
@@ -92,6 +93,10 @@ export class Proxy implements Controls {
       "terminating connection due to administrator command",
       ({ pool }) => pool.database === database,
     );
+    for (const pool of this.pools.all(database)) {
+      for (const backend of pool.backends.keys()) backend.kill("KILL");
+      pool.reconfigure("KILL");
+    }
     this.#sweep(now());
   }
 

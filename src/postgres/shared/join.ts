@@ -6,6 +6,7 @@ import { FairgateError } from "../../core/errors.js";
 import { printable } from "../../core/text.js";
 import { Unavailable } from "../../daemon/home.js";
 import { reach } from "../../daemon/reach.js";
+import { hostLabel } from "../hosts.js";
 import { command } from "../proxy/console-client.js";
 import { homePort, type Login, proxyHome, sharedHomePrefix } from "../proxy/homes.js";
 import { encodeRequest, type ShareAnswer } from "./protocol.js";
@@ -18,7 +19,8 @@ const startWaitMs = 20_000;
 
 /** Finds or starts the proxy of `destination`, and tells it what to serve. */
 export async function join(destination: Destination, max: number, since: number) {
-  const { host, port, database } = destination;
+  const { hosts, target, database } = destination;
+  const { host = "", port = 0 } = hosts[0] ?? {};
   const tls = destination.tls && withEnvironment(destination.tls);
   // A digest of a passphrase could be guessed at, and the key that it opens already tells two settings apart.
   const named = Object.entries(tls ?? { none: true }).filter(
@@ -28,13 +30,13 @@ export async function join(destination: Destination, max: number, since: number)
   try {
     const home = proxyHome(sharedHomePrefix(destination) + suffix);
     const address = { host: home.folder, port: homePort };
-    const sql = `SHARE ${encodeRequest({ version: 1, host, port, tls, max, since })}`;
+    const sql = `SHARE ${encodeRequest({ version: 1, host, port, choice: { hosts, target }, tls, max, since })}`;
     const program = { script: script(), nodeFlags: [], args: [home.folder] };
     const answer = await reach(home, (limitMs) => command(address, sql, limitMs), startWaitMs, program);
     const { max: holds, replaced = max } = JSON.parse(answer) as ShareAnswer;
     const other = holds === max ? replaced : holds;
     const warning =
-      `The shared pools of ${printable(`${host}:${port}/${database}`)} differ: this one has max ${max}, and another ${other}. ` +
+      `The shared pools of ${printable(`${hosts.map(hostLabel).join()}/${database}`)} differ: this one has max ${max}, and another ${other}. ` +
       `The newest holds for all, so it is ${holds}.`;
     return { address, warning: other === max ? undefined : warning };
   } catch (error) {

@@ -1,6 +1,7 @@
 /** `new Pool({ shared: true })`. A pool that is not shared loads only this file. */
 import pg from "pg";
 import { FairgateError } from "../../core/errors.js";
+import type { HostChoice } from "../hosts.js";
 import type { Destination } from "./join.js";
 
 /** What pg makes of the options, the URL and the environment together. */
@@ -36,11 +37,13 @@ const tlsOptions = new Set(
 
 /**
  * Gives the function that a pool asks before each new connection. That starts the shared proxy if need be, and gives
- * the options that reach it. Throws at once for an option that another process could not use.
+ * the options that reach it. Throws at once for an option that another process could not use. `choice` stands in for the
+ * one host of `config`.
  */
 export function sharedRoute(
   config: pg.PoolConfig,
   limits: { readonly max: number; readonly acquireTimeoutMs: number },
+  choice?: HostChoice,
 ): () => Promise<pg.PoolConfig> {
   const resolved = (
     new pg.Client({ ...config, password: config.password, stream: undefined }) as unknown as {
@@ -69,8 +72,7 @@ export function sharedRoute(
     );
   }
   const destination: Destination = {
-    host,
-    port,
+    ...(choice ?? { hosts: [{ host, port }], target: undefined }),
     user,
     database,
     tls: ssl ? (tls as Destination["tls"]) : undefined,

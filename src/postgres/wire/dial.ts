@@ -1,6 +1,7 @@
 /** The client's side of a connection to a server: the socket, TLS, and requests to cancel. */
 import { isIP } from "node:net";
 import type { ConnectionOptions } from "node:tls";
+import { maxTimerMs } from "../../core/alarm.js";
 import { duration } from "../../core/text.js";
 import { Conversation, Hangup } from "./conversation.js";
 import { opening } from "./messages.js";
@@ -17,6 +18,8 @@ export interface Address {
 }
 
 const maxReplyBytes = 2 ** 20;
+/** Stands in for a time limit of 0: no wait for a server is endless. */
+export const longestWaitMs = 300_000;
 
 export function isSocketFolder(host: string): boolean {
   return host.startsWith("/") || host.startsWith("@");
@@ -26,12 +29,15 @@ export function socketPath(folder: string, port: number): string {
   return `${folder.replace(/^@/, "\0")}/.s.PGSQL.${port}`;
 }
 
-/** Connects and runs `talk`, all within `limitMs` unless that is 0. The socket stays open only if all goes well. */
+/** Connects and runs `talk`, all within `limitMs` and until `signal`. The socket stays open only if all goes well. */
 export async function dial<T>(
   address: Address,
   limitMs: number,
   talk: (conversation: Conversation) => Promise<T>,
+  signal?: AbortSignal,
 ): Promise<T> {
+  signal?.throwIfAborted();
+  limitMs = Math.min(limitMs || longestWaitMs, maxTimerMs);
   const { host, port, ip, tls } = address;
   const local = isSocketFolder(host);
   const target = local ? { path: socketPath(host, port) } : { host: ip ?? host, port };
@@ -39,7 +45,11 @@ export async function dial<T>(
   const giveUp = (): void => {
     conversation.abort(Object.assign(new Error(`no answer in ${duration(limitMs)}`), { code: "ETIMEDOUT" }));
   };
-  const timer = limitMs > 0 ? setTimeout(giveUp, limitMs) : undefined;
+  const stop = (): void => {
+    conversation.abort(signal?.reason);
+  };
+  const timer = setTimeout(giveUp, limitMs);
+  signal?.addEventListener("abort", stop);
   try {
     await conversation.until((resolve) => conversation.link.socket.once("connect", resolve));
     if (tls && !local) await secure(conversation, host, tls);
@@ -49,6 +59,7 @@ export async function dial<T>(
     throw error;
   } finally {
     clearTimeout(timer);
+    signal?.removeEventListener("abort", stop);
   }
 }
 
@@ -73,6 +84,25 @@ async function secure(
       else resolve(undefined);
     };
   });
+}
+
+/** Resolves when a server is there. It logs nobody in, and the server logs no error for it. */
+export async function probe(
+  { host, port, ip }: Address,
+  limitMs: number,
+  signal?: AbortSignal,
+): Promise<void> {
+  const talk = async (conversation: Conversation): Promise<void> => {
+    const { link } = conversation;
+    // Nothing is sent under TLS, so it does not matter who answers. The server would log a handshake left half done.
+    await secure(conversation, host, { required: false, options: { rejectUnauthorized: false } }).catch(
+      (error: unknown) => {
+        if (link.bytesRead === 0) throw error;
+      },
+    );
+    link.hangUp();
+  };
+  await dial({ host, port, ip }, limitMs, talk, signal);
 }
 
 /** Resolves when the server has hung up, which it does once it has signalled the backend. */

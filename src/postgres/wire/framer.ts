@@ -29,6 +29,8 @@ export class Framer {
   missing = 0;
   /** The sink has refused a message. */
   stalled = false;
+  /** How much of that message it was offered. */
+  refusedBytes = 0;
   /** During `onMessage`, where the bytes that have arrived end. */
   available = 0;
   #held: Buffer = nothing;
@@ -90,6 +92,7 @@ export class Framer {
         if (!this.sink.onMessage(type, bytes, at, next)) {
           this.missing = 0;
           this.stalled = true;
+          this.refusedBytes = next - at;
           break;
         }
         at = next;

@@ -3,6 +3,7 @@ import type { Server, Socket } from "node:net";
 
 interface Handle {
   fd?: number;
+  writeQueueSize?: number;
   onconnection?: (status: number, handle: Handle) => void;
 }
 
@@ -15,6 +16,11 @@ function inner(owner: Socket | Server): { _handle?: Handle | null } {
 
 export function descriptorOf(socket: Socket): number {
   return inner(socket)._handle?.fd ?? -1;
+}
+
+/** What the kernel has yet to take. Unlike `writableLength`, it falls during one large write. */
+export function unsentBytes(socket: Socket): number {
+  return inner(socket)._handle?.writeQueueSize ?? socket.writableLength;
 }
 
 /** Ends `socket`, but not its connection. */

@@ -8,8 +8,9 @@
 import { writeSync } from "node:fs";
 import { Socket, type SocketConnectOpts, type SocketConstructorOpts } from "node:net";
 import type { TLSSocket } from "node:tls";
+import { codeOf } from "../../core/errors.js";
 import { Framer, type Sink } from "./framer.js";
-import { type Accepted, descriptorOf, detach } from "./handles.js";
+import { type Accepted, descriptorOf, detach, unsentBytes } from "./handles.js";
 import { outbox } from "./outbox.js";
 
 export interface Peer extends Sink {
@@ -23,9 +24,10 @@ export interface Peer extends Sink {
 export type Source = Accepted | SocketConnectOpts;
 
 const readBuffer = Buffer.allocUnsafeSlow(65_536);
-/** Reading stops when this much waits behind a refused message. */
+/** Reading stops when this much waits behind what was offered of a refused message. Until then a close is seen. */
 const maxBacklogBytes = 65_536;
 const goodbyeMs = 2000;
+const nothing = Buffer.alloc(0);
 
 export class Link {
   readonly framer: Framer;
@@ -33,6 +35,9 @@ export class Link {
   onBytes: ((bytes: Buffer, length: number) => void) | undefined;
   /** More is waiting to be written than the other end is reading. */
   congested = false;
+  bytesRead = 0;
+  /** What has been written since the last read. */
+  unansweredBytes = 0;
   #peer: Peer;
   #socket: Socket;
   #descriptor = -1;
@@ -67,6 +72,16 @@ export class Link {
     return this.#closed;
   }
 
+  /** It is not being read, so its silence says nothing. */
+  get paused(): boolean {
+    return this.#paused;
+  }
+
+  /** Changes when the other end writes, or reads some of a backlog. */
+  get progress(): number {
+    return this.bytesRead - unsentBytes(this.#socket);
+  }
+
   /** Gives the link a new peer, which is offered what is waiting at the next `resume`. */
   handTo(peer: Peer): void {
     this.#peer = this.framer.sink = peer;
@@ -81,6 +96,7 @@ export class Link {
   write(bytes: Buffer, start: number, end: number): void {
     const socket = this.#socket;
     if (!socket.writable) return;
+    this.unansweredBytes += end - start;
     if (this.#descriptor >= 0 && socket.writableLength === 0) {
       try {
         start += writeSync(this.#descriptor, bytes, start, end - start);
@@ -111,6 +127,7 @@ export class Link {
   /** Offers the peer the message that it refused. */
   resume(): void {
     if (this.framer.heldBytes === 0 || this.onBytes) return;
+    if (this.#paused && this.#wasReset()) return;
     try {
       this.framer.resume();
     } catch (error) {
@@ -152,6 +169,19 @@ export class Link {
     this.#socket.destroy();
   }
 
+  /** A socket that is not being read reports no reset. An empty write does, and the link is then destroyed. */
+  #wasReset(): boolean {
+    const descriptor = descriptorOf(this.#socket);
+    try {
+      if (descriptor >= 0) writeSync(descriptor, nothing);
+      return false;
+    } catch (error) {
+      if (!/^E(PIPE|CONNRESET)$/.test(codeOf(error))) return false;
+      this.destroy(error as Error);
+      return true;
+    }
+  }
+
   #watch(socket: Socket): void {
     socket.on("error", (error) => (this.#error ??= error));
     // A peer that has said its last word reads no more, so what is unsent must not delay the close.
@@ -170,6 +200,8 @@ export class Link {
   }
 
   #read(bytes: Buffer, length: number): true {
+    this.bytesRead += length;
+    this.unansweredBytes = 0;
     outbox.reading = true;
     try {
       if (this.onBytes) this.onBytes(bytes, length);
@@ -195,7 +227,9 @@ export class Link {
 
   #throttle(): void {
     const { framer } = this;
-    const full = this.#partner?.congested === true || (framer.stalled && framer.heldBytes >= maxBacklogBytes);
+    const full =
+      this.#partner?.congested === true ||
+      (framer.stalled && framer.heldBytes - framer.refusedBytes >= maxBacklogBytes);
     const pause = full && this.onBytes !== drop;
     if (pause === this.#paused) return;
     this.#paused = pause;

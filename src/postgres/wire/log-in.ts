@@ -2,7 +2,7 @@
 import type { Conversation } from "./conversation.js";
 import { type Credentials, md5Answer } from "./credentials.js";
 import { Fields, ServerError } from "./fields.js";
-import { int32, message, opening, utf8 } from "./messages.js";
+import { int32, message, opening, query, utf8 } from "./messages.js";
 import { ProtocolError } from "./protocol-error.js";
 import { beginProof, scramMechanism } from "./scram.js";
 import { Auth, Opening, Reply, Request } from "./types.js";
@@ -46,6 +46,19 @@ export async function nextReply(conversation: Conversation): Promise<[number, Fi
     if (reply[0] === Reply.error) throw new ServerError(reply);
     if (reply[0] !== Reply.notice) return [reply.readUInt8(0), new Fields(reply)];
   }
+}
+
+/** Runs `sql`, and gives its first row. Undefined if it gave none, or failed. */
+export async function firstRow(
+  conversation: Conversation,
+  sql: string,
+): Promise<(string | null)[] | undefined> {
+  let row: (string | null)[] | undefined;
+  conversation.link.send(query(sql));
+  for (let reply = await conversation.next(); reply[0] !== Reply.ready; reply = await conversation.next()) {
+    if (reply[0] === Reply.dataRow) row ??= new Fields(reply).valueList();
+  }
+  return row;
 }
 
 function unexpected(): ProtocolError {

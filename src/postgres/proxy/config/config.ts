@@ -52,7 +52,7 @@ export function parseConfig(text: string, file: string): Config {
     } else if (entry.section === "users") users.set(entry.key, readUser(entry));
     else if (entry.section === "peers") warnings.push(located(entry, "[peers] is ignored"));
     else if (entry.section === "databases") {
-      databases.set(entry.key, readDatabase(entry, warnings));
+      databases.set(entry.key, readDatabase(entry));
       places.set(entry.key, entry);
     } else {
       const reason = `there is no section [${printable(entry.section, 40)}]`;

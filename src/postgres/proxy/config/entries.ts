@@ -1,12 +1,17 @@
 /** The lines of [databases] and [users]. What a line leaves out falls back to the [pgbouncer] section. */
+import { messageOf } from "../../../core/errors.js";
 import { printable } from "../../../core/text.js";
+import { type Host, type HostChoice, pairHosts, targets } from "../../hosts.js";
 import { type IniEntry, parsePairs } from "./ini.js";
-import { ConfigError, located } from "./source.js";
-import { count, type Kind, poolMode, port, readValue, seconds, text } from "./values.js";
+import type { Settings } from "./settings.js";
+import { ConfigError } from "./source.js";
+import { count, type Kind, oneOf, poolMode, ports, readValue, seconds, text } from "./values.js";
 
 const databaseKeys = {
   host: text,
-  port,
+  port: ports,
+  target_session_attrs: oneOf(...targets),
+  load_balance_hosts: oneOf("round-robin", "disable"),
   dbname: text,
   user: text,
   password: text,
@@ -46,15 +51,32 @@ export type UserEntry = Values<typeof userKeys>;
 /** The name of the admin console's database, and of its user on the control socket. */
 export const consoleName = "pgbouncer";
 
-export function readDatabase(entry: IniEntry, warnings: string[]): DatabaseEntry {
+export function readDatabase(entry: IniEntry): DatabaseEntry {
   if (entry.key === consoleName) {
     throw new ConfigError(entry, `the database name ${consoleName} is kept for the admin console`);
   }
-  const pairs = parsePairs(entry);
-  if (pairs.delete("load_balance_hosts")) {
-    warnings.push(located(entry, "load_balance_hosts is ignored: new backends take the hosts in turn"));
+  const database = readPairs(entry, parsePairs(entry), databaseKeys);
+  try {
+    hostsOf(database, { unix_socket_dir: "" });
+  } catch (error) {
+    throw new ConfigError(entry, messageOf(error));
   }
-  return readPairs(entry, pairs, databaseKeys);
+  return database;
+}
+
+/** The line that stands for a URL's hosts. */
+export function entryFor({ hosts, target }: HostChoice): DatabaseEntry {
+  const ports = hosts.map(({ port }) => port);
+  const host = hosts.map((each) => each.host).join(",");
+  return { host, port: ports.length === 1 ? ports[0] : ports, target_session_attrs: target };
+}
+
+/** With no host, the server's socket is taken to lie beside the proxy's own. */
+export function hostsOf(
+  { host = "", port = 5432 }: DatabaseEntry,
+  settings: Pick<Settings, "unix_socket_dir">,
+): Host[] {
+  return pairHosts(host, String(port), settings.unix_socket_dir || "/tmp");
 }
 
 export function readUser(entry: IniEntry): UserEntry {

@@ -1,15 +1,17 @@
 import { FairgateError } from "../../../core/errors.js";
 import { readUrl } from "../url.js";
 import { type Config, parseConfig } from "./config.js";
+import { entryFor } from "./entries.js";
 import { ConfigError } from "./source.js";
 
 const maxClients = 10_000;
 
 /** The config of `fairgate proxy URL`: transaction mode on loopback, with the server checking each password. */
 export function configFromUrl(url: string, port: number, poolSize: number): Config {
-  const { host, port: serverPort, database, password, query } = readUrl(url);
+  const { hosts, target, database, password, query } = readUrl(url);
   const mode = query.get("sslmode") ?? (/^(true|1)$/.test(query.get("ssl") ?? "") ? "verify-full" : "prefer");
   const authority = query.get("sslrootcert") ?? "";
+  const balance = query.get("load_balance_hosts") === "disable" ? "disable" : "round-robin";
   const lines = Object.entries({
     listen_port: port,
     unix_socket_dir: "",
@@ -31,7 +33,9 @@ export function configFromUrl(url: string, port: number, poolSize: number): Conf
     const note = "the URL's password is not used: each client gives its own";
     return {
       ...parseConfig(["[pgbouncer]", ...lines].join("\n"), "URL"),
-      databases: new Map([[database ?? "*", { host, port: serverPort }]]),
+      databases: new Map([
+        [database ?? "*", { ...entryFor({ hosts, target }), load_balance_hosts: balance }],
+      ]),
       warnings: password === undefined ? [] : [note],
     };
   } catch (error) {

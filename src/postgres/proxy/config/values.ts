@@ -30,6 +30,16 @@ export function integer(min = 0, max = 2 ** 31 - 1): Kind<number> {
 export const count = integer();
 export const port = integer(1, 65_535);
 
+/** One for all of a line's hosts, or one for each. */
+export const ports: Kind<number | readonly number[]> = {
+  expected: `${port.expected}, or a list of them`,
+  read(value) {
+    const items = value.split(",").map((item) => port.read(item.trim()));
+    if (!items.every((item) => item !== undefined)) return undefined;
+    return items.length === 1 ? items[0] : items;
+  },
+};
+
 export const fileMode: Kind<number> = {
   expected: "an octal mode with a leading 0, such as 0770",
   read: (value) => integer(0, 0o777).read(value),

@@ -4,8 +4,9 @@ import { BoundedCache } from "../../../core/bounded-cache.js";
 import { Credentials } from "../../wire/credentials.js";
 import type { Link } from "../../wire/link.js";
 import { asProtocolError } from "../../wire/protocol-error.js";
-import { connect, disconnect, troubleOf } from "../pool/connect.js";
 import type { Pool } from "../pool/pool.js";
+import { disconnect, troubleOf } from "../servers/connect.js";
+import { Unavailable } from "../servers/server.js";
 import { fingerprint } from "./challenges.js";
 
 export interface Verdict {
@@ -40,19 +41,31 @@ export class PasswordChecks {
 }
 
 async function tryLogin(pool: Pool, credentials: Credentials, client: Link): Promise<Verdict> {
+  const startedAt = now();
   for (;;) {
     const outcome = await pool.host(async () => {
-      const opened = await connect(pool.database, pool.site.config, credentials).catch(asProtocolError);
+      const opened = await pool.opener.route.connect(credentials).catch(asProtocolError);
       if (opened instanceof Error) return opened;
       await disconnect(opened.link);
       return opened.greeting;
     });
     if (!(outcome instanceof Error)) return { credentials, askedForPassword: outcome.askedForPassword };
-    if (troubleOf(outcome) !== "full" || client.closed) throw outcome;
-    // The server has no room, and the pool's own backends may be why.
-    const [spare] = [...pool.idle, ...pool.backends.keys()];
-    if (spare?.state === "idle") spare.close("its place is needed");
-    else if (spare) spare.closeNeeded = "its place is needed";
+    const trouble = troubleOf(outcome);
+    if (trouble === "refused" || client.closed) throw outcome;
+    if (trouble === "down") {
+      const known = [
+        outcome instanceof Unavailable ? outcome : undefined,
+        pool.opener.isDown ? pool.opener.failure : undefined,
+      ];
+      const since = Math.min(startedAt, ...known.map((each) => each?.since ?? Infinity));
+      const refusal = pool.opener.loginRefusal({ error: outcome, since }, now());
+      if (refusal) throw refusal;
+    } else {
+      // The server has no room, and the pool's own backends may be why.
+      const [spare] = [...pool.idle, ...pool.backends.keys()];
+      if (spare?.state === "idle") spare.close("its place is needed");
+      else if (spare) spare.closeNeeded = "its place is needed";
+    }
     await pause(retryMs);
   }
 }

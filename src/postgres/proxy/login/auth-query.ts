@@ -46,6 +46,7 @@ export async function querySecret(
       const text = error.code === "3D000" ? error.message : "no backend was free to check the login";
       throw new ProtocolError(text, error.code);
     }
+    if (error.code === "57P03") throw new ProtocolError("the proxy cannot reach its server", error.code);
     // The cause is the operator's to read. This client has not yet shown who it is.
     pools.log(`auth_query failed for ${database.name}: ${error.message}`);
     throw new ProtocolError("the proxy could not look the user up; its log says why", "08006");

@@ -99,7 +99,7 @@ export class Authenticator {
     if (trusts && (database.entry.user !== undefined || visitor.database === consoleName)) return undefined;
     const pool = this.#pools.pool(database, database.entry.user ?? user);
     const check = (password?: string) => this.#checks.check(pool, user, password, conversation.link);
-    if (trusts && !visitor.isOwner && !pool.learnt) {
+    if (trusts && !visitor.isOwner && !pool.opener.learnt) {
       try {
         await check();
         return undefined;

@@ -109,7 +109,7 @@ export class Door {
       if (database.disabled)
         throw new ProtocolError(`database "${printable(database.name)}" is disabled`, "57P03");
       const pool = pools.pool(database, database.entry.user ?? visitor.user);
-      if (credentials?.user === pool.user) pool.learnt = credentials;
+      if (credentials?.user === pool.user) pool.opener.learnt = credentials;
       const welcome = await welcomeFor(pool, startup.settings);
       conversation.checkOpen();
       if (pools.databases.get(database.name) !== database) throw noSuchDatabase(database.name);

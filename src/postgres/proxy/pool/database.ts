@@ -1,5 +1,3 @@
-import { type Address, isSocketFolder } from "../../wire/dial.js";
-import type { Config } from "../config/config.js";
 import type { DatabaseEntry } from "../config/entries.js";
 
 /** The counters behind SHOW STATS. */
@@ -23,7 +21,6 @@ export class Database {
   readonly traffic = new Traffic();
   /** The counters at the ends of the last two periods, for averages. */
   marks: readonly { time: number; traffic: Traffic }[];
-  #turn = 0;
 
   constructor(name: string, entry: DatabaseEntry, time: number) {
     this.name = name;
@@ -31,8 +28,9 @@ export class Database {
     this.marks = [{ time, traffic: new Traffic() }];
   }
 
+  /** The first host's. */
   get port(): number {
-    return this.entry.port ?? 5432;
+    return [this.entry.port ?? 5432].flat()[0] ?? 5432;
   }
 
   get dbname(): string {
@@ -47,19 +45,8 @@ export class Database {
 
   /** Differs when backends that are open no longer fit. */
   get identity(): string {
-    const { host, user, password, connect_query } = this.entry;
-    return JSON.stringify([host, this.port, user, password, connect_query, this.parameters]);
-  }
-
-  /** Where the next backend goes: a list of hosts is taken in turn. A second address is for when the first refuses. */
-  nextAddresses({ settings, serverTls }: Config): Address[] {
-    const hosts = (this.entry.host ?? (settings.unix_socket_dir || "/tmp")).split(",");
-    const plain = { host: hosts[this.#turn++ % hosts.length]?.trim() ?? "", port: this.port };
-    if (!serverTls || isSocketFolder(plain.host)) return [plain];
-    const mode = settings.server_tls_sslmode;
-    const secure = { ...plain, tls: { required: mode !== "prefer", options: serverTls } };
-    if (mode === "allow") return [plain, secure];
-    return [secure];
+    const { host, port = 5432, target_session_attrs, user, password, connect_query } = this.entry;
+    return JSON.stringify([host, port, target_session_attrs, user, password, connect_query, this.parameters]);
   }
 
   endPeriod(time: number): void {

@@ -11,7 +11,7 @@ interface Crowded {
   readonly limits: Limits;
   readonly quotas: readonly Quota[];
   readonly isPaused: boolean;
-  readonly failure: { error: Error } | undefined;
+  readonly opener: { readonly failure: { error: Error } | undefined };
 }
 
 /** The backends that clients have, the one held longest first. */
@@ -24,6 +24,7 @@ export function holdings(backends: Iterable<Backend>): (Holding & { pid: number 
 /** Says who is in the way. It leaves out their SQL, which is not this client's to see. */
 export function diagnose(pool: Crowded, waitedMs: number, time: number): ProtocolError {
   const { limits } = pool;
+  const { failure } = pool.opener;
   const held = holdings(pool.backends.keys());
   const pinned = held.filter(({ pins }) => pins !== 0);
   const reasons = describePins(pinned.reduce((all, { pins }) => all | pins, 0));
@@ -35,7 +36,7 @@ export function diagnose(pool: Crowded, waitedMs: number, time: number): Protoco
       `${pinned.length > 0 ? ` (${pinned.length} pinned by ${reasons})` : ""}, ${pool.queue.length} more waiting`,
     pool.isPaused && "The pool is paused",
     full && `The limit ${full.key} = ${limits[full.key]} is reached`,
-    pool.failure && `The last attempt to connect failed: ${pool.failure.error.message}`,
+    failure && `The last attempt to connect failed: ${failure.error.message}`,
     longest &&
       `Longest holder: ${duration(time - longest.since)}, ${printable(longest.who)}, backend ${longest.pid}`,
     held.length > 0 &&

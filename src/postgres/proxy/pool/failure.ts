@@ -1,6 +1,8 @@
 /** A run of failed attempts to connect, and when the next may be made (O3). */
 import type { ProtocolError } from "../../wire/protocol-error.js";
 import type { Config } from "../config/config.js";
+import { troubleOf } from "../servers/connect.js";
+import { Unavailable } from "../servers/server.js";
 
 export interface Failure {
   /** The latest. */
@@ -11,7 +13,10 @@ export interface Failure {
 }
 
 const firstRetryMs = 50;
-const longestRetryMs = 1000;
+/** A standby may be promoted at any moment, and nothing announces it. */
+const longestRetryMs = { down: 250, full: 1000, refused: 1000 };
+/** A failure that nobody has looked into for this long says nothing of how long the next has lasted. */
+const staleMs = 2000;
 
 /** Adds the attempt that began at `startedAt` to the run. */
 export function nextFailure(
@@ -21,14 +26,10 @@ export function nextFailure(
   time: number,
   { server_login_retry }: Config["settings"],
 ): Failure {
-  // A failure that nobody was waiting on says nothing of how long this one has lasted.
-  const earlier = last && startedAt - last.retryAt < longestRetryMs ? last : undefined;
-  const { since = time, count = 0 } = earlier ?? {};
-  const pauseMs = Math.min(firstRetryMs * 2 ** count, longestRetryMs, server_login_retry * 1000);
-  return { error, since, count: count + 1, retryAt: time + pauseMs };
-}
-
-/** Whether those who wait should be told. */
-export function hasLasted({ since }: Failure, time: number, settings: Config["settings"]): boolean {
-  return settings.server_connect_timeout > 0 && time - since >= settings.server_connect_timeout * 1000;
+  const trouble = troubleOf(error);
+  const goesOn = last && startedAt - last.retryAt < staleMs && troubleOf(last.error) === trouble;
+  const { since = startedAt, count = 0 } = goesOn ? last : {};
+  const pauseMs = Math.min(firstRetryMs * 2 ** count, longestRetryMs[trouble], server_login_retry * 1000);
+  const known = error instanceof Unavailable ? error.since : since;
+  return { error, since: Math.min(since, known), count: count + 1, retryAt: time + pauseMs };
 }

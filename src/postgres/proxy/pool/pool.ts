@@ -15,25 +15,24 @@ import { printable } from "../../../core/text.js";
 import type { Log } from "../../../daemon/log.js";
 import { FairQueue, Ticket } from "../../../queue/fair-queue.js";
 import { WaitStats } from "../../../queue/wait-stats.js";
-import { Credentials } from "../../wire/credentials.js";
 import { utf8 } from "../../wire/messages.js";
-import { asProtocolError, ProtocolError } from "../../wire/protocol-error.js";
+import { ProtocolError } from "../../wire/protocol-error.js";
 import type { Config } from "../config/config.js";
-import { Backend, type BackendState, type Keeper } from "../relay/backend.js";
+import type { Backend, BackendState, Keeper } from "../relay/backend.js";
 import { SequenceHabits } from "../relay/sequences.js";
 import type { Text } from "../relay/statements.js";
-import { cachedSequencesSql } from "../session/questions.js";
+import { type WaitLimits, waitLimitsOf } from "../relay/waits.js";
+import type { Servers } from "../servers/servers.js";
 import type { Values } from "../session/values.js";
 import { choose } from "./choice.js";
-import { connect, runConnectQuery, troubleOf } from "./connect.js";
 import type { Database } from "./database.js";
 import { diagnose } from "./diagnosis.js";
-import { type Failure, hasLasted, nextFailure } from "./failure.js";
 import { type Limits, limitsOf, type Quota } from "./limits.js";
-import { reasonToClose, reasonToShed } from "./retirement.js";
+import { Opener } from "./opener.js";
+import { needsPing, reasonToClose, reasonToShed } from "./retirement.js";
 
 export interface Borrower {
-  /** 0 for a login, which is told at once if the server is down. */
+  /** 0 for a login, which is refused once the server has been down for `login_wait_timeout`. */
   readonly id: number;
   readonly wanted: Values | undefined;
   readonly waitLimitMs: number;
@@ -55,6 +54,7 @@ export interface Site {
   /** The proxy is shutting down: what is queued is served, and no new transaction begins. */
   readonly draining: boolean;
   readonly waits: WaitStats;
+  readonly servers: Servers;
   /** The pools that need a backend, each with the quota that is in the way. */
   readonly starved: Map<Pool, Quota>;
   /** The database's, the user's and the server's, in that order. */
@@ -65,7 +65,7 @@ export interface Site {
   onRoom(pool: Pool): void;
 }
 
-const maxConnectingAtOnce = 4;
+const maxAttempts = 100;
 /** Beyond `max_client_conn`, this many logins may wait. */
 const maxWaitingLogins = 1000;
 
@@ -84,17 +84,13 @@ export class Pool implements Keeper {
   readonly habits = new SequenceHabits();
   limits: Limits;
   quotas: readonly [Quota, Quota, Quota];
-  /** What the last login has shown of the user's password. */
-  learnt: Credentials | undefined;
+  readonly opener: Opener;
+  waitLimits: WaitLimits;
   size = 0;
-  connecting = 0;
   clients = 0;
   usedAt = now();
   /** Rises when the backends that are open stop fitting the config. */
   generation = 0;
-  /** Why the last attempt to connect failed, unless one has succeeded since. */
-  failure: Failure | undefined;
-  #configured: Credentials;
   #hasGuest = false;
   #dispatching = false;
 
@@ -104,7 +100,8 @@ export class Pool implements Keeper {
     this.user = user;
     this.limits = limitsOf(site.config, database.entry, user);
     this.quotas = site.quotasOf(this);
-    this.#configured = this.#readCredentials();
+    this.waitLimits = waitLimitsOf(site.config.settings, this.limits.timeouts.query_timeout);
+    this.opener = new Opener(this);
   }
 
   get label(): string {
@@ -113,10 +110,6 @@ export class Pool implements Keeper {
 
   get isPaused(): boolean {
     return this.site.paused || this.database.paused;
-  }
-
-  get cancelWaitMs(): number {
-    return this.site.config.settings.cancel_wait_timeout * 1000;
   }
 
   /** When the borrower or guest that has waited longest came. */
@@ -163,8 +156,8 @@ export class Pool implements Keeper {
     if (ticket.waiting) this.queue.remove(ticket);
   }
 
-  /** Runs the proxy's own work on a backend, in its turn. */
-  async use<T>(work: (backend: Backend) => Promise<T>): Promise<T> {
+  /** Runs the proxy's own work on a backend, in its turn. If that backend is lost, `work` runs again on another. */
+  async use<T>(work: (backend: Backend) => Promise<T>, attempt = 1): Promise<T> {
     this.#checkRoomToWait();
     const backend = await new Promise<Backend>((resolve, onRefusal) => {
       const onGrant = (granted: Backend): void => {
@@ -175,6 +168,9 @@ export class Pool implements Keeper {
     });
     try {
       return await work(backend);
+    } catch (error) {
+      if (backend.isOpen || attempt >= maxAttempts) throw error;
+      return await this.use(work, attempt + 1);
     } finally {
       await this.recycle(backend, "");
     }
@@ -191,17 +187,27 @@ export class Pool implements Keeper {
   }
 
   /** Takes back a backend that is at rest, and has nothing of its client's but settings that are known. */
-  release(backend: Backend): void {
+  release(backend: Backend, wasPinged = false): void {
     const time = now();
+    this.opener.route.observe(backend);
     const reason = reasonToClose(this, backend, time);
     if (reason !== undefined) {
       backend.close(reason);
       return;
     }
     backend.transition("idle");
-    this.usedAt = backend.restingSince = time;
     this.idle.push(backend);
+    if (wasPinged) this.idle.sort((a, b) => a.restingSince - b.restingSince);
+    else this.usedAt = backend.restingSince = time;
     this.#dispatch(time);
+  }
+
+  /** Takes an idle backend out until it has answered a ping. Never rejects. */
+  async ping(backend: Backend): Promise<void> {
+    this.idle.splice(this.idle.indexOf(backend), 1);
+    backend.transition("own");
+    await backend.ping().catch(() => undefined);
+    if (backend.isOpen) this.release(backend, true);
   }
 
   /** Takes back a backend in any state, and runs `reset` on it unless that is empty. Never rejects. */
@@ -224,13 +230,12 @@ export class Pool implements Keeper {
 
   /** Opens what the queue needs and the limits allow. */
   grow(time: number): void {
-    const { limits, site } = this;
+    const { limits, site, opener } = this;
     while (!this.isPaused && (this.size < limits.size + limits.reserve || this.guests.length > 0)) {
       const guest = this.#hasGuest ? undefined : this.guests.first;
-      const shortfall = this.clients > 0 ? limits.min - this.size + this.connecting : 0;
-      const wanted = Math.min(Math.max(this.queue.length, shortfall), this.failure ? 1 : maxConnectingAtOnce);
-      if (!guest && this.connecting >= wanted) break;
-      if (!guest && time < (this.failure?.retryAt ?? 0)) return;
+      const shortfall = this.clients > 0 ? limits.min - this.size + opener.connecting : 0;
+      if (!guest && !opener.isDue(Math.max(this.queue.length, shortfall), time)) break;
+      if (!guest && time < (opener.failure?.retryAt ?? 0)) return;
       const isPressed = time - this.waitingSince >= site.config.settings.reserve_pool_timeout * 1000;
       const full = this.quotas.find((quota) => quota.isFull(limits));
       if (this.size >= limits.size + (isPressed ? limits.reserve : 0)) {
@@ -245,7 +250,7 @@ export class Pool implements Keeper {
       }
       site.starved.delete(this);
       if (guest) this.#admit(guest);
-      else void this.#open();
+      else void opener.open(this.#occupy());
     }
     if (site.starved.size > 0) site.starved.delete(this);
   }
@@ -265,19 +270,21 @@ export class Pool implements Keeper {
   reconfigure(retires: string | undefined): void {
     this.limits = limitsOf(this.site.config, this.database.entry, this.user);
     this.quotas = this.site.quotasOf(this);
-    this.#configured = this.#readCredentials();
-    if (!this.#configured.isEmpty) this.learnt = undefined;
-    this.failure = undefined;
+    this.waitLimits = waitLimitsOf(this.site.config.settings, this.limits.timeouts.query_timeout);
+    this.opener.reconfigure(retires);
     if (retires === undefined) return;
     this.generation++;
     for (const backend of this.backends.keys()) backend.closeNeeded = retires;
     for (const backend of [...this.idle]) backend.close(retires);
   }
 
-  refuseAll(error: ProtocolError, which: (borrower: Borrower) => boolean = () => true): void {
+  refuseAll(
+    error: ProtocolError,
+    which: (borrower: Borrower, arrivedAt: number) => boolean = () => true,
+  ): void {
     const tickets: Ticket<Borrower>[] = [];
     for (let ticket = this.queue.first; ticket; ticket = ticket.behind) tickets.push(ticket);
-    for (const ticket of tickets.filter(({ value }) => which(value))) {
+    for (const ticket of tickets.filter(({ value, arrivedAt }) => which(value, arrivedAt))) {
       this.withdraw(ticket);
       ticket.value.onRefusal(error);
     }
@@ -296,7 +303,9 @@ export class Pool implements Keeper {
     for (const backend of [...this.idle]) {
       const reason = reasonToClose(this, backend, time) ?? reasonToShed(this, backend, time);
       if (reason !== undefined) backend.close(reason);
+      else if (needsPing(backend, this.opener.route.follows, time)) void this.ping(backend);
     }
+    if (!this.isPaused) this.opener.route.sweep(time, this.opener.credentials);
     this.#dispatch(time);
     this.grow(time);
   }
@@ -312,8 +321,15 @@ export class Pool implements Keeper {
   onGone(backend: Backend): void {
     const quotas = this.backends.get(backend) ?? [];
     this.backends.delete(backend);
+    this.site.servers.forget(backend);
     for (const quota of quotas) quota.closing--;
-    this.#vacate(quotas);
+    this.vacate(quotas);
+  }
+
+  vacate(quotas: readonly Quota[]): void {
+    this.size--;
+    for (const quota of quotas) quota.backends--;
+    this.site.onRoom(this);
   }
 
   get #loginWaitMs(): number {
@@ -328,12 +344,6 @@ export class Pool implements Keeper {
     const waiting = this.queue.length + this.guests.length;
     if (waiting < this.site.config.settings.max_client_conn + maxWaitingLogins) return;
     throw new ProtocolError(`too many logins are waiting for a backend (${waiting})`, "53300");
-  }
-
-  #readCredentials(): Credentials {
-    const { user, password } = this.database.entry;
-    const own = user === this.user ? password : undefined;
-    return Credentials.fromSecret(this.user, own ?? this.site.config.secrets.get(this.user));
   }
 
   #dispatch(time: number): void {
@@ -373,70 +383,13 @@ export class Pool implements Keeper {
     return this.quotas;
   }
 
-  #vacate(quotas: readonly Quota[]): void {
-    this.size--;
-    for (const quota of quotas) quota.backends--;
-    this.site.onRoom(this);
-  }
-
   #admit(guest: Ticket<Guest>): void {
     const quotas = this.#occupy();
     this.guests.remove(guest);
     this.#hasGuest = true;
     guest.value.admit(() => {
       this.#hasGuest = false;
-      this.#vacate(quotas);
+      this.vacate(quotas);
     });
-  }
-
-  async #open(): Promise<void> {
-    const { database, site, generation } = this;
-    const quotas = this.#occupy();
-    const credentials = (database.entry.password === undefined ? this.learnt : undefined) ?? this.#configured;
-    const startedAt = now();
-    let backend: Backend | undefined;
-    this.connecting++;
-    try {
-      const { link, address, greeting } = await connect(database, site.config, credentials);
-      backend = new Backend(link, address, greeting, this);
-      this.backends.set(backend, quotas);
-      link.resume();
-      if (database.entry.connect_query) await runConnectQuery(backend, database.entry.connect_query);
-      // A server that only speaks PostgreSQL's protocol may have no such catalog.
-      this.habits.cached = (await backend.ask(cachedSequencesSql).catch(() => [])).length > 0;
-      if (!backend.isOpen) throw new ProtocolError("the server closed the connection", "57P01");
-    } catch (error) {
-      this.connecting--;
-      this.#onFailure(asProtocolError(error), startedAt);
-      if (backend) backend.close(messageOf(error));
-      else this.#vacate(quotas);
-      return;
-    }
-    this.connecting--;
-    this.failure = undefined;
-    if (site.config.settings.log_connections) site.log(`backend ${backend.pid} of ${this.label} is open`);
-    if (generation !== this.generation) backend.closeNeeded = "the config has changed";
-    this.release(backend);
-    this.grow(now());
-  }
-
-  #onFailure(error: ProtocolError, startedAt: number): void {
-    const time = now();
-    const { settings } = this.site.config;
-    const trouble = troubleOf(error);
-    const last = this.failure;
-    const failure = (this.failure = nextFailure(last, error, startedAt, time, settings));
-    if (failure.count === 1 || last?.error.message !== error.message)
-      this.site.log(`no backend for ${this.label}: ${error.message}`);
-    if (this.openCount > 0) return;
-    if (trouble === "full") {
-      // Only the server's own limit is one that other pools can make room under.
-      if (!/ for (role|database) /.test(error.message)) this.starve(this.quotas[2]);
-      return;
-    }
-    const hasOtherHosts = failure.count < (this.database.entry.host?.split(",").length ?? 1);
-    if (hasOtherHosts) return;
-    const isFinal = trouble === "refused" || hasLasted(failure, time, settings);
-    this.refuseAll(error, ({ id }) => isFinal || id === 0);
   }
 }

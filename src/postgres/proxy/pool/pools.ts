@@ -3,8 +3,12 @@ import { now } from "../../../core/alarm.js";
 import { printable } from "../../../core/text.js";
 import type { Log } from "../../../daemon/log.js";
 import { WaitStats } from "../../../queue/wait-stats.js";
+import { hostLabel } from "../../hosts.js";
 import type { Config } from "../config/config.js";
+import { hostsOf } from "../config/entries.js";
+import { Servers } from "../servers/servers.js";
 import { Database } from "./database.js";
+import { clearTheWay } from "./exclusive.js";
 import { Quota } from "./limits.js";
 import { Pool, type Site } from "./pool.js";
 
@@ -18,6 +22,7 @@ export class Pools implements Site {
   paused = false;
   draining = false;
   readonly log: Log;
+  readonly servers: Servers;
   readonly waits = new WaitStats();
   readonly starved = new Map<Pool, Quota>();
   readonly databases = new Map<string, Database>();
@@ -27,6 +32,7 @@ export class Pools implements Site {
   constructor(config: Config, log: Log) {
     this.config = config;
     this.log = log;
+    this.servers = new Servers(log);
     this.reconfigure(config);
   }
 
@@ -49,6 +55,17 @@ export class Pools implements Site {
     return pool;
   }
 
+  /** Whether a server of this line can be reached, and no pool has found that none suits. */
+  isServed(name: string): boolean {
+    const entry = this.config.databases.get(name);
+    const { servers = [] } = entry ? this.servers.listOf(hostsOf(entry, this.config.settings)) : {};
+    const pools = this.all().filter(({ database }) => database.entry === entry);
+    return (
+      servers.some(({ isUp }) => isUp) &&
+      (pools.some(({ opener }) => opener.hasServing) || !pools.some(({ opener }) => opener.isDown))
+    );
+  }
+
   /** Gives the pools whose clients must go: their database is no longer there, or now has another user. */
   reconfigure(config: Config): Pool[] {
     const tlsOf = ({ settings }: Config): string =>
@@ -56,6 +73,7 @@ export class Pools implements Site {
     const tlsChanged = tlsOf(config) !== tlsOf(this.config);
     const evicted: Pool[] = [];
     this.config = config;
+    this.servers.reconfigure(config);
     for (const database of this.databases.values()) {
       const { identity, entry: before } = database;
       const entry = this.#entryOf(database.name);
@@ -80,6 +98,8 @@ export class Pools implements Site {
   sweep(time: number): void {
     const keepMs = this.config.settings.autodb_idle_timeout * 1000 || Infinity;
     let forgot = false;
+    this.servers.sweep(time, this.config);
+    clearTheWay(this.#pools.values());
     for (const [key, pool] of this.#pools) {
       pool.sweep(time);
       const isEmpty = pool.size + pool.clients === 0 && pool.waitingSince === Infinity;
@@ -101,7 +121,10 @@ export class Pools implements Site {
     return [
       quota("max_db_connections", database.name),
       quota("max_user_connections", user),
-      quota("max_server_connections", `${database.entry.host ?? ""}:${database.port}`),
+      quota(
+        "max_server_connections",
+        hostsOf(database.entry, this.config.settings).map(hostLabel).sort().join(),
+      ),
     ];
   }
 
@@ -138,7 +161,8 @@ export class Pools implements Site {
     const claimants = [...new Set([...this.starved.keys(), freed])];
     claimants.sort((a, b) => a.size - b.size || a.waitingSince - b.waitingSince || 0);
     for (const pool of claimants) {
-      if (pool !== freed && pool.failure && !freed.failure) pool.failure.retryAt = time;
+      const { failure } = pool.opener;
+      if (pool !== freed && failure && !freed.opener.failure) failure.retryAt = time;
       pool.grow(time);
     }
   }

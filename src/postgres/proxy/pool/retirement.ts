@@ -35,3 +35,12 @@ export function reasonToShed(pool: Stock, backend: Backend, time: number): strin
   const hasTimedOut = server_idle_timeout > 0 && idleSeconds > server_idle_timeout;
   return openCount > limits.min && hasTimedOut ? "server_idle_timeout" : undefined;
 }
+
+/** Where a change of role matters, an idle backend is asked this often. */
+const heartbeatMs = 1000;
+
+/** Whether an idle backend must show that it works, before a client's statement is risked on it. */
+export function needsPing(backend: Backend, follows: boolean, time: number): boolean {
+  const provenAt = Math.max(backend.restingSince, backend.pingedAt);
+  return provenAt < backend.origin.server.doubtedAt || (follows && time - provenAt > heartbeatMs);
+}

@@ -1,4 +1,5 @@
-/** What a client starts with. The server checks each new set of startup settings once, so most logins need no backend. */
+/** What a client starts with. The server checks each new set of startup settings once, so most logins only ping it. */
+import { now } from "../../../core/alarm.js";
 import { BoundedCache } from "../../../core/bounded-cache.js";
 import { ServerError } from "../../wire/fields.js";
 import { parameterStatus } from "../../wire/messages.js";
@@ -14,34 +15,90 @@ export interface Welcome {
 }
 
 interface Known {
-  generation: number;
   checked: Promise<Welcome> | undefined;
-  /** The last client's, which the next one shares if it has the same application_name. */
-  last?: { name: string | undefined; welcome: Welcome };
+  /** The last client's, which the next one shares if it has the same application_name and the server is the same. */
+  last?: { name: string | undefined; server: string; welcome: Welcome };
 }
 
-const knownByPool = new WeakMap<Pool, BoundedCache<Known>>();
+interface Memory {
+  readonly generation: number;
+  readonly bySettings: BoundedCache<Known>;
+  /** The look at the server that is under way, which the logins that come meanwhile share. */
+  looking?: Promise<void> | undefined;
+}
+
+const memories = new WeakMap<Pool, Memory>();
+/** What a backend said this recently needs no asking again. */
+const freshMs = 20;
 
 export async function welcomeFor(pool: Pool, startup: ReadonlyMap<string, string>): Promise<Welcome> {
   // Many clients put their pid in their name, and any name is valid.
   const name = startup.get("application_name");
   const asked = new Values([...startup].filter(([key]) => key !== "application_name"));
-  const cache = knownByPool.get(pool) ?? new BoundedCache();
-  knownByPool.set(pool, cache);
-  let known = cache.get(asked.key);
-  if (known?.generation !== pool.generation || !known.checked) {
-    known = cache.keep(asked.key, { generation: pool.generation, checked: undefined });
+  let memory = memories.get(pool);
+  if (memory?.generation !== pool.generation) {
+    memories.set(pool, (memory = { generation: pool.generation, bySettings: new BoundedCache() }));
   }
+  const cache = memory.bySettings;
+  if (cache.get(asked.key)?.last && (memory.looking ?? isStale(pool))) {
+    await (memory.looking ??= lookAtServer(pool, memory));
+  }
+  const known = cache.get(asked.key) ?? cache.keep(asked.key, { checked: undefined });
   try {
-    const { settings, reported } = await (known.checked ??= pool.use((backend) => check(backend, asked)));
-    if (name === undefined) return { settings, reported };
-    if (known.last?.name === name) return known.last.welcome;
-    const [named, told] = [settings.with("application_name", name), reported.with("application_name", name)];
-    known.last = { name, welcome: { settings: named, reported: told } };
+    const checked = await (known.checked ??= pool.use((backend) => check(backend, asked)));
+    const facts = serverFacts(pool, checked.settings);
+    const server = facts.join();
+    if (known.last?.server === server && known.last.name === name) return known.last.welcome;
+    let { settings, reported } = checked;
+    for (const [key, value] of facts) if (reported.map.has(key)) reported = reported.with(key, value);
+    if (name !== undefined)
+      [settings, reported] = [
+        settings.with("application_name", name),
+        reported.with("application_name", name),
+      ];
+    known.last = { name, server, welcome: { settings, reported } };
     return known.last.welcome;
   } catch (error) {
     known.checked = undefined;
     throw error;
+  }
+}
+
+/** What may have changed since the settings were checked. libpq chooses among its hosts by the first two. */
+function serverFacts({ opener }: Pool, settings: Values): [string, string][] {
+  if (!opener.route.latest) return [];
+  const { role, version } = opener.route.latest;
+  const facts: [string, string][] = [["in_hot_standby", role.standby ? "on" : "off"]];
+  if (!role.standby && !settings.map.has("default_transaction_read_only")) {
+    facts.push(["default_transaction_read_only", role.readOnly ? "on" : "off"]);
+  }
+  return version === undefined ? facts : [...facts, ["server_version", version]];
+}
+
+/** A login never waits behind other clients for this, unless their server is in trouble. */
+function isStale(pool: Pool): boolean {
+  const { opener } = pool;
+  const warmest = pool.idle.at(-1);
+  if (pool.isPaused) return false;
+  if (warmest) return now() - Math.max(warmest.restingSince, warmest.pingedAt) > freshMs;
+  const { servers } = opener.route.list;
+  if (opener.isDown || servers.every(({ outage }) => outage)) return true;
+  const isCrowded =
+    pool.openCount >= pool.limits.size || pool.quotas.some((quota) => quota.isFull(pool.limits));
+  return !opener.hasServing && !isCrowded && opener.failure?.error.code !== "53300";
+}
+
+/** Resolves when a backend has just answered. Rejects as a login would, if none can be had. */
+async function lookAtServer(pool: Pool, memory: Memory): Promise<void> {
+  const warmest = pool.idle.at(-1);
+  try {
+    if (warmest) await pool.ping(warmest);
+    if (warmest?.isOpen) return;
+    await pool.use((backend) => backend.ping());
+    // This may be another server, or a database that was made anew.
+    memory.bySettings.clear();
+  } finally {
+    memory.looking = undefined;
   }
 }
 
@@ -61,6 +118,8 @@ export function statusMessages(reported: Values): Buffer {
 async function check(backend: Backend, asked: Values): Promise<Welcome> {
   const settings = new Map([...backend.baseline.map, ...asked.map]);
   try {
+    // A value may build on the one before, as DateStyle=ISO keeps the order of day and month.
+    await replay(backend, backend.baseline);
     await replay(backend, new Values(settings));
   } catch (error) {
     throw error instanceof ServerError ? new ProtocolError(error.message, error.code) : error;

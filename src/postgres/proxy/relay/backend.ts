@@ -3,22 +3,30 @@
  *
  * Invariants:
  *  B1. It counts against every limit until the server has closed its socket, which is when its process has gone.
+ *      Only a connection that has gone silent is let go sooner.
  *  B2. It goes back to its pool only outside a transaction, owing no reply, with no request to cancel under way.
  *      So a cancel can reach nobody but the client that asked for it.
+ *  B3. It is always in one of the waits in waits.ts, and each of those has an end.
  */
 import { now } from "../../../core/alarm.js";
 import { invariant, messageOf } from "../../../core/errors.js";
+import { duration } from "../../../core/text.js";
+import type { Identity } from "../../backend-check.js";
+import { type Role, roleFromRow, roleFromStatus, roleSql } from "../../hosts.js";
+import type { Watched } from "../../liveness.js";
 import { type Address, sendCancel } from "../../wire/dial.js";
 import { Fields, ServerError } from "../../wire/fields.js";
 import type { Link, Peer } from "../../wire/link.js";
-import type { Greeting } from "../../wire/log-in.js";
-import { query, sync, terminate } from "../../wire/messages.js";
+import { flush, query, sync, terminate } from "../../wire/messages.js";
 import { ProtocolError } from "../../wire/protocol-error.js";
 import { headerBytes, idleStatus, Reply, Request } from "../../wire/types.js";
+import type { Opened, Origin } from "../servers/connect.js";
+import { maxStepMs } from "../servers/server.js";
 import type { Row } from "../session/questions.js";
 import { Values } from "../session/values.js";
 import { digest, PreparedCache, unknown } from "./prepared-cache.js";
 import { expect, type Expected, Replies } from "./replies.js";
+import { limitOf, type Wait, type WaitLimits } from "./waits.js";
 
 /** "own" is the proxy's own use: a login's questions, or clearing up after a client. */
 export type BackendState = "own" | "idle" | "leased" | "closing" | "gone";
@@ -41,6 +49,10 @@ export interface Holding {
 
 /** The lease of the client that has the backend. */
 export interface Holder {
+  /** The server cannot answer until the client has sent more, as in COPY IN. */
+  readonly isSending?: boolean;
+  /** It only waits for notifications, so the backend is pinged when it is quiet. */
+  readonly listens?: boolean;
   /** `passes` tells whether the reply is the client's. */
   onReply(type: number, bytes: Buffer, start: number, end: number, passes: boolean): void;
   onRest(bytes: Buffer, start: number, end: number): void;
@@ -49,7 +61,7 @@ export interface Holder {
 }
 
 export interface Keeper {
-  readonly cancelWaitMs: number;
+  readonly waitLimits: WaitLimits;
   onClosing(backend: Backend, from: BackendState, reason: string): void;
   onGone(backend: Backend): void;
 }
@@ -59,9 +71,13 @@ export const maxWholeBytes = 256 * 2 ** 20;
 const shapesSql =
   /^(search_path|timezone\w*|datestyle|intervalstyle|client_encoding|standard_conforming_strings|array_nulls|transform_null_equals|xmloption|lc_monetary)$/i;
 const recancelMs = 250;
-const closeWaitMs = 15_000;
+/** No more than this is taken to be on its way in the kernel's buffers. */
+const maxBufferedBytes = 2 ** 19;
 
-export class Backend implements Peer {
+export class Backend implements Peer, Watched {
+  readonly origin: Origin;
+  /** One login cannot see what another's backends do, so each has its own checks. */
+  readonly server: string;
   readonly link: Link;
   readonly address: Address;
   readonly pid: number;
@@ -74,6 +90,13 @@ export class Backend implements Peer {
   restingSince = this.connectedAt;
   /** Why it must close rather than serve again. */
   closeNeeded: string | undefined;
+  /** Why even a client that keeps it between transactions must give it up. */
+  eviction: string | undefined;
+  identity: Identity | undefined;
+  /** About when it last spoke, and for how long its present wait has been silent. */
+  heardAt = this.connectedAt;
+  silentMs = 0;
+  pingedAt = 0;
   status: number = idleStatus;
   /** What the session has set, as far as is known, and what `connect_query` had set. */
   settings: Values | undefined = Values.none;
@@ -88,12 +111,22 @@ export class Backend implements Peer {
   readonly #cancelKey: string;
   /** When to cancel again what a departed client left running. A cancel is lost if it comes between statements. */
   #recancelAt = Infinity;
-  #answeredCancelAt = 0;
+  #sample = { time: this.connectedAt, bytesRead: 0, progress: 0, wait: "question" as Wait };
+  /** The value of `replies.sent` at the last Flush. */
+  #flushed = 0;
+  #isPinged = false;
+  #isKilled = false;
+  /** The server has reported a change of role: to be read when no client has the backend, and as a hint before. */
+  #roleChanged = false;
+  #roleHinted = false;
+  #askedRole: Role | undefined;
   #streamsToClient = false;
   #context = { settings: this.settings, reported: Values.none, digest: "" };
   #failQuestion: ((error: ProtocolError) => void) | undefined;
 
-  constructor(link: Link, address: Address, greeting: Greeting, keeper: Keeper) {
+  constructor({ origin, link, address, greeting }: Opened, keeper: Keeper) {
+    this.origin = origin;
+    this.server = `${address.ip ?? address.host} ${address.port} ${origin.credentials.user}`;
     this.link = link;
     this.address = address;
     this.pid = greeting.pid;
@@ -110,6 +143,43 @@ export class Backend implements Peer {
   /** Nothing is under way, and no transaction is open. */
   get isAtRest(): boolean {
     return this.replies.isEmpty && !this.replies.inBatch && this.status === idleStatus;
+  }
+
+  get wait(): Wait {
+    switch (this.state) {
+      case "idle":
+      case "gone":
+        return "work";
+      case "own":
+        return this.#isPinged ? "ping" : "question";
+      case "closing":
+        return this.#isKilled ? "kill" : "close";
+      case "leased": {
+        const { replies, link } = this;
+        if (this.#failQuestion && !link.paused) return "question";
+        // The server keeps its replies to an open batch until a Sync or a Flush.
+        const isAsked =
+          replies.answered < Math.max(replies.batchStart, this.#flushed) && !this.holder?.isSending;
+        return (isAsked || link.congested) && !link.paused ? "statement" : "client";
+      }
+    }
+  }
+
+  get owed(): boolean {
+    const { wait } = this;
+    return wait !== "work" && wait !== "client";
+  }
+
+  get closing(): boolean {
+    return this.state === "closing";
+  }
+
+  get progress(): number {
+    return this.link.progress;
+  }
+
+  get sending(): number {
+    return Math.min(this.link.unansweredBytes, maxBufferedBytes);
   }
 
   /** Stands for the settings that can change what the text of a statement means, such as the time zone of a literal. */
@@ -139,6 +209,12 @@ export class Backend implements Peer {
     if (expected.request === Request.query) this.prepared.unnamed = unknown;
   }
 
+  /** Asks for the replies to an open batch. */
+  flush(): void {
+    this.#flushed = this.replies.sent;
+    this.link.send(flush);
+  }
+
   /** Runs the proxy's own SQL, one piece at a time. */
   ask(sql: string): Promise<Row[]> {
     return this.converse([query(sql)]);
@@ -154,13 +230,54 @@ export class Backend implements Peer {
         if (type === Reply.dataRow) rows.push(new Fields(bytes, start, end).valueList());
         else if (type === Reply.commandComplete) this.noteTag(new Fields(bytes, start, end).string());
         else if (type === Reply.error) error ??= new ServerError(bytes, start, end);
-        else if (type === Reply.ready && error) reject(error);
-        else if (type === Reply.ready) resolve(rows);
+        else if (type === Reply.ready) {
+          if (this.#failQuestion === reject) this.#failQuestion = undefined;
+          if (error) reject(error);
+          else resolve(rows);
+        }
       };
       this.#failQuestion = reject;
       this.prepared.unnamed = unknown;
       for (const bytes of messages) this.request(expect(bytes.readUInt8(0), "none", { onReply }), bytes);
     });
+  }
+
+  /** Shows that the connection works, and brings the server's role up to date. */
+  async ping(): Promise<void> {
+    this.#isPinged = true;
+    this.pingedAt = now();
+    try {
+      // Since PostgreSQL 14 the server reports a change of role with its next ReadyForQuery.
+      if (roleFromStatus(this.reported.map)) await this.converse([sync]);
+      else {
+        const [row] = await this.ask(roleSql).catch((error: unknown) => {
+          if (!this.isOpen) throw error;
+          return [];
+        });
+        this.#askedRole = row && roleFromRow(row);
+        this.#roleChanged = true;
+      }
+    } finally {
+      this.#isPinged = false;
+    }
+  }
+
+  pingIfListening(): void {
+    if (this.holder?.listens && this.isAtRest) this.request(expect(Request.sync, "none"), sync);
+  }
+
+  /** The server's role, if that may have changed and no setting of the session hides it. */
+  takeRole(): Role | undefined {
+    if (!this.#roleChanged || this.settings?.map.has("default_transaction_read_only") !== false)
+      return undefined;
+    this.#roleChanged = this.#roleHinted = false;
+    return roleFromStatus(this.reported.map) ?? this.#askedRole;
+  }
+
+  takeHint(): boolean {
+    const hinted = this.#roleHinted && !this.settings?.map.has("default_transaction_read_only");
+    this.#roleHinted = false;
+    return hinted;
   }
 
   /** Takes note of what a statement with this command tag has wiped. */
@@ -180,11 +297,8 @@ export class Backend implements Peer {
 
   /** Never rejects. If the server does not confirm it, the request may land at any time, so the backend will close. */
   cancel(): Promise<void> {
-    return (this.cancelling ??= sendCancel(this.address, this.#cancelKey, this.#keeper.cancelWaitMs)
-      .then(
-        () => void (this.#answeredCancelAt = now()),
-        (error: unknown) => void (this.closeNeeded = `a cancel request failed: ${messageOf(error)}`),
-      )
+    return (this.cancelling ??= sendCancel(this.address, this.#cancelKey, this.#keeper.waitLimits.cancelMs)
+      .catch((error: unknown) => void (this.closeNeeded = `a cancel request failed: ${messageOf(error)}`))
       .then(() => (this.cancelling = undefined)));
   }
 
@@ -215,17 +329,49 @@ export class Backend implements Peer {
     if (!this.replies.isEmpty && !(error instanceof ServerError)) this.#cancelUntilDone();
   }
 
+  /** Closes, and waits only a moment for the server to agree. */
+  kill(reason: string): void {
+    this.#isKilled = true;
+    this.close(reason);
+  }
+
+  /** Gives up a connection that is lost. */
+  cut(reason: string): void {
+    if (this.isOpen) this.origin.server.doubtedAt = now();
+    const isUndecided = this.wait === "statement";
+    this.link.destroy();
+    this.close(isUndecided ? `${reason}. Whether the statement took effect is unknown` : reason);
+  }
+
+  /** A check has found its process at work, so it still counts (B1). */
+  noteWorking(): void {
+    if (this.wait === "close") this.silentMs = 0;
+  }
+
+  /** Ends a wait that has lasted too long (B3). */
   sweep(time: number): void {
+    const { wait, progress } = this;
+    const { bytesRead } = this.link;
+    const last = this.#sample;
+    this.#sample = { time, bytesRead, progress, wait };
+    if (bytesRead !== last.bytesRead) this.heardAt = last.time;
+    const isSilent = wait === last.wait && (progress === last.progress || wait === "kill");
+    this.silentMs = isSilent ? this.silentMs + Math.min(time - last.time, maxStepMs) : 0;
     if (time >= this.#recancelAt) this.#cancelUntilDone();
-    // A server that answers requests to cancel is there, and its backend still counts (B1).
-    const silentMs = time - Math.max(this.restingSince, this.#answeredCancelAt);
-    if (this.state === "closing" && silentMs > closeWaitMs) this.link.destroy();
-    else if (this.#recancelAt < Infinity && this.closeNeeded !== undefined) this.close(this.closeNeeded);
+    const limitMs = limitOf(wait, this.#keeper.waitLimits);
+    if (this.silentMs > limitMs && this.closing) this.link.destroy();
+    else if (this.silentMs > limitMs) {
+      this.origin.server.doubtedAt = time;
+      this.close(`the server did not answer the proxy in ${duration(limitMs)}`);
+    } else if (this.#recancelAt < Infinity && this.closeNeeded !== undefined) this.close(this.closeNeeded);
+    else if (this.eviction !== undefined && wait === "client" && this.isAtRest) {
+      this.close(this.eviction, { error: new ProtocolError(this.eviction, "57P01") });
+    }
   }
 
   #cancelUntilDone(): void {
     this.#recancelAt = now() + recancelMs;
-    void this.cancel();
+    if (!this.origin.server.isDead) void this.cancel();
   }
 
   headBytes(type: number, size: number): number {
@@ -240,7 +386,10 @@ export class Backend implements Peer {
     const expected = this.replies.first;
     if (type === Reply.parameterStatus) {
       const fields = new Fields(bytes, start, end);
-      this.reported = this.reported.with(fields.string(), fields.string());
+      const name = fields.string();
+      this.reported = this.reported.with(name, fields.string());
+      if (name === "in_hot_standby" || name === "default_transaction_read_only")
+        this.#roleChanged = this.#roleHinted = true;
     } else if (type === Reply.error) this.#onError(expected, bytes, start, end);
     else if (type === Reply.notification || (type === Reply.notice && !expected)) {
       this.holder?.onReply(type, bytes, start, end, true);
@@ -258,6 +407,7 @@ export class Backend implements Peer {
   #onError(expected: Expected | undefined, bytes: Buffer, start: number, end: number): void {
     const error = new ServerError(bytes, start, end);
     if (error.isFatal || !expected) {
+      if (error.code.startsWith("57P0")) this.origin.server.doubtedAt = now();
       this.close(`the server ended it: ${error.message}`, { error });
       return;
     }
@@ -277,6 +427,7 @@ export class Backend implements Peer {
   }
 
   onClose(error: Error | undefined): void {
+    if (this.isOpen) this.origin.server.doubtedAt = now();
     this.close(`the server closed the connection unexpectedly${error ? `: ${error.message}` : ""}`);
     this.#recancelAt = Infinity;
     this.transition("gone");

@@ -92,6 +92,10 @@ export class Lease implements Holder {
     );
   }
 
+  get isSending(): boolean {
+    return this.#tenant.requests.flow === "copying" || this.#isMidMessage;
+  }
+
   describe(): Holding {
     const { id, who, requests } = this.#tenant;
     return { client: id, who, pins: requests.session.reasons, since: this.since, sql: requests.lastSql };

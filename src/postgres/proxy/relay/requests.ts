@@ -1,6 +1,6 @@
 /** Passes one client's messages to the backend that it has, and tells the reply queue what each will bring. */
 import { Fields } from "../../wire/fields.js";
-import { describeStatement, flush, message, sync } from "../../wire/messages.js";
+import { describeStatement, message, sync } from "../../wire/messages.js";
 import { ProtocolError } from "../../wire/protocol-error.js";
 import { headerBytes, Reply, Request, statementTarget } from "../../wire/types.js";
 import type { Session } from "../session/session.js";
@@ -74,7 +74,7 @@ export class Requests {
         return this.#decisive(backend, effects, type, bytes, start, end);
       }
       case Request.flush:
-        backend.link.send(bytes, start, end);
+        backend.flush();
         return true;
       case Request.functionCall:
         this.streams = true;
@@ -87,7 +87,7 @@ export class Requests {
 
   /** Takes no more messages until all replies have come. Always false. */
   hold(backend: Backend): false {
-    if (backend.replies.inBatch) backend.link.send(flush);
+    if (backend.replies.inBatch) backend.flush();
     this.flow = "holding";
     return false;
   }

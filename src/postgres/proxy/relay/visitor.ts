@@ -4,12 +4,14 @@ import { now } from "../../../core/alarm.js";
 import { printable } from "../../../core/text.js";
 import type { Link } from "../../wire/link.js";
 
-let lastId = 0;
+/** No process on Linux has a pid above this, so pg_terminate_backend of an id reaches nobody. */
+const maxRealPid = 2 ** 22;
+let lastId = maxRealPid;
 
 /** Who is at the other end of a connection. */
 export class Visitor {
   /** Stands in for a backend's pid. With `secret`, it is the key of a request to cancel. */
-  readonly id = (lastId = (lastId % 0x7fff_ffff) + 1);
+  readonly id = (lastId = lastId < 0x7fff_ffff ? lastId + 1 : maxRealPid + 1);
   readonly secret = randomInt(-(2 ** 31), 2 ** 31);
   readonly arrivedAt = now();
   readonly link: Link;

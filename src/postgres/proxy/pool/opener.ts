@@ -1,0 +1,190 @@
+/** Opens a pool's backends, and deals with the attempts that fail (O3). */
+import { now } from "../../../core/alarm.js";
+import { messageOf } from "../../../core/errors.js";
+import type { Log } from "../../../daemon/log.js";
+import { identitySql, mayBeRealPid, readIdentity } from "../../backend-check.js";
+import { Credentials } from "../../wire/credentials.js";
+import { utf8 } from "../../wire/messages.js";
+import { asProtocolError, ProtocolError } from "../../wire/protocol-error.js";
+import type { Config } from "../config/config.js";
+import { hostsOf } from "../config/entries.js";
+import { Backend, type Keeper } from "../relay/backend.js";
+import type { SequenceHabits } from "../relay/sequences.js";
+import { troubleOf } from "../servers/connect.js";
+import { Route } from "../servers/route.js";
+import type { Servers } from "../servers/servers.js";
+import { cachedSequencesSql } from "../session/questions.js";
+import { Suspicion } from "../session/suspicion.js";
+import { Values } from "../session/values.js";
+import { scan } from "../sql/scan.js";
+import type { Database } from "./database.js";
+import { type Failure, nextFailure } from "./failure.js";
+import type { Quota } from "./limits.js";
+
+/** A pool, as its opener sees it. */
+interface PoolView extends Keeper {
+  readonly site: { readonly config: Config; readonly log: Log; readonly servers: Servers };
+  readonly database: Database;
+  readonly user: string;
+  readonly label: string;
+  readonly backends: Map<Backend, readonly Quota[]>;
+  readonly habits: SequenceHabits;
+  readonly quotas: readonly [Quota, Quota, Quota];
+  readonly openCount: number;
+  release(backend: Backend): void;
+  vacate(quotas: readonly Quota[]): void;
+  grow(time: number): void;
+  starve(quota: Quota): void;
+  refuseAll(error: ProtocolError, which?: (borrower: { id: number }, arrivedAt: number) => boolean): void;
+}
+
+const maxConnectingAtOnce = 4;
+/** With nobody waiting, a server that is down is tried this much less often. */
+const idleRetryMs = 1000;
+
+export class Opener {
+  /** What the last login has shown of the user's password. */
+  learnt: Credentials | undefined;
+  connecting = 0;
+  /** Why the last attempt to connect failed, unless one has succeeded since. */
+  failure: Failure | undefined;
+  route: Route;
+  readonly #pool: PoolView;
+  #configured: Credentials;
+
+  constructor(pool: PoolView) {
+    this.#pool = pool;
+    this.#configured = this.#readCredentials();
+    this.route = this.#newRoute();
+  }
+
+  get credentials(): Credentials {
+    return (this.#pool.database.entry.password === undefined ? this.learnt : undefined) ?? this.#configured;
+  }
+
+  /** No server that suits can be reached, as far as is known. */
+  get isDown(): boolean {
+    return this.failure !== undefined && troubleOf(this.failure.error) === "down" && !this.hasServing;
+  }
+
+  /** Some backend is open, and may serve again. */
+  get hasServing(): boolean {
+    for (const { isOpen, closeNeeded } of this.#pool.backends.keys()) if (isOpen && !closeNeeded) return true;
+    return false;
+  }
+
+  /** Whether to begin another attempt now, for `demand` backends. */
+  isDue(demand: number, time: number): boolean {
+    const { failure } = this;
+    if (demand > 0) return this.connecting < Math.min(demand, failure ? 1 : maxConnectingAtOnce);
+    // With no client to try for it, the pool finds out by itself where it stands, so that /ready is true.
+    const isInDoubt = failure
+      ? this.isDown && time >= failure.retryAt + idleRetryMs
+      : this.route.isLost && !this.hasServing;
+    return isInDoubt && this.connecting === 0;
+  }
+
+  /** With `retires`, the logins that are under way are given up, and the roles of the servers forgotten. */
+  reconfigure(retires: string | undefined): void {
+    this.#configured = this.#readCredentials();
+    if (!this.#configured.isEmpty) this.learnt = undefined;
+    this.failure = undefined;
+    if (retires === undefined) return;
+    this.route.abandon(retires);
+    this.route = this.#newRoute();
+  }
+
+  /** Fills the place that `quotas` stand for, or gives it back. */
+  async open(quotas: readonly Quota[]): Promise<void> {
+    const { route } = this;
+    const pool = this.#pool;
+    const { site } = pool;
+    const startedAt = now();
+    let backend: Backend | undefined;
+    this.connecting++;
+    try {
+      backend = new Backend(await route.connect(this.credentials), pool);
+      pool.backends.set(backend, quotas);
+      site.servers.watch(backend);
+      backend.link.resume();
+      await this.#prepare(backend);
+    } catch (error) {
+      this.connecting--;
+      backend?.close(messageOf(error));
+      if (route === this.route) this.#onFailure(asProtocolError(error), startedAt, backend);
+      if (!backend) pool.vacate(quotas);
+      return;
+    }
+    this.connecting--;
+    this.failure = undefined;
+    if (site.config.settings.log_connections) site.log(`backend ${backend.pid} of ${pool.label} is open`);
+    if (route !== this.route) backend.closeNeeded = "the config has changed";
+    pool.release(backend);
+    pool.grow(now());
+  }
+
+  /** The error for a login that has met `failure` for long enough, if it has. libpq tries its next host on 57P03. */
+  loginRefusal({ error, since }: Pick<Failure, "error" | "since">, time: number): ProtocolError | undefined {
+    if (time - since < this.#pool.site.config.settings.login_wait_timeout * 1000) return undefined;
+    return troubleOf(error) === "down" ? new ProtocolError(error.message, "57P03") : error;
+  }
+
+  async #prepare(backend: Backend): Promise<void> {
+    const { database, habits } = this.#pool;
+    // A server that only speaks PostgreSQL's protocol may have neither these functions nor that catalog.
+    if (mayBeRealPid(backend.pid)) {
+      const [row] = await backend.ask(identitySql).catch(() => []);
+      backend.identity = row && readIdentity(row, backend.pid);
+    }
+    if (database.entry.connect_query) await runConnectQuery(backend, database.entry.connect_query);
+    habits.cached = (await backend.ask(cachedSequencesSql).catch(() => [])).length > 0;
+    if (!backend.isOpen) throw new ProtocolError("the server closed the connection", "57P01");
+  }
+
+  #onFailure(caught: ProtocolError, startedAt: number, backend: Backend | undefined): void {
+    const time = now();
+    const pool = this.#pool;
+    // A connection that was lost just after its login is no refusal.
+    const error = backend && caught.code === "08006" ? new ProtocolError(caught.message, "57P01") : caught;
+    const trouble = troubleOf(error);
+    const last = this.failure;
+    const failure = (this.failure = nextFailure(last, error, startedAt, time, pool.site.config.settings));
+    if (failure.count === 1 || last?.error.message !== error.message)
+      pool.site.log(`no backend for ${pool.label}: ${error.message}`);
+    if (trouble === "full") {
+      // Only the server's own limit is one that other pools can make room under.
+      if (pool.openCount === 0 && !/ for (role|database) /.test(error.message)) pool.starve(pool.quotas[2]);
+    } else if (trouble === "refused" && !this.hasServing) {
+      pool.refuseAll(error);
+    } else {
+      const refusal = this.loginRefusal(failure, time);
+      // While backends serve, a login has its own time to wait for one of them.
+      const hasWaited = (since: number): boolean =>
+        !this.hasServing || !!this.loginRefusal({ error, since }, time);
+      if (refusal) pool.refuseAll(refusal, ({ id }, arrivedAt) => id === 0 && hasWaited(arrivedAt));
+    }
+  }
+
+  #readCredentials(): Credentials {
+    const { database, site, user } = this.#pool;
+    const own = database.entry.user === user ? database.entry.password : undefined;
+    return Credentials.fromSecret(user, own ?? site.config.secrets.get(user));
+  }
+
+  #newRoute(): Route {
+    const { database, site } = this.#pool;
+    return new Route(this.#pool, site.servers.listOf(hostsOf(database.entry, site.config.settings)));
+  }
+}
+
+/** Runs `connect_query`, and keeps what it has set, so that a reset does not lose it. */
+async function runConnectQuery(backend: Backend, text: string): Promise<void> {
+  const sql = utf8(text);
+  const suspicion = new Suspicion();
+  suspicion.add(scan(sql, backend.backslashes));
+  suspicion.addSetting("?");
+  await backend.ask(sql);
+  if (!backend.isAtRest) throw new ProtocolError("connect_query leaves a transaction open", "25001");
+  const rows = await backend.ask(suspicion.questions(Values.none).join("; "));
+  backend.settings = backend.baseline = suspicion.read(rows, Values.none, Values.none);
+}
