@@ -28,7 +28,7 @@ import {
 import { connectionLost, isStalePrepared, ranTooLong, terminated } from "./failures.js";
 import { type Route, sendCancel } from "./side-channel.js";
 import { outline } from "./sql-text.js";
-import { type PacedQuery, waitsForServer } from "./stream-turn.js";
+import { type PacedQuery, releaseReader, waitsForServer } from "./streams.js";
 
 /** How long a server gets to stop a statement, to finish a rollback or to hang up. */
 export const graceMs = 2000;
@@ -135,6 +135,8 @@ export class Connection implements Watched, Route {
         process.nextTick(() => {
           this.#lose(terminated());
           resolve();
+          const paced = this.#statements[0]?.paced;
+          if (paced && this.lost) releaseReader(paced, wire, this.lost);
         });
       });
     });

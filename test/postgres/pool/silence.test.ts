@@ -1,0 +1,249 @@
+/** A server that says nothing, and closes nothing. The invariants H are in liveness.ts. */
+import { once } from "node:events";
+import { Readable, Writable } from "node:stream";
+import { pipeline } from "node:stream/promises";
+import { setTimeout as sleep } from "node:timers/promises";
+import { drizzle } from "drizzle-orm/node-postgres";
+import { Kysely, PostgresDialect } from "kysely";
+import copy from "pg-copy-streams";
+import Cursor from "pg-cursor";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { open } from "../../../dist/index.js";
+import { Pool } from "../../../dist/pg.js";
+import { failureOf, opened } from "../../support/databases.js";
+import { pgbouncerProgram, startPgBouncer } from "../../support/pgbouncer.js";
+import { postgresBin, startPostgres } from "../../support/postgres.js";
+import { until } from "../../support/processes.js";
+import { type Relay, startRelay } from "../../support/relay.js";
+import { lacks } from "../../support/tools.js";
+import { pidOf, sharedServer, warnings } from "./fixture.js";
+
+const insert = "INSERT INTO items VALUES ($1)";
+/** Short, for a test that waits for a cut. */
+const quick = { deadPeerTimeoutMs: 500, acquireTimeoutMs: 0 };
+/** For a test in which nothing may be cut. A check then has over a second for its login. */
+const fair = { deadPeerTimeoutMs: 2000, acquireTimeoutMs: 0 };
+
+describe.skipIf(lacks("PostgreSQL", postgresBin))("the pool, when the server says nothing", () => {
+  const shared = sharedServer({ settings: { max_connections: 300 } });
+  const { pool: newPool, server, ids, backends, untilRunning } = shared;
+
+  async function relayed(to: { port: number } = server()) {
+    const relay = await startRelay(to);
+    onTestFinished(relay.remove);
+    return relay;
+  }
+
+  interface Face {
+    /** Each stores the id that it is given. */
+    calls: ((id: number) => Promise<unknown>)[];
+    inUse(): number;
+    end(): Promise<void>;
+  }
+
+  const faces: Record<string, (url: string) => Promise<Face>> = {
+    async "fairgate/pg"(connectionString) {
+      const pool = new Pool({ connectionString, max: 1, ...quick });
+      const streams = (id: number) =>
+        pool.transaction(async (client) => {
+          await pipeline(Readable.from([`${id}\n`]), client.query(copy.from("COPY items FROM STDIN")));
+          const cursor = client.query(new Cursor("SELECT generate_series(1, 2)"));
+          try {
+            while ((await cursor.read(2)).length > 0);
+          } finally {
+            await cursor.close();
+          }
+          await client.query(copy.to("COPY (SELECT 1) TO STDOUT")).toArray();
+        });
+      const calls = [(id: number) => pool.query(insert, [id]), streams];
+      return { calls, inUse: () => pool.stats().inUse, end: () => pool.end() };
+    },
+    async "open(url)"(url) {
+      const db = await open(url, { max: 1, ...quick });
+      const calls = [
+        (id: number) => db.run(insert, [id]),
+        (id: number) => db.transaction((tx) => tx.run(insert, [id])),
+      ];
+      return { calls, inUse: () => db.stats().inUse, end: () => db.close() };
+    },
+  };
+
+  let nextId = 1;
+  /** Goes silent at one step of a whole life, from login to close. Gives what each call was told. */
+  async function life(face: string, relay: Relay, step?: number, all?: boolean) {
+    const told = new Map<number, string>();
+    if (step !== undefined) {
+      // A host that is silent for good would keep the next call in the queue.
+      void relay.silenceAt(step, { all }).then(() => all && sleep(800).then(() => relay.speak()));
+    }
+    const { calls, inUse, end } = await faces[face]!(relay.url);
+    for (const call of calls) {
+      const id = nextId++;
+      const outcome = await call(id).then(
+        () => "stored",
+        (error) => error.outcome,
+      );
+      told.set(id, outcome);
+    }
+    await until(() => inUse() === 0);
+    await end();
+    relay.speak({ open: true });
+    return told;
+  }
+
+  test.each(Object.keys(faces).flatMap((face) => [false, true].map((all) => [face, all] as const)))(
+    "%s, silent at each step in turn (the whole host: %s): each call is told the truth, and each slot comes back",
+    async (face, all) => {
+      warnings();
+      const rehearsal = await relayed();
+      expect([...(await life(face, rehearsal)).values()]).toEqual(["stored", "stored"]);
+      const told = await Promise.all(
+        rehearsal.steps.map(async (_, step) => life(face, await relayed(), step, all)),
+      );
+      await until(async () => (await backends()).length === 0);
+      const stored = new Set(await ids());
+      const seen = told.flatMap((calls) =>
+        [...calls].map(([id, outcome]) => `${outcome}, ${stored.has(id)}`),
+      );
+      const truths = /^(stored, true|unknown, \w+|(rolled-back|not-started), false)$/;
+      expect(seen.filter((each) => !truths.test(each))).toEqual([]);
+      expect(seen).toEqual(expect.arrayContaining(["unknown, true", "rolled-back, false"]));
+      await server().admin("DELETE FROM items");
+    },
+  );
+
+  test("with its defaults, it gets over a network that drops every busy connection", async () => {
+    const relay = await relayed();
+    const pool = newPool({ connectionString: relay.url, max: 2 });
+    await Promise.all([pidOf(pool), pidOf(pool)]);
+    relay.silence({ all: false });
+    const errors = await Promise.all([1, 2].map((id) => failureOf(pool.query(insert, [id]))));
+    expect(errors).toMatchObject(
+      [1, 2].map(() => ({ code: "FAIRGATE_CONNECTION_LOST", outcome: "unknown" })),
+    );
+    await pool.query(insert, [3]);
+    expect(await ids()).toEqual([3]);
+  });
+
+  test("an unanswered COMMIT is unknown despite every timeout and a signal, its locks go, and close ends (H3)", async () => {
+    const relay = await relayed();
+    const db = await opened(relay.url, {
+      ...fair,
+      statementTimeoutMs: 1000,
+      idleInTransactionTimeoutMs: 1000,
+    });
+    const controller = new AbortController();
+    const held = relay.silenceAt("COMMIT");
+    const work = failureOf(db.transaction((tx) => tx.run(insert, [1]), { signal: controller.signal }));
+    await held;
+    controller.abort();
+    await db.close();
+    expect(await work).toMatchObject({ code: "FAIRGATE_CONNECTION_LOST", outcome: "unknown" });
+    await newPool().query(insert, [1]);
+  });
+
+  test.each<[string, (pool: Pool) => Promise<unknown>]>([
+    [
+      "Kysely",
+      (pool) => new Kysely({ dialect: new PostgresDialect({ pool }) }).transaction().execute(async () => 1),
+    ],
+    ["Drizzle", (pool) => drizzle(pool).transaction(async () => 1)],
+  ])("an unanswered COMMIT is still unknown after %s has tried to roll it back (K5)", async (_, transact) => {
+    const relay = await relayed();
+    void relay.silenceAt("commit");
+    const error = await failureOf(transact(newPool({ connectionString: relay.url, ...quick })));
+    expect(error.outcome ?? error.cause.outcome).toBe("unknown");
+  });
+
+  test("what is slow and honest is never cut (H4)", async () => {
+    await server().admin("CREATE ROLE only_one LOGIN CONNECTION LIMIT 1");
+    const pool = newPool({ ...fair, max: 6 });
+    const pauseMs = fair.deadPeerTimeoutMs * 1.5;
+    const long = `SELECT pg_sleep(${pauseMs / 1000})`;
+    const full = newPool({ ...fair, connectionString: server().url.replace("app:", "only_one:") });
+    const alone = newPool({ ...fair, max: 1 });
+    let first = true;
+    const slowSink = new Writable({
+      write: (_chunk, _encoding, done) => void (first ? setTimeout(done, pauseMs) : done(), (first = false)),
+    });
+    async function* slowSource() {
+      yield "1\n";
+      await sleep(pauseMs);
+      yield "2\n";
+    }
+    const big = "COPY (SELECT repeat('x', 1000) FROM generate_series(1, 20000)) TO STDOUT";
+    await Promise.all([
+      ...[full, alone].map((each) => each.query(long)),
+      ...[1, 2].map(() => pool.query(`SELECT pg_advisory_xact_lock(1), pg_sleep(${pauseMs / 2000})`)),
+      pool.transaction((client) => pipeline(slowSource, client.query(copy.from("COPY items FROM STDIN")))),
+      pool.transaction((client) => pipeline(client.query(copy.to(big)), slowSink)),
+      pool.transaction(async (client) => {
+        const cursor = client.query(new Cursor("SELECT generate_series(1, 2)"));
+        await cursor.read(1);
+        await sleep(pauseMs);
+        await cursor.read(9);
+      }),
+    ]);
+    expect(await ids()).toEqual([1, 2]);
+  });
+
+  test("a check uses a connection of the pool's where it can, so the server sees no more than max (L1)", async () => {
+    const relay = await relayed();
+    const pool = newPool({ connectionString: relay.url, ...fair, max: 2 });
+    await Promise.all([pool.query("SELECT pg_sleep(1.5)"), pidOf(pool)]);
+    expect(relay.steps.some(({ text }) => text.includes("pg_stat_activity"))).toBe(true);
+    expect(relay.steps.filter(({ type }) => type === "startup")).toHaveLength(2);
+  });
+
+  test("a balancer that sends the check to another server does not get the statement cut (H4)", async () => {
+    const other = await startPostgres();
+    onTestFinished(other.remove);
+    const relay = await relayed();
+    const running = newPool({ connectionString: relay.url, ...fair }).query("SELECT pg_sleep(2.5)");
+    await untilRunning("pg_sleep");
+    relay.pointAt(other);
+    await running;
+    expect(relay.steps.filter(({ text }) => text.includes("pg_stat_activity")).length).toBeGreaterThan(1);
+  });
+
+  test("a process that was blocked does not take that for the server's silence", async () => {
+    const running = newPool(quick).query("SELECT pg_sleep(0.3)");
+    await untilRunning("pg_sleep");
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, quick.deadPeerTimeoutMs * 2);
+    expect((await running).rowCount).toBe(1);
+  });
+
+  test.skipIf(lacks("PgBouncer", pgbouncerProgram))(
+    "a wait in PgBouncer's queue is not cut, and a PgBouncer that goes silent is found (H2)",
+    async () => {
+      const bouncer = await startPgBouncer(server(), { default_pool_size: 1 });
+      onTestFinished(bouncer.remove);
+      const relay = await relayed({ port: Number(new URL(bouncer.url).port) });
+      const pool = newPool({ connectionString: relay.url, ...quick, deadPeerTimeoutMs: 1000 });
+      await Promise.all([1, 2].map(() => pool.query("SELECT pg_sleep(1.2)")));
+      relay.silence();
+      expect((await failureOf(pool.query("SELECT 1"))).message).toContain("answered nothing");
+      expect(pool.idleCount).toBe(0);
+    },
+  );
+
+  test("a listener learns that its connection has gone silent", async () => {
+    const relay = await relayed();
+    await using client = await newPool({ connectionString: relay.url, ...quick }).connect({ leakAfterMs: 0 });
+    await client.on("notification", () => undefined).query("LISTEN jobs");
+    relay.silence();
+    expect((await once(client, "error"))[0].code).toBe("FAIRGATE_CONNECTION_LOST");
+  });
+
+  test("end takes back a client that nobody releases, but not one whose statement runs", async () => {
+    const pool = newPool();
+    const [forgotten, busy] = await Promise.all([pool.connect(), pool.connect()]);
+    const running = busy.query("SELECT pg_sleep(10.5)").finally(() => busy.release());
+    await pool.end();
+    expect((await running).rowCount).toBe(1);
+    expect(await failureOf(forgotten.query("SELECT 1"))).toMatchObject({
+      code: "FAIRGATE_CLOSED",
+      message: expect.stringContaining("silence.test.ts"),
+    });
+  });
+});
