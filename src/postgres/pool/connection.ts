@@ -10,6 +10,7 @@
  *  K5. If it was lost under a statement that may have committed, `lost` says "unknown" too. An ORM answers a failed
  *      COMMIT with ROLLBACK, and shows its caller only the second error.
  */
+import { setImmediate } from "node:timers/promises";
 import pg from "pg";
 import { Alarm, now } from "../../core/alarm.js";
 import { codeOf, FairgateError, invariant, type Outcome, withOutcome } from "../../core/errors.js";
@@ -182,7 +183,8 @@ export class Connection implements Watched, Route {
       // It was cut before a subclass got round to connecting.
       if (this.lost) this.#wire.stream.destroy();
     });
-    await Promise.race([connected, this.closed]);
+    // pg's own error says more, if it has one.
+    await Promise.race([connected, this.closed.then(() => setImmediate())]);
     if (this.lost) throw this.lost;
     const { host, port } = this.client;
     this.address = this.#wire.stream.remoteAddress;

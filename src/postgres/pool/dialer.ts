@@ -7,7 +7,7 @@ import type { Connection } from "./connection.js";
 import { type Destination, destinationOf } from "./destination.js";
 import type { Driver } from "./driver.js";
 import { isServerFull, terminated } from "./failures.js";
-import { HostChoice } from "./host-choice.js";
+import { HostOrder } from "./host-order.js";
 import { againMs, type Candidate, connectTimedOut, findHost, NoHost, Unsuitable } from "./host-search.js";
 import { newConnection } from "./login.js";
 import type { Settings } from "./settings.js";
@@ -45,7 +45,7 @@ export class Dialer {
   lastFailure: Error | undefined;
   /** No attempt starts before this. */
   retryAt = 0;
-  readonly choice: HostChoice;
+  readonly hostOrder: HostOrder;
   readonly #settings: Settings;
   readonly #options: DialOptions;
   readonly #answers: Answers;
@@ -58,7 +58,7 @@ export class Dialer {
     this.#settings = settings;
     this.#options = options;
     this.#answers = answers;
-    this.choice = new HostChoice(settings.loginTimeoutMs);
+    this.hostOrder = new HostOrder(settings.loginTimeoutMs);
   }
 
   /** Starts up to `wanted` attempts. After a failure they go one at a time, until one succeeds. */
@@ -76,7 +76,7 @@ export class Dialer {
 
   /** Attempts under way may be waiting for that host too, so they start again. */
   foundDead({ host }: Connection, error: Error): void {
-    this.choice.heardFrom(host, false);
+    this.hostOrder.heardFrom(host, false);
     this.lastFailure = error;
     this.stop();
   }
@@ -94,10 +94,10 @@ export class Dialer {
     const { signal } = this.#stop;
     try {
       const destination = await this.destination(signal);
-      const missed = this.choice.missed(destination, connections);
+      const missed = this.hostOrder.missed(destination, connections);
       if (missed.length === 0) return false;
       const connection = await this.#find(destination, () => missed, signal, false);
-      this.choice.heardFrom(connection.host, true);
+      this.hostOrder.heardFrom(connection.host, true);
       connection.close();
       await connection.closed;
       return true;
@@ -113,7 +113,7 @@ export class Dialer {
       connectionTo: (host) => newConnection(destination.at(host), deadPeerTimeoutMs),
       identifies: deadPeerTimeoutMs > 0 && !shared,
       heardFrom: (host, heard) => {
-        this.choice.heardFrom(host, heard);
+        this.hostOrder.heardFrom(host, heard);
       },
       failing: (error) => {
         if (forCaller) this.lastFailure = error;
@@ -127,8 +127,8 @@ export class Dialer {
     let connection: Connection | undefined;
     try {
       const destination = await this.destination(signal);
-      connection = await this.#find(destination, () => this.choice.candidates(destination), signal, true);
-      this.choice.chose(connection.host, connection.role);
+      connection = await this.#find(destination, () => this.hostOrder.candidates(destination), signal, true);
+      this.hostOrder.chose(connection.host, connection.role);
       this.#answers.loggedIn(connection);
       await this.#prepare(connection, signal);
     } catch (error) {
@@ -191,6 +191,7 @@ export class Dialer {
     const code = codeOf(error);
     const passes =
       passing.test(code) ||
+      code === "FAIRGATE_CONNECTION_LOST" ||
       isServerFull(error) ||
       error instanceof Unsuitable ||
       (error instanceof NoHost && error.errors.some((each) => this.#troubleOf(each) === "unavailable")) ||

@@ -106,8 +106,10 @@ export function routeFor(
 ): () => PoolConfig | Promise<PoolConfig> {
   if (!shared) return () => config;
   const destination = destinationOf(config);
-  const { hosts } = destination;
-  return sharedRoute(destination.at(hosts?.[0]), { max, acquireTimeoutMs: terms.acquireTimeoutMs });
+  const first = destination.at(destination.hosts?.[0]);
+  const { host, port } = unconnected(first);
+  const { hosts = [{ host, port }], target } = destination;
+  return sharedRoute(first, { max, acquireTimeoutMs: terms.acquireTimeoutMs }, { hosts, target });
 }
 
 const urlOrSocket = /^([a-z][a-z\d+.-]*:)?\/|^(socket|postgres(ql)?):(\?|$)/i;

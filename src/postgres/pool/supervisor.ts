@@ -71,7 +71,7 @@ export class Supervisor {
   /** The server says that it has been promoted, or made read-only or writable. */
   roleChanged(slot: Slot): void {
     const { host, role } = slot.connection;
-    if (this.#dialer.choice.isFirstChoice(role)) this.#dialer.choice.chose(host, role);
+    if (this.#dialer.hostOrder.isFirstChoice(role)) this.#dialer.hostOrder.chose(host, role);
     else this.readOnly(slot);
   }
 
@@ -108,7 +108,7 @@ export class Supervisor {
     void this.#dialer.betterIsBack(connections).then((isBack) => {
       this.#reviewing = false;
       for (const slot of isBack ? this.#slots : [])
-        if (!this.#dialer.choice.isFirstChoice(slot.connection.role)) slot.retire();
+        if (!this.#dialer.hostOrder.isFirstChoice(slot.connection.role)) slot.retire();
     });
   }
 }

@@ -47,6 +47,7 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("the pool", () => {
     expect(isOverload(error)).toBe(true);
     const [first, ...holders] = error.message.split("\n");
     expect(first).toMatch(/^Waited .* 2 of 2 in use in pid \d+, 1 waiting\. No holder .* missing release/);
+    expect(first).toContain("timeout exceeded when trying to connect");
     expect(holders).toEqual([
       expect.stringMatching(/held for \d.*monthlyReport .*borrowing.test.ts:\d+.*SELECT \$1::text, '…'$/),
       expect.stringMatching(/held for \d.*idle in a transaction, last ran: BEGIN$/),
@@ -120,6 +121,48 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("the pool", () => {
     expect((await failureOf(pool.query("SELECT $1", "x" as any))).message).toContain("array");
     expect(await pidOf(pool)).toBe(pid);
     expect(pool.totalCount).toBe(1);
+  });
+
+  test.each([
+    ["a new column", "ALTER TABLE shapes ADD COLUMN b integer", "0A000", 1],
+    ["a wider column", "ALTER TABLE shapes ALTER id TYPE bigint", "22003", 2 ** 40],
+    ["a column of another type", "ALTER TABLE shapes ALTER id TYPE text", "42883", 1],
+    ["DEALLOCATE", "DEALLOCATE ALL", "26000", 1],
+  ])("after %s, a named statement fails once, as with pg.Pool", async (_, change, code, id) => {
+    const pool = newPool();
+    await pool.query("DROP TABLE IF EXISTS shapes; CREATE TABLE shapes (id integer)");
+    const named = (value: number) =>
+      pool.query({ name: "shape", text: "SELECT * FROM shapes WHERE id = $1", values: [value] });
+    await named(1);
+    await pool.query(change);
+    expect((await failureOf(named(id))).code).toBe(code);
+    await named(id);
+  });
+
+  test("a borrowed client whose named statement has gone stale is not lent again", async () => {
+    const pool = newPool();
+    const named = { name: "all", text: "SELECT * FROM widened" };
+    {
+      await using client = await pool.connect();
+      await client.query("CREATE TABLE widened (a integer)");
+      await client.query(named);
+      await client.query("ALTER TABLE widened ADD COLUMN b integer");
+      expect((await failureOf(client.query(named))).code).toBe("0A000");
+      await client.query("SELECT 1");
+    }
+    expect((await pool.query(named)).fields).toHaveLength(2);
+  });
+
+  test("a named statement works after a value that could not be bound, and a duplicate key costs it nothing", async () => {
+    const pool = newPool();
+    const named = (value: unknown) =>
+      pool.query({ name: "add", text: "INSERT INTO items VALUES ($1)", values: [value] });
+    await named(1);
+    expect(await failureOf(named({ big: 1n }))).toBeInstanceOf(TypeError);
+    await named(2);
+    const pid = await pidOf(pool);
+    expect((await failureOf(named(2))).code).toBe("23505");
+    expect(await pidOf(pool)).toBe(pid);
   });
 
   test("a second release frees no lease that it can tell from its own (N2)", async () => {
@@ -201,6 +244,7 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("the pool", () => {
     expect(await failureOf(pool.query({ text, ...own }))).toMatchObject({
       code: "FAIRGATE_STATEMENT_TIMEOUT",
       outcome: "rolled-back",
+      message: expect.stringContaining("Query read timeout"),
     });
     expect(await pidOf(pool)).toBe(pid);
     expect(await ids()).toEqual([]);

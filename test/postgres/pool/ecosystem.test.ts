@@ -1,4 +1,4 @@
-import { once } from "node:events";
+import { EventEmitter, once } from "node:events";
 import { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
@@ -71,6 +71,43 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("what is built on pg", () => {
     expect(await story(newPool)).toEqual(
       await story((config) => new pg.Pool({ connectionString: server().url, ...config })),
     );
+  });
+
+  test("a Client that only wraps pg's, and shows no socket, is pooled like any other", async () => {
+    class Client extends EventEmitter {
+      readonly #inner: any;
+      constructor(config) {
+        super();
+        this.#inner = new pg.Client(config).on("error", (error) => this.emit("error", error));
+      }
+      connect = (callback) => this.#inner.connect(callback);
+      query = (...args) => this.#inner.query(...args);
+      end = (callback) => this.#inner.end(callback);
+    }
+    warnings();
+    const pool = newPool({ Client, max: 1 });
+    const pid = await pidOf(pool);
+    await pool.transaction((client) => client.query("INSERT INTO items VALUES ($1)", [1]));
+    const swallowing = pool.transaction((client) => client.query("SELECT 1/0").catch(() => undefined));
+    expect((await failureOf(swallowing)).code).toBe("25P02");
+    await pool.query("BEGIN; INSERT INTO items VALUES (2)");
+    expect((await pool.query("SELECT id FROM items")).rows).toEqual([{ id: 1 }]);
+    expect(await pidOf(pool)).toBe(pid);
+    const heard = once(pool, "error");
+    await server().admin("SELECT pg_terminate_backend($1)", [pid]);
+    await heard;
+    expect(await pidOf(pool)).not.toBe(pid);
+  });
+
+  test("a Client that fetches a token before it connects is watched like any other", async () => {
+    class Client extends pg.Client {
+      override async connect(callback?): Promise<any> {
+        await new Promise(setImmediate);
+        return super.connect(callback);
+      }
+    }
+    const error = await failureOf(newPool({ Client, statementTimeoutMs: 50 }).query("SELECT pg_sleep(60)"));
+    expect(error).toMatchObject({ code: "FAIRGATE_STATEMENT_TIMEOUT", outcome: "rolled-back" });
   });
 
   test("a hook that fails costs one caller its call, and the next gets a new connection", async () => {

@@ -1,5 +1,6 @@
 /** Following the primary, with real servers and streaming replication. */
 import dns from "node:dns";
+import { rmSync } from "node:fs";
 import { inspect } from "node:util";
 import { drizzle } from "drizzle-orm/node-postgres";
 import { integer, pgTable } from "drizzle-orm/pg-core";
@@ -7,6 +8,7 @@ import knex from "knex";
 import { Kysely, PostgresDialect } from "kysely";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { Pool } from "../../../dist/pg.js";
+import { findConsole, stopProxy } from "../../../dist/postgres/proxy/control.js";
 import { failureOf, opened } from "../../support/databases.js";
 import { postgresBin } from "../../support/postgres.js";
 import { until } from "../../support/processes.js";
@@ -55,7 +57,7 @@ async function relayed(...args: Parameters<typeof startRelay>) {
 }
 
 /** The server's own port, whatever relay is in front of it. */
-async function portOf(pool: Pool) {
+async function portOf(pool: Pick<Pool, "query">) {
   return (await pool.query("SELECT inet_server_port() AS port")).rows[0].port;
 }
 
@@ -146,7 +148,8 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("a list of hosts", () => {
     await caughtUp(pair.standby, pair.primary);
     const connectionString = urlOf([pair.standby, pair.primary], "").replace("app:", "one:");
     const pool = newPool({ connectionString, acquireTimeoutMs: 1000 });
-    await using _held = await pool.connect();
+    await using held = await pool.connect();
+    expect(await portOf(held)).toBe(pair.primary.port);
     expect((await failureOf(portOf(pool))).cause.code).toBe("53300");
   });
 
@@ -156,7 +159,8 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("a list of hosts", () => {
       const silent = await relayed(pair.standby);
       silent.silence();
       const pool = newPool({ connectionString: urlOf([silent, pair.primary], target) });
-      await using _first = await pool.connect();
+      await using first = await pool.connect();
+      expect(await portOf(first)).toBe(pair.primary.port);
       expect(await portOf(pool)).toBe(pair.primary.port);
       expect(silent.steps.filter(({ type }) => type === "connect")).toHaveLength(1);
     },
@@ -184,7 +188,7 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("a list of hosts", () => {
     const [borrowed] = await Promise.all([pool.connect(), portOf(pool)]);
     address = "127.0.0.2";
     await until(async () => (await portOf(pool)) === pair.standby.port);
-    expect(await portOf(borrowed as never)).toBe(pair.primary.port);
+    expect(await portOf(borrowed)).toBe(pair.primary.port);
     borrowed.release();
     expect(await portOf(pool)).toBe(pair.standby.port);
   });
@@ -257,6 +261,24 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("a failover", () => {
       expect(calls.filter(({ outcome }) => outcome !== "stored").length).toBeLessThanOrEqual(5 * 2);
     },
   );
+
+  test("a shared pool follows the primary too, and keeps its queued callers", async () => {
+    const { primary, standby } = await ownPair();
+    const connectionString = urlOf([standby, primary], "read-write");
+    const pool = newPool({ connectionString, shared: true, acquireTimeoutMs: 0 });
+    onTestFinished(async () => {
+      await pool.end();
+      const found = await findConsole(connectionString);
+      await stopProxy(connectionString);
+      rmSync(found!.host, { recursive: true, force: true });
+    });
+    expect(await portOf(pool)).toBe(primary.port);
+    await primary.stop();
+    const queued = pool.query(insert, [1]);
+    await promote(standby);
+    await queued;
+    expect(await standby.admin("SELECT id FROM items")).toEqual([{ id: 1 }]);
+  });
 
   test("a switchover: writers leave the demoted server and stay away, and readers leave the promoted one", async () => {
     const { primary, standby, url } = await ownPair();

@@ -59,6 +59,16 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("the pool, when the server or 
     expect(error.client).toBe(client);
   });
 
+  test("an idle client's error reaches the pool's listener at once, when the client is already gone", async () => {
+    const pool = newPool();
+    const client = await pool.connect();
+    client.release();
+    const heard: unknown[] = [];
+    pool.on("error", (error) => heard.push(error.message, pool.totalCount));
+    client.emit("error", new Error("mine"));
+    expect(heard).toEqual(["mine", 0]);
+  });
+
   test("a borrowed client that dies is taken back, and its late release harms nobody (N2)", async () => {
     const pool = newPool({ max: 1 });
     const dead = await pool.connect();
@@ -170,6 +180,16 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("the pool, when the server or 
     expect((await failureOf(pool.connect())).message).toContain("slow to accept");
     await pool.end();
   });
+
+  test.each(["app", "pg_postmaster_start_time"])(
+    "a server that hangs up during the login, at %s, keeps the caller queued",
+    async (text) => {
+      const relay = await relayTo(server().port);
+      relay.cutAfter(text);
+      expect(await pidOf(newPool({ connectionString: relay.url }))).toBeTypeOf("number");
+      expect(relay.connections()).toBeGreaterThan(1);
+    },
+  );
 
   test("a COMMIT with no answer is unknown", async () => {
     const relay = await relayTo(server().port);

@@ -16,7 +16,7 @@ import { postgresBin, startPostgres } from "../../support/postgres.js";
 import { until } from "../../support/processes.js";
 import { type Relay, startRelay } from "../../support/relay.js";
 import { lacks } from "../../support/tools.js";
-import { pidOf, sharedServer, warnings } from "./fixture.js";
+import { pidOf, sharedServer, skip, warnings } from "./fixture.js";
 
 const insert = "INSERT INTO items VALUES ($1)";
 /** Short, for a test that waits for a cut. */
@@ -236,10 +236,13 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("the pool, when the server say
   });
 
   test("end takes back a client that nobody releases, but not one whose statement runs", async () => {
-    const pool = newPool();
+    // The leak's timer makes the pool look at its clock.
+    const pool = newPool({ leakAfterMs: 200 }).on("leak", () => undefined);
     const [forgotten, busy] = await Promise.all([pool.connect(), pool.connect()]);
-    const running = busy.query("SELECT pg_sleep(10.5)").finally(() => busy.release());
-    await pool.end();
+    const running = busy.query("SELECT pg_sleep(0.5)").finally(() => busy.release());
+    const ended = pool.end();
+    skip(10_000);
+    await ended;
     expect((await running).rowCount).toBe(1);
     expect(await failureOf(forgotten.query("SELECT 1"))).toMatchObject({
       code: "FAIRGATE_CLOSED",

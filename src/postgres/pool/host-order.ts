@@ -10,7 +10,7 @@ function passesFor({ hosts, target }: Destination): readonly Target[] {
   return passesOf(target ?? "any").slice(-1);
 }
 
-export class HostChoice {
+export class HostOrder {
   readonly #loginMs: number;
   /** Hosts that have stopped answering, and since when. They go last. */
   readonly #silent = new Map<string, number>();
