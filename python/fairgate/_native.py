@@ -6,6 +6,7 @@ import os
 import sqlite3
 import sys
 
+from ._cleanup import always, pass_on_foreign
 from ._errors import FairgateError
 
 TYPE_CHECKING = False
@@ -18,6 +19,8 @@ DEFERRED, FORCED_TIMEOUT, MOVABLE, EVENT_LOOP, NO_TURNS, LENGTHENED_TIMEOUT = 1,
 UNKNOWN, TIMED_OUT, OWN_THREAD, STALE_SNAPSHOT, SIGNALLED = range(5)
 # The answers of `holding`.
 NOT_HELD, HELD, HELD_MOVABLY = range(3)
+
+CANNOT_LOAD = "This Python's sqlite3 cannot load an extension"
 
 _CANCEL = -1
 _MAX_TEXT_BYTES = 1024
@@ -75,13 +78,19 @@ class Library:
             # The search covers the libraries that the module links, and so finds its very SQLite.
             driver = c.dlopen(getattr(sys.modules["_sqlite3"], "__file__", None), os.RTLD_NOW)
             function(c.dlsym(driver, "sqlite3_auto_extension"))(init)
-        except OSError:
+        except OSError as error:
             # SQLite is built into the module, and hidden.
-            pass
+            pass_on_foreign(error)
+        # Whether `expect(timeout_ms, flags, 0)` is enough to gate the thread's next connection.
+        self.automatic = always(self.cancel, self._is_automatic)
+
+    def _is_automatic(self) -> bool:
         self.expect(0, NO_TURNS, 0)
         sqlite3.Connection(":memory:").close()
-        # Whether `expect(timeout_ms, flags, 0)` is enough to gate the thread's next connection.
-        self.automatic = not self.cancel()
+        return not self.cancel()
+
+    def reaches_sqlite3(self) -> bool:
+        return self.automatic or hasattr(sqlite3.Connection, "enable_load_extension")
 
     def cancel(self) -> bool:
         """Call this if the connection that was expected may not have opened. True if it has not."""
@@ -90,17 +99,16 @@ class Library:
     def load_into(self, conn: Any, timeout_ms: int, flags: int) -> bool:
         """The way in where it is not `automatic`. False if this sqlite3 loads no extensions."""
         stock: Any = sqlite3.Connection
-        try:
+
+        def load() -> None:
             stock.enable_load_extension(conn, True)
-            try:
-                self.expect(timeout_ms, flags, 0)
-                stock.load_extension(conn, self.path)
-            finally:
-                stock.enable_load_extension(conn, False)
+            self.expect(timeout_ms, flags, 0)
+            stock.load_extension(conn, self.path)
+
+        try:
+            always(self.cancel, always, lambda: stock.enable_load_extension(conn, False), load)
         except (AttributeError, TypeError, sqlite3.Error):
             return False
-        finally:
-            self.cancel()
         return True
 
     def refusal(self, file: str | None = None) -> tuple[int, str]:
@@ -126,6 +134,8 @@ def load() -> Library | None:
         try:
             library = Library()
         except (FairgateError, ImportError, OSError, AttributeError) as error:
+            if isinstance(error, OSError):
+                pass_on_foreign(error)
             failure = f"The extension did not load: {str(error).rstrip('.')}"
     return library
 

@@ -285,3 +285,10 @@ class Direct(Contract, Case):
     def test_a_replaced_file_is_not_written_in_silence(self):
         os.replace(shutil.copy(self.file, self.folder / "new.db"), self.file)
         self.fails(fairgate.FairgateError, "FAIRGATE_CLOSED", "not-started", self.db.run, INSERT, [1])
+
+
+class Local(Contract, Case):
+    mode = "local"
+
+    def open(self, file=None, **options):
+        return super().open(file, broker=False, **options)

@@ -27,6 +27,22 @@ _cursor = _Stock.cursor
 _execute = sqlite3.Cursor.execute
 
 
+def _execute_watched(conn: Connection, sql: str, parameters: Any) -> Any:
+    """If a signal handler raises, its traceback must not keep an unfinished cursor, and that its lock."""
+    cursors = [_cursor(conn, Cursor)]
+    try:
+        cursors[0].execute(sql, parameters)
+        return cursors.pop()
+    except BaseException:
+        try:
+            for cursor in cursors:
+                cursor.close()
+        except sqlite3.ProgrammingError:
+            # A callback has closed the connection.
+            pass
+        raise
+
+
 class Connection(sqlite3.Connection):
     """What `fairgate.connect` gives."""
 
@@ -48,9 +64,9 @@ class Connection(sqlite3.Connection):
 
     def exclusive(self) -> AbstractContextManager[None]:
         """`with conn.exclusive():` holds one turn across several transactions. It commits nothing itself."""
-        from .exclusive import exclusive
+        from .exclusive import Exclusive
 
-        return exclusive(self)
+        return Exclusive(self)
 
     if not TYPE_CHECKING:
         # These keep the signatures of sqlite3's own, which is all that a type checker should see.
@@ -71,7 +87,7 @@ class Connection(sqlite3.Connection):
                     if not is_busy(error):
                         raise
                     return recover(self, error, _execute, _cursor(self), sql, parameters)
-            return _cursor(self, Cursor).execute(sql, parameters)
+            return _execute_watched(self, sql, parameters)
 
         def executemany(self, sql, parameters, /):
             return _cursor(self, Cursor).executemany(sql, parameters)

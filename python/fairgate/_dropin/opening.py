@@ -43,9 +43,9 @@ def open_plainly(
         else:
             kwargs["timeout"] = timeout_ms / 1000
     library = None if options.off else _native.library or _native.load()
-    if library:
-        library.expect(timeout_ms, flags, 0)
     try:
+        if library:
+            library.expect(timeout_ms, flags, 0)
         _initialise(conn, database, *args, **kwargs)
     except BaseException:
         if library:
@@ -128,4 +128,4 @@ def _go_direct(conn: Connection) -> None:
     state.gated, state.direct = False, True
     conn._settled, conn._at_once = False, NOTHING
     if not state.options.off and state.file:
-        warn_direct(state.file, _native.failure or "This Python's sqlite3 cannot load an extension")
+        warn_direct(state.file, _native.failure or _native.CANNOT_LOAD)

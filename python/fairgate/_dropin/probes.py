@@ -5,6 +5,8 @@ from __future__ import annotations
 import sqlite3
 from _thread import RLock, get_ident
 
+from .._cleanup import always, locked
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -37,12 +39,13 @@ def ask(conn: sqlite3.Connection, sql: str, *, discard: bool = False) -> list[An
     cursor = _cursor(conn)
     cursor.row_factory = None
     thread = get_ident()
-    try:
+
+    def run() -> list[Any]:
         _probing.add(thread)
         # The comment keeps it apart from the program's own in the cache of authorized statements.
         return (cursor.executescript if discard else cursor.execute)(f"{sql} -- fairgate").fetchall()
-    finally:
-        _probing.discard(thread)
+
+    return always(cursor.close, always, lambda: _probing.discard(thread), run)
 
 
 def journal_mode(conn: sqlite3.Connection) -> str:
@@ -77,14 +80,17 @@ def with_timeout(conn: Connection, most_ms: int, call: Callable[[], T]) -> T:
     state = conn._state
     # The extension undoes a plain change to a forced timeout.
     name = "fairgate_timeout" if state.gated and state.options.forced_timeout_ms else "busy_timeout"
-    # Threads may share the connection.
-    with vars(state).setdefault("timeout_lock", RLock()):
+
+    def shortened(usual_ms: int) -> T:
+        ask(conn, f"PRAGMA {name} = {min(most_ms, usual_ms)}")
+        return call()
+
+    def run() -> T:
         usual_ms = read_timeout(conn)
-        try:
-            ask(conn, f"PRAGMA {name} = {min(most_ms, usual_ms)}")
-            return call()
-        finally:
-            ask(conn, f"PRAGMA {name} = {usual_ms}")
+        return always(lambda: ask(conn, f"PRAGMA {name} = {usual_ms}"), shortened, usual_ms)
+
+    # Threads may share the connection.
+    return locked(vars(state).setdefault("timeout_lock", RLock()), run)
 
 
 def always_open(conn: sqlite3.Connection) -> bool:

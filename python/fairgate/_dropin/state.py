@@ -39,6 +39,10 @@ class State(ref["Connection"]):
     movable = False
     # In direct mode: the transaction that is open, if one is, has the write lock.
     writing = False
+    # The `exclusive` blocks that are open, how many holds they may have taken, and whether one surely was.
+    blocks: set[object]
+    holds = 0
+    is_held = False
     _file: str | None = None
 
     @property

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import sqlite3
 
+from .._cleanup import always
 from .._errors import is_busy, warn_direct
 from .busy import despite_busy, forget_refusal
 from .probes import always_open, ask, files, journal_mode, read_timeout, with_timeout
@@ -36,11 +37,12 @@ def prepare(conn: Connection) -> None:
         # There will be no other moment at which nothing has run in sqlite3's transaction.
         state.wal_decided = True
         if conn.total_changes == 0:
-            ask(conn, "COMMIT")
-            try:
-                _decide(conn)
-            finally:
-                ask(conn, "BEGIN")
+            always(lambda: conn.in_transaction or ask(conn, "BEGIN"), _decide_after_commit, conn)
+
+
+def _decide_after_commit(conn: Connection) -> None:
+    ask(conn, "COMMIT")
+    _decide(conn)
 
 
 def _decide(conn: Connection) -> bool:

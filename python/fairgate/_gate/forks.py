@@ -5,10 +5,12 @@ from __future__ import annotations
 import _thread
 import os
 
+from .._cleanup import locked
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import _socket
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
 
 # A forked child closes these, or a dead parent's requests and locks would live on in it.
 uninherited: set[_socket.socket | Uninherited] = set()
@@ -18,19 +20,24 @@ no_fork = _thread.RLock()
 
 
 class Uninherited:
-    """The descriptor of a lock."""
+    """The descriptor of a lock. It may be closed before it is opened, and more than once."""
 
-    def __init__(self, opener: Callable[[str], int], name: str) -> None:
-        with no_fork:
-            self.descriptor = opener(name)
-            uninherited.add(self)
+    _closing: Iterator[None] | None = None
+
+    def open(self, opener: Callable[[str], int], name: str) -> int:
+        return locked(no_fork, self._open, opener, name)
+
+    def _open(self, opener: Callable[[str], int], name: str) -> int:
+        descriptor = opener(name)
+        # No signal handler can come between forgetting the descriptor and closing it.
+        self._closing = map(os.close, [descriptor])
+        uninherited.add(self)
+        return descriptor
 
     def close(self) -> None:
-        with no_fork:
-            descriptor, self.descriptor = self.descriptor, -1
-            uninherited.discard(self)
-            if descriptor >= 0:
-                os.close(descriptor)
+        if self._closing:
+            locked(no_fork, next, self._closing, None)
+        uninherited.discard(self)
 
 
 def _in_child() -> None:

@@ -8,6 +8,8 @@ from __future__ import annotations
 import os
 import stat
 
+from .._cleanup import pass_on_foreign
+
 # On these, WAL's shared memory is not shared.
 _NETWORK_FILE_SYSTEMS = {
     "nfs": "NFS",
@@ -78,7 +80,8 @@ def file_id(file: str) -> str | None:
     """Tells this file from another that later takes its name."""
     try:
         found = os.stat(file)
-    except OSError:
+    except OSError as error:
+        pass_on_foreign(error)
         return None
     return f"{found.st_dev}:{found.st_ino}"
 
@@ -90,7 +93,8 @@ def network_fault(file: str) -> str | None:
         with open(MOUNTS, "rb") as mounts:
             wanted = b"%d:%d" % (os.major(device), os.minor(device))
             kinds = [line.partition(b" - ")[2].split()[0] for line in mounts if line.split()[2] == wanted]
-    except OSError:
+    except OSError as error:
+        pass_on_foreign(error)
         return None
     name = _NETWORK_FILE_SYSTEMS.get(os.fsdecode(kinds[0])) if kinds else None
     return name and f"the file is on {name}, where WAL is not safe"

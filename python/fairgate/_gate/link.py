@@ -12,6 +12,7 @@ import struct
 import sys
 from time import monotonic
 
+from .._cleanup import pass_on_foreign
 from .._errors import FairgateError, printable
 from .forks import uninherited
 
@@ -41,13 +42,19 @@ class Lost(Exception):
 
 
 class Link:
-    def __init__(self, folder: str, limit_s: float, max_waiting: int) -> None:
+    # It is open, and no answer is owed on it.
+    is_idle = False
+    # The identity of the file that the broker has open, if any.
+    file_id: str | None = None
+    _socket: _socket.socket
+
+    def connect(self, folder: str, limit_s: float, max_waiting: int) -> None:
         """Connects, and waits to be greeted. Raises the system's error, or `Lost`."""
-        self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
-        uninherited.add(self._socket)
         self._unread = b""
         self._id = 0
         try:
+            self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+            uninherited.add(self._socket)
             self._socket.settimeout(limit_s)
             _connect(self._socket, folder)
             kind, _, _, body = self._receive()
@@ -57,11 +64,11 @@ class Link:
             if "refusal" in greeting:
                 message = f"The broker in {folder} refused: {printable(greeting['refusal'])}."
                 raise FairgateError(message, "FAIRGATE_QUEUE_FULL")
-            # The identity of the file that the broker has open, if any.
-            self.file_id: str | None = greeting["fileId"]
+            self.file_id = greeting["fileId"]
             hello = {"protocol": 1, "pid": os.getpid(), "command": _command, "attach": True}
             if not self._send(HELLO, 0, json.dumps({**hello, "maxWaiting": max_waiting}).encode()):
-                self.close()
+                raise Lost(may_have_run=False)
+            self.is_idle = True
         except BaseException:
             self.close()
             raise
@@ -71,19 +78,21 @@ class Link:
         sock = self._socket
         self._id = asked = self._id % 2**30 + 1
         try:
+            self.is_idle = False
             try:
-                sock.settimeout(wait_ms / 1000 + 1 if wait_ms else None)
+                # A program that is closing need not wait out its timeout to learn that the broker is frozen.
+                sock.settimeout(1 if kind == DETACH else wait_ms / 1000 + 1 if wait_ms else None)
                 header = _HEADER.pack(_HEADER_BYTES + len(body), kind, flags, asked, wait_ms, run_ms)
                 sock.sendall(header + body, _NO_SIGNAL)
             except OSError as error:
-                _pass_on_foreign(error)
+                pass_on_foreign(error)
                 raise Lost(may_have_run=False, frozen=isinstance(error, _socket.timeout)) from None
             silent_probes = 0
             while True:
                 try:
                     kind, flags, answered, body = self._receive()
                 except OSError as error:
-                    _pass_on_foreign(error)
+                    pass_on_foreign(error)
                     frozen = isinstance(error, _socket.timeout)
                     if not frozen or silent_probes == _MAX_SILENT_PROBES:
                         if frozen:
@@ -98,6 +107,7 @@ class Link:
                 if kind == GOODBYE:
                     raise Lost(may_have_run=False)
                 if answered == asked:
+                    self.is_idle = True
                     return kind, flags, body
                 silent_probes = 0
         except BaseException:
@@ -106,19 +116,17 @@ class Link:
             raise
 
     def close(self) -> None:
-        self._socket.close()
-        uninherited.discard(self._socket)
-
-    def __del__(self) -> None:
+        self.is_idle = False
         if hasattr(self, "_socket"):
-            self.close()
+            self._socket.close()
+            uninherited.discard(self._socket)
 
     def _send(self, kind: int, about: int, body: bytes) -> bool:
         try:
             frame = _HEADER.pack(_HEADER_BYTES + len(body), kind, 0, about, 0, 0) + body
             self._socket.sendall(frame, _NO_SIGNAL)
         except OSError as error:
-            _pass_on_foreign(error)
+            pass_on_foreign(error)
             return False
         return True
 
@@ -158,12 +166,6 @@ def blocking_flag() -> int:
     """An event loop that this thread blocks may owe a commit to another of this process's waiters."""
     running_loop = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
     return BLOCKING if running_loop and running_loop() else 0
-
-
-def _pass_on_foreign(error: OSError) -> None:
-    """A TimeoutError that a program's own signal handler raised is not news of the socket."""
-    if error.errno is None and error.args != ("timed out",):
-        raise error
 
 
 def _connect(sock: _socket.socket, folder: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 from time import monotonic
 
+from .._cleanup import pass_on_foreign
 from .._errors import FairgateError, duration
 from .._pause import pause
 from .home import Home, Unavailable
@@ -18,7 +19,7 @@ FIRST_RETRY_S = 2.0
 MAX_RETRY_S = 60.0
 
 
-def reach(file: str, limit_s: float, max_waiting: int) -> Link:
+def reach(link: Link, file: str, limit_s: float, max_waiting: int) -> None:
     """Raises `Unavailable` if no broker can be had."""
     began = monotonic()
     starter = None
@@ -29,10 +30,12 @@ def reach(file: str, limit_s: float, max_waiting: int) -> Link:
             absent = True
             try:
                 if home.exists():
-                    return Link(home.folder, max(began + limit_s - monotonic(), 1), max_waiting)
+                    link.connect(home.folder, max(began + limit_s - monotonic(), 1), max_waiting)
+                    return
             except Lost:
                 absent = False
             except OSError as error:
+                pass_on_foreign(error)
                 absent = error.errno in _ABSENT
                 if not absent and error.errno not in _BUSY:
                     raise

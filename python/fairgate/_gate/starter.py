@@ -11,6 +11,7 @@ import os
 import select
 import time
 
+from .._cleanup import always, locked, pass_on_foreign
 from .._errors import printable
 from .forks import Uninherited, no_fork
 from .home import Home, Unavailable
@@ -38,34 +39,33 @@ class Starter:
         """Call this each time that nothing answers. True if it is time to look again."""
         if limit_s <= 0:
             return False
-        home = self._home
         # A child that another thread forks meanwhile would keep the lock, and nobody could start a broker.
-        opened = Uninherited(home.open_lock, "python-start")
-        lock = opened.descriptor
+        lock = Uninherited()
+        return always(lock.close, self._start_or_wait, lock, limit_s)
+
+    def _start_or_wait(self, opened: Uninherited, limit_s: float) -> bool:
+        home = self._home
+        lock = opened.open(home.open_lock, "python-start")
         try:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return self._await_other(limit_s)
-            found = os.fstat(lock)
-            if home.mine and found.st_size and abs(time.time() - found.st_mtime) < _FAILURE_LASTS_S:
-                raise Unavailable(printable(os.read(lock, 4096).decode(errors="replace"), 500))
-            try:
-                return self._run(lock, limit_s)
-            except Unavailable as failure:
-                if home.mine:
-                    os.ftruncate(lock, 0)
-                    os.write(lock, str(failure).encode(errors="replace"))
-                raise
-            finally:
-                self._remove_pipe()
-        finally:
-            opened.close()
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return self._await_other(limit_s)
+        found = os.fstat(lock)
+        if home.mine and found.st_size and abs(time.time() - found.st_mtime) < _FAILURE_LASTS_S:
+            raise Unavailable(printable(os.read(lock, 4096).decode(errors="replace"), 500))
+        try:
+            return always(self._remove_pipe, self._run, lock, limit_s)
+        except Unavailable as failure:
+            if home.mine:
+                os.ftruncate(lock, 0)
+                os.write(lock, str(failure).encode(errors="replace"))
+            raise
 
     def _await_other(self, limit_s: float) -> bool:
         try:
             pipe = os.open(self._pipe, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
-        except OSError:
+        except OSError as error:
+            pass_on_foreign(error)
             return False
         try:
             os.read(pipe, 1)
@@ -83,8 +83,8 @@ class Starter:
                 if not os.path.lexists(self._pipe):
                     os.mkfifo(self._pipe, 0o600)
                 return os.open(self._pipe, os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW)
-            except OSError:
-                pass
+            except OSError as error:
+                pass_on_foreign(error)
         return os.open(os.devnull, os.O_WRONLY)
 
     def _remove_pipe(self) -> None:
@@ -92,19 +92,18 @@ class Starter:
         try:
             if self._home.mine:
                 os.unlink(self._pipe)
-        except OSError:
-            pass
+        except OSError as error:
+            pass_on_foreign(error)
 
     def _run(self, lock: int, limit_s: float) -> bool:
         command = [*_program(), "broker", self._home.file]
         import subprocess
         import threading
 
-        # A forked child would keep the pipes open, and Popen waits without limit for one of them to close.
-        with no_fork:
+        def spawn() -> subprocess.Popen[bytes]:
             pipe = self._open_pipe()
             try:
-                child = subprocess.Popen(
+                return subprocess.Popen(
                     command,
                     # The lock and the pipe last as long as the command, even if this process stops waiting.
                     stdin=lock if self._home.mine else subprocess.DEVNULL,
@@ -117,6 +116,9 @@ class Starter:
                 )
             finally:
                 os.close(pipe)
+
+        # A forked child would keep the pipes open, and Popen waits without limit for one of them to close.
+        child = locked(no_fork, spawn)
         try:
             words = child.communicate(timeout=limit_s)[1].decode(errors="replace")
         except subprocess.TimeoutExpired:

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from .._errors import printable
-from .values import decode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .values import WireParams
+    from .._sql.classify import Statement
+    from .values import Params
 
 
-def bind(parameters: list[str], params: WireParams) -> WireParams:
+def bind(statement: Statement, params: Params) -> Params:
     """Arguments for sqlite3. `$2` is the second value wherever it stands, as on PostgreSQL."""
+    if not statement.parameters and type(params) is list and len(params) == statement.marks:
+        return params
+    return match(statement.parameters or ["?"] * statement.marks, params)
+
+
+def match(parameters: list[str], params: Params) -> Params:
     styles = {name[0] if name[0] == "?" or _is_dollar(name) else "name" for name in parameters}
     if len(styles) > 1:
         raise TypeError("The statement mixes styles of parameter. Use only ? and ?1, only $1, or only names.")
@@ -20,7 +26,7 @@ def bind(parameters: list[str], params: WireParams) -> WireParams:
         twins = len({name[1:] for name in parameters}) < len(set(parameters))
         if twins and any(name in params for name in parameters):
             raise TypeError("Two parameters differ only in their prefix, as :a and @a do. Rename one.")
-        return {name[1:]: decode(_named(params, name)) for name in parameters}
+        return {name[1:]: _named(params, name) for name in parameters}
     count = 0
     for name in parameters:
         # SQLite gives `?` the slot after the highest so far.
@@ -33,15 +39,14 @@ def bind(parameters: list[str], params: WireParams) -> WireParams:
     if isinstance(params, dict) or len(params) != count:
         got = "a dict" if isinstance(params, dict) else len(params)
         raise TypeError(f"The statement takes a list of {count} parameter(s), but got {got}.")
-    values = [decode(value) for value in params]
-    return {name[1:]: values[int(name[1:]) - 1] for name in parameters} if "$" in styles else values
+    return {name[1:]: params[int(name[1:]) - 1] for name in parameters} if "$" in styles else params
 
 
 def _is_dollar(name: str) -> bool:
     return name[0] == "$" and name.isascii() and name[1:].isdigit()
 
 
-def _named(params: WireParams, name: str) -> object:
+def _named(params: Params, name: str) -> object:
     if isinstance(params, dict):
         for spelling in (name[1:], name):
             if spelling in params:

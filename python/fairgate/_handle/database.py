@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import _thread
 import os
-import weakref
+import sqlite3
+from _weakref import ref
+from time import monotonic, sleep
 
 from .. import _native
+from .._cleanup import always, if_free
 from .._dropin.state import is_writing_directly
 from .._errors import FairgateError, with_outcome
 from .._gate.home import file_id
 from .._gate.link import ALL_ROWS, FIRST_ROW
 from .failures import sqlite_error
 from .lane import Lane
-from .local import TOUCH
 from .settings import IN_MEMORY, Settings, number_option
-from .statements import classify, step_of, steps_of
+from .statements import TOUCH, step_of, steps_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
     from typing_extensions import Unpack
 
+    from .lane import Mode
     from .statements import Step
     from .values import Result, Row
 
@@ -35,13 +38,18 @@ if TYPE_CHECKING:
         statement_timeout_ms: Optional[float]  # noqa: UP045
 
 
-_TOUCH: Step = [TOUCH, []]
-_handles: weakref.WeakSet[Database] = weakref.WeakSet()
+# How long a fork waits for other threads' calls on connections of their own.
+_MAX_FORK_WAIT_S = 5
+# The lanes of each handle that is not yet closed.
+_open_handles: dict[ref[Database], list[Lane]] = {}
+# The threads that are about to fork.
+_forking: set[int] = set()
 
 
 def open(
     file: str | bytes | os.PathLike[str] | os.PathLike[bytes],
     *,
+    broker: bool = True,
     synchronous: Literal["full", "normal"] = "full",
     foreign_keys: bool = True,
     readonly: bool = False,
@@ -51,35 +59,33 @@ def open(
     statement_timeout_ms: float = 15_000,
     max_waiting: int = 100_000,
 ) -> Database:
-    """Opens a SQLite file, creating it if need be. A write returns once its commit is durable."""
+    """Opens a SQLite file, creating it if need be. A write returns once its commit is durable.
+
+    With `broker=False` the SQL runs in this process, which takes turns with the file's other writers.
+    """
     return Database(Settings(file, locals()))
 
 
 class Database:
-    """A handle on a SQLite file, for any number of threads. Writes go to the broker; reads never queue."""
+    """A handle on a SQLite file, for any number of threads. Writes wait their turn; reads never queue."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._closed = False
+        self._closed = self._owes_close = False
         self._last = lane = Lane(settings)
         self._lanes = [lane]
         try:
-            if settings.readonly:
-                lane.reader.read(_TOUCH, 0, settings.acquire_timeout_ms)
-            else:
-                lane.attach()
+            _open_handles[ref(self, _on_drop)] = self._lanes
+            if_free(lane.in_use, -1, _attach, lane)
+            settings.file_id = file_id(settings.file)
         except BaseException:
-            lane.close_files()
-            lane.link = None
+            _on_drop(ref(self))
             raise
-        settings.file_id = file_id(settings.file)
-        if settings.file != IN_MEMORY:
-            _handles.add(self)
 
     @property
-    def mode(self) -> Literal["gate", "direct"]:
-        """Whether the last write went through the broker."""
-        return "gate" if self._last.mode == "gate" else "direct"
+    def mode(self) -> Mode:
+        """How the last write went: through the broker, or with `broker=False`, or with neither."""
+        return self._last.mode
 
     def run(self, sql: str, params: Params = None, **timeouts: Unpack[Timeouts]) -> Result:
         """Runs one statement, and tells what it changed."""
@@ -100,22 +106,17 @@ class Database:
 
     def close(self) -> None:
         """Lets other threads' calls finish. When the last handle has closed, the one file is complete."""
-        if self._closed:
-            return
         self._closed = True
         lanes = self._lanes[:]
+        # A signal handler cannot wait for the call that it has interrupted, which will close as it ends.
+        self._owes_close = any(lane.in_use._is_owned() for lane in lanes)
+        if self._owes_close or ref(self) not in _open_handles:
+            return
         for lane in lanes:
-            with lane.in_use:
-                lane.close_files()
-        detached = [lane.detach() for lane in lanes]
-        if False in detached:
-            # Closing the file last is what folds a WAL into it.
-            try:
-                lanes[0].reader.read(_TOUCH, 0, 1)
-            except Exception:
-                # Then the file is gone, or somebody else has it open and will do the same.
-                pass
-            lanes[0].reader.close()
+            if_free(lane.in_use, -1, lane.close_files)
+        if False in [if_free(lane.in_use, -1, lane.detach) for lane in lanes]:
+            if_free(lanes[0].in_use, -1, always, lanes[0].close_files, _touch, lanes[0])
+        _open_handles.pop(ref(self), None)
 
     def __enter__(self) -> Database:
         return self
@@ -135,33 +136,46 @@ class Database:
         except TypeError as error:
             with_outcome(error, "not-started")
             raise
-        lane = self._borrow_lane()
-        try:
-            if self._closed:
-                raise FairgateError(f"This handle on {settings.file} is closed.", "FAIRGATE_CLOSED")
-            if not batch and classify(steps[0][0]).kind == "read":
-                try:
-                    return [lane.reader.read(steps[0], rows, wait_ms)]
-                except TypeError as error:
-                    with_outcome(error, "not-started")
-                    raise
-            self._check_may_write()
-            results = lane.write(steps, rows, wait_ms, run_ms)
-            self._last = lane
-            return results
-        finally:
-            lane.in_use.release()
-
-    def _borrow_lane(self) -> Lane:
+        reads = not batch and steps[0][1].kind == "read"
         # A database in memory has only the one connection.
-        wait = self._settings.file == IN_MEMORY
-        for lane in self._lanes:
-            if lane.in_use.acquire(wait):
-                return lane
-        lane = Lane(self._settings)
-        lane.in_use.acquire()
-        self._lanes.append(lane)
-        return lane
+        limit_s = -1 if settings.file == IN_MEMORY else 0
+        try:
+            while True:
+                for lane in self._lanes:
+                    results = if_free(
+                        lane.in_use, limit_s, self._use, lane, steps, reads, rows, wait_ms, run_ms
+                    )
+                    if results is not None:
+                        return results
+                if limit_s:
+                    raise _interrupts_own_call(settings.file)
+                if _forking:
+                    sleep(0.001)
+                else:
+                    self._lanes.append(Lane(settings))
+        finally:
+            if self._owes_close:
+                self.close()
+
+    def _use(
+        self, lane: Lane, steps: list[Step], reads: bool, rows: int, wait_ms: int, run_ms: int
+    ) -> list[Result] | None:
+        """None if the call must wait for a fork."""
+        file = self._settings.file
+        if self._closed:
+            raise FairgateError(f"This handle on {file} is closed.", "FAIRGATE_CLOSED")
+        if _forking and file != IN_MEMORY and _thread.get_ident() not in _forking:
+            return None
+        if reads:
+            try:
+                return [lane.reader.read(steps[0], rows, wait_ms)]
+            except TypeError as error:
+                with_outcome(error, "not-started")
+                raise
+        self._check_may_write()
+        results = lane.write(steps, rows, wait_ms, run_ms)
+        self._last = lane
+        return results
 
     def _check_may_write(self) -> None:
         file = self._settings.file
@@ -173,11 +187,37 @@ class Database:
         held = _native.holding(file)
         # A thread that runs no Python, as a numerical library's, commits nothing.
         if held == _native.HELD or (held and not _thread._count()) or is_writing_directly(file):
+            if sum(lane.in_use._is_owned() for lane in self._lanes) > 1:
+                raise _interrupts_own_call(file)
             raise FairgateError(
                 f"This thread is writing to {file} on a connection, and this call would wait for that. "
                 "Commit first, or use that connection.",
                 "FAIRGATE_SELF_DEADLOCK",
             )
+
+
+def _interrupts_own_call(file: str) -> FairgateError:
+    return FairgateError(
+        f"This call has interrupted another on {file}, as a signal handler does, and would wait for that. "
+        "Have the handler raise, and make the call where the exception is caught.",
+        "FAIRGATE_SELF_DEADLOCK",
+    )
+
+
+def _attach(lane: Lane) -> None:
+    if lane.settings.readonly:
+        lane.reader.read(TOUCH, 0, lane.settings.acquire_timeout_ms)
+    else:
+        lane.attach()
+
+
+def _touch(lane: Lane) -> None:
+    """Closing the file last is what folds a WAL into it."""
+    try:
+        lane.reader.read(TOUCH, 0, 1)
+    except (FairgateError, sqlite3.Error):
+        # Then the file is gone, or somebody else has it open and will do the same.
+        pass
 
 
 def _settle(given: Mapping[str, object], **defaults: int) -> list[int]:
@@ -189,19 +229,36 @@ def _settle(given: Mapping[str, object], **defaults: int) -> list[int]:
     ]
 
 
+def _on_drop(handle: ref[Database]) -> None:
+    """sqlite3 would leave a dropped connection open until the next collection."""
+    for lane in _open_handles.pop(handle, ()):
+        lane.close_files()
+        lane.link.close()
+
+
 def _before_fork() -> None:
     """A child that inherits a connection believes that it has the parent's locks, even on new connections."""
-    for handle in list(_handles):
-        for lane in handle._lanes:
-            if lane.in_use.acquire(False):
-                lane.close_files()
-                lane.in_use.release()
+    _forking.add(_thread.get_ident())
+    deadline = monotonic() + _MAX_FORK_WAIT_S
+    for lanes in list(_open_handles.values()):
+        for lane in lanes:
+            if lane.settings.file != IN_MEMORY:
+                if_free(
+                    lane.in_use,
+                    0 if lane.mode == "gate" else max(deadline - monotonic(), 0),
+                    lane.close_files,
+                )
 
 
-def _after_fork() -> None:
-    for handle in list(_handles):
-        handle._lanes = [Lane(handle._settings)]
+def _in_child() -> None:
+    _forking.clear()
+    for lanes in list(_open_handles.values()):
+        if lanes[0].settings.file != IN_MEMORY:
+            lanes[0].settings.waiting.clear()
+            lanes[:] = [Lane(lanes[0].settings)]
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+    # It runs no Python, so no signal handler can leave other threads waiting for a fork that is over.
+    _after_fork = map(_forking.discard, iter(_thread.get_ident, None)).__next__
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

@@ -75,16 +75,13 @@ def from_broker(failure: dict[str, Any]) -> Exception:
     return with_outcome(TypeError(message), outcome)
 
 
-def from_driver(error: Exception, outcome: Outcome, file: str) -> Exception:
-    if not isinstance(error, sqlite3.Error):
-        vars(error)["outcome"] = outcome
-        return error
+def from_driver(error: BaseException, outcome: Outcome, file: str) -> Exception:
     code = code_of(error)
     about_the_file = code.split("_")[1] in _ABOUT_THE_FILE
     return sqlite_error(code, f"{error}: {file}" if about_the_file else str(error), outcome)
 
 
-def code_of(error: sqlite3.Error) -> str:
+def code_of(error: BaseException) -> str:
     code: str = getattr(error, "sqlite_errorname", "")
     if code.startswith("SQLITE_"):
         return code

@@ -10,10 +10,11 @@ from __future__ import annotations
 
 import json
 import os
-from _thread import allocate_lock
+from _thread import RLock
 from time import monotonic, time
 
 from .. import _native
+from .._cleanup import always
 from .._errors import FairgateError, warn_direct
 from .._gate.home import Unavailable, file_id, gate_is_off, network_fault
 from .._gate.link import (
@@ -21,7 +22,6 @@ from .._gate.link import (
     CHECKED_RECEIPTS,
     DETACH,
     DONE,
-    MAX_FRAME_BYTES,
     RECEIPT,
     WRITE,
     Link,
@@ -32,32 +32,35 @@ from .._gate.link import (
 from .._gate.reach import FIRST_RETRY_S, MAX_RETRY_S, reach
 from .direct import Direct
 from .failures import from_broker
-from .local import Local
+from .reader import Reader
 from .settings import IN_MEMORY, Settings
-from .values import Result, decode_result, too_large
+from .values import Result, check_request_size, decode_result, encode_request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any, Literal
+
     from .statements import Step
+
+    Mode = Literal["gate", "local", "direct"]
 
 # A start takes a tenth of a second, but far longer while a thousand processes start beside it.
 _MIN_START_WAIT_MS = 10_000
 # The broker prunes receipts after an hour.
 _MAX_RESEND_S = 30 * 60
-_MAX_BODY_BYTES = MAX_FRAME_BYTES - 1024
 
-_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 _from_json = json.JSONDecoder().raw_decode
 
 
 class Lane:
     def __init__(self, settings: Settings) -> None:
-        self.in_use = allocate_lock()
+        self.in_use: Any = RLock()
         self.settings = settings
-        self.link: Link | None = None
+        self.link = Link()
         self.direct = Direct(settings)
-        self.reader = self.direct if settings.file == IN_MEMORY else Local(settings)
-        self.mode = "direct"
+        one_connection = not settings.readonly and (settings.file == IN_MEMORY or not settings.broker)
+        self.reader = self.direct if one_connection else Reader(settings)
+        self.mode: Mode = "direct" if settings.broker else _mode_without_broker(settings)
         self._session = os.urandom(16).hex() if settings.exactly_once else None
         self._number = 0
         self._retry_at = 0.0
@@ -67,7 +70,8 @@ class Lane:
         """Returns once the file exists, is a database, and is in WAL mode."""
         settings = self.settings
         wait_ms = settings.acquire_timeout_ms and max(settings.acquire_timeout_ms, _MIN_START_WAIT_MS)
-        while link := self._connect():
+        link = self.link
+        while self._connect():
             # A broker that has this very file open has checked it, so there is no need to queue.
             if link.file_id and link.file_id == file_id(settings.file):
                 return
@@ -77,23 +81,29 @@ class Lane:
             try:
                 kind, _, body = link.ask(ATTACH, settings.flags, wait_ms, 0, b"")
             except Lost:
-                self.link = None
                 continue
             if kind != DONE:
                 raise from_broker(json.loads(body))
             return
-        self.direct.patiently(self.direct.connection, wait_ms, "open")
+        self.direct.patiently(wait_ms, "open", self.direct.connection)
 
     def write(self, steps: list[Step], rows_flag: int, wait_ms: int, run_ms: int) -> list[Result]:
+        if not self.settings.broker:
+            return self._write_directly(steps, rows_flag, wait_ms, run_ms)
         blocking = blocking_flag()
         library = _native.library if blocking else None
         if library is None:
             return self._write(steps, rows_flag, blocking, wait_ms, run_ms)
-        try:
+
+        def ahead_of_other_threads() -> list[Result]:
             library.blocking(self.settings.file)
             return self._write(steps, rows_flag, blocking, wait_ms, run_ms)
-        finally:
-            library.blocking(None)
+
+        return always(lambda: library.blocking(None), ahead_of_other_threads)
+
+    def _write_directly(self, steps: list[Step], rows_flag: int, wait_ms: int, run_ms: int) -> list[Result]:
+        check_request_size(steps)
+        return self.direct.write(steps, rows_flag, wait_ms, run_ms)
 
     def _write(
         self, steps: list[Step], rows_flag: int, blocking: int, wait_ms: int, run_ms: int
@@ -101,37 +111,33 @@ class Lane:
         flags = self.settings.flags | rows_flag | blocking
         if self._session:
             self._number += 1
-            body = _to_json([steps, self._session, self._number, self._number]).encode()
+            body = encode_request(steps, self._session, self._number, self._number)
             flags |= RECEIPT
         else:
-            body = _to_json(steps).encode()
-        if len(body) > _MAX_BODY_BYTES:
-            raise too_large("request")
+            body = encode_request(steps)
         began = monotonic()
         # Receipts are pruned by the wall clock, which goes on while the machine sleeps.
         resend_until = time() + _MAX_RESEND_S
         left_ms = wait_ms
         doubt = False
+        link = self.link
         while True:
-            link = self.link
-            if link is None:
+            if not link.is_idle:
                 try:
-                    link = self._connect()
+                    has_broker = self._connect()
                 except FairgateError as error:
                     raise self._unknown() if doubt else error from None
                 left_ms = wait_ms and ms_until(began + wait_ms / 1000)
                 if doubt:
                     # It may wait only as long as its receipt is sure to be there.
                     receipt_ms = int((resend_until - time()) * 1000)
-                    if link is None or receipt_ms <= 0:
+                    if not has_broker or receipt_ms <= 0:
                         raise self._unknown()
                     left_ms = min(left_ms or receipt_ms, receipt_ms)
-                if link is None:
-                    return self.direct.write(steps, rows_flag, left_ms)
+                if not has_broker:
+                    return self.direct.write(steps, rows_flag, left_ms, run_ms)
             try:
-                self.link = None
                 kind, reply_flags, answer = link.ask(WRITE, flags, left_ms, run_ms, body)
-                self.link = link
                 break
             except Lost as lost:
                 doubt |= lost.may_have_run
@@ -159,10 +165,10 @@ class Lane:
 
     def detach(self) -> bool:
         """False if there was a broker, and it may have left a WAL behind."""
-        link, self.link = self.link, None
-        if link is None:
-            return self.mode == "direct"
+        link = self.link
         try:
+            if not link.is_idle:
+                return self.mode != "gate"
             # The answer would wait for this thread's own turn. Hanging up detaches too.
             if _native.holding(self.settings.file):
                 return True
@@ -172,13 +178,16 @@ class Lane:
         finally:
             link.close()
 
-    def _connect(self) -> Link | None:
-        """Through the gate if it can. None means direct."""
+    def _connect(self) -> bool:
+        """False if there is no broker to be had."""
         settings = self.settings
         file = settings.file
+        self.link.close()
+        if not settings.broker:
+            return False
         if file == IN_MEMORY or monotonic() < self._retry_at or gate_is_off():
             self.mode = "direct"
-            return None
+            return False
         self.direct.check_unmoved()
         limit_s = max(settings.acquire_timeout_ms or MAX_RETRY_S * 1000, _MIN_START_WAIT_MS) / 1000
         try:
@@ -186,7 +195,7 @@ class Lane:
             if fault:
                 raise Unavailable(fault)
             limit_s = FIRST_RETRY_S if self._retry_at else limit_s
-            self.link = reach(file, limit_s, settings.max_waiting)
+            reach(self.link, file, limit_s, settings.max_waiting)
         except Unavailable as reason:
             if not settings.fallback:
                 raise FairgateError(
@@ -196,11 +205,11 @@ class Lane:
             self._retry_at = monotonic() + self._retry_s
             self._retry_s = min(self._retry_s * 2, MAX_RETRY_S)
             warn_direct(file, f"There is no broker: {reason}")
-            return None
+            return False
         self.mode = "gate"
         self._retry_at, self._retry_s = 0, FIRST_RETRY_S
         self.direct.close()
-        return self.link
+        return True
 
     def _unknown(self) -> FairgateError:
         return FairgateError(
@@ -209,3 +218,19 @@ class Lane:
             "FAIRGATE_CONNECTION_LOST",
             "unknown",
         )
+
+
+def _mode_without_broker(settings: Settings) -> Mode:
+    file = settings.file
+    if file == IN_MEMORY or gate_is_off():
+        return "direct"
+    fault = network_fault(file)
+    library = _native.load()
+    if not fault and library and library.reaches_sqlite3():
+        return "local"
+    reason = f"{fault[0].upper()}{fault[1:]}" if fault else _native.failure or _native.CANNOT_LOAD
+    if not settings.fallback:
+        raise FairgateError(f"There is no queue for {file}, and fallback is False. {reason}.")
+    if not settings.readonly:
+        warn_direct(file, reason)
+    return "direct"

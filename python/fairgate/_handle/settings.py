@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 IN_MEMORY = ":memory:"
+MAX_MS = 2**31 - 1
 _ON, _OFF = ("1", "on", "true", "yes"), ("0", "off", "false", "no")
 
 
@@ -20,13 +21,14 @@ class Settings:
     file_id: str | None = None
 
     def __init__(self, target: object, options: dict[str, Any]) -> None:
-        for name in ("foreign_keys", "readonly", "fallback", "exactly_once"):
+        for name in ("broker", "foreign_keys", "readonly", "fallback", "exactly_once"):
             if not isinstance(options[name], bool):
                 raise bad_option(f"The option {name}", "True or False", options[name])
         level = str(options["synchronous"]).lower()
         if level not in ("full", "normal"):
             raise bad_option("The option synchronous", '"full" or "normal"', options["synchronous"])
         self.full_sync = level == "full"
+        self.broker: bool = options["broker"]
         self.foreign_keys: bool = options["foreign_keys"]
         self.readonly: bool = options["readonly"]
         self.fallback: bool = options["fallback"]
@@ -34,6 +36,8 @@ class Settings:
         self.acquire_timeout_ms = number_option("acquire_timeout_ms", options["acquire_timeout_ms"])
         self.statement_timeout_ms = number_option("statement_timeout_ms", options["statement_timeout_ms"])
         self.max_waiting = number_option("max_waiting", options["max_waiting"], 1, MAX_WAITING)
+        # The connections of the handle's own that are waiting for a turn.
+        self.waiting: set[object] = set()
         self.flags = FULL_SYNC * self.full_sync | FOREIGN_KEYS * self.foreign_keys
         # For each PRAGMA, the spellings of the value that it already has.
         self.in_force: dict[str, tuple[str, ...]] = {
@@ -44,7 +48,7 @@ class Settings:
         self.file = IN_MEMORY if target == IN_MEMORY else _usable_file(_path_of(target), self.readonly)
 
 
-def number_option(name: str, value: object, least: int = 0, most: int = 2**31 - 1) -> int:
+def number_option(name: str, value: object, least: int = 0, most: int = MAX_MS) -> int:
     """Takes digits in a string too, as they come from the environment. A fraction rounds up."""
     try:
         number = float(value) if isinstance(value, (str, int, float)) and not isinstance(value, bool) else -1

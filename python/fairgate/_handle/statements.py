@@ -7,19 +7,19 @@ from collections.abc import Mapping
 
 from .._errors import FairgateError
 from .._sql.classify import MAX_CACHED, MAX_CACHED_LENGTH, Statement, statements_of
-from .bind import bind
-from .values import encode_params, is_utf8
+from .bind import match
+from .values import checked_params, is_utf8
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Optional
 
     from .._sql.lexer import Token
     from .settings import Settings
-    from .values import WireParams
+    from .values import Params
 
-    # As on the wire: [sql, params] or [sql, params, expect_changes].
-    Step = list[Any]
+    # The SQL, what it would do, its parameters, and the number of rows that it must change.
+    Step = tuple[str, Statement, Params, Optional[int]]
 
 _OWN_CONNECTION = "For a connection of your own, use fairgate.connect."
 _OPTION_FOR = {
@@ -60,11 +60,18 @@ def step_of(sql: str, params: object, settings: Settings, alone: bool) -> Step:
     if statement.kind != "write" or statement.recalls:
         # Many programs begin by asking for the settings that they already have here.
         if statement.value in settings.in_force.get(statement.pragma, ()):
-            return [f"PRAGMA {statement.pragma}", []]
+            return own_step(f"PRAGMA {statement.pragma}")
         _refuse_misplaced(statement, alone)
         if statement.path:
-            _refuse_relative(statement.path, encode_params(params))
-    return [sql, encode_params(params)]
+            _refuse_relative(statement.path, checked_params(params))
+    return sql, statement, checked_params(params), None
+
+
+def own_step(sql: str) -> Step:
+    return sql, classify(sql), [], None
+
+
+TOUCH = own_step("SELECT 1 FROM sqlite_master LIMIT 1")
 
 
 def steps_of(statements: object, settings: Settings) -> list[Step]:
@@ -84,8 +91,7 @@ def steps_of(statements: object, settings: Settings) -> list[Step]:
         if expected is not None:
             if type(expected) is not int or not 0 <= expected < 2**53:
                 raise TypeError("expect_changes must be a count of rows.")
-            step.append(expected)
-        steps.append(step)
+        steps.append((*step[:3], expected))
     return steps
 
 
@@ -111,10 +117,10 @@ def _refuse_misplaced(statement: Statement, alone: bool) -> None:
     raise FairgateError(why, "FAIRGATE_UNSUPPORTED")
 
 
-def _refuse_relative(path: Token, params: WireParams) -> None:
+def _refuse_relative(path: Token, params: Params) -> None:
     name: object = path[1] if path[0] == "quoted" else None
     if path[0] == "parameter":
-        values = bind([path[1]], params)
+        values = match([path[1]], params)
         name = values[path[1][1:]] if isinstance(values, dict) else values[-1]
     if not isinstance(name, str) or not (os.path.isabs(name) or name in ("", ":memory:")):
         raise FairgateError(

@@ -41,19 +41,24 @@ class Statement:
     """Gathers what matters of one statement as its tokens pass."""
 
     def __init__(self, start: int) -> None:
-        self.start = start
-        self.end = start
+        self._start = start
+        # Its text, without what comes before it.
+        self.sql = ""
         self.kind = "write"
         # The keyword that says what it does, past any WITH clause.
         self.verb = ""
         self.pragma = ""
         self.value: str | None = None
+        # How many of its parameters are a plain `?`. Unless all are, `parameters` lists them all.
+        self.marks = 0
         self.parameters: list[str] = []
         self.upsert = False
         # The function that it calls, of those that report on the connection's earlier statements.
         self.recalls = ""
         # Its answer is fixed when it is prepared, from the schema as the connection last saw it.
         self.introspects = False
+        # It may write although it is a query, as FTS4's optimize() and pragma_optimize do.
+        self.optimizes = False
         # How the name of the file begins, in VACUUM INTO.
         self.path: Token | None = None
         self.head: list[str] = []
@@ -62,7 +67,7 @@ class Statement:
         self._last = self._before_last = ""
 
     def add(self, token: Token) -> None:
-        kind, text, _, self.end = token
+        kind, text, _, _ = token
         if not self.verb and kind == "word" and text in ("explain", "query", "plan"):
             self._explained = True
         else:
@@ -72,7 +77,10 @@ class Statement:
         if self.verb == "vacuum" and self._last == "into" and not self._explained:
             self.path = token
         self.introspects |= self._explained or text.startswith("pragma")
-        if kind == "parameter":
+        self.optimizes |= text in ("optimize", "pragma_optimize")
+        if kind == "marks":
+            self.parameters += "?" * text.count("?")
+        elif kind == "parameter":
             self.parameters.append(text)
         elif kind == "word":
             if self.verb == "with" and self._depth == 0 and self._last == ")" and text != "as":
@@ -94,8 +102,11 @@ class Statement:
         words = [word for word in self.head[:3] if word not in _TEMP]
         return words[:2] == ["create", "trigger"] and (self._before_last, self._last) != (";", "end")
 
-    def finish(self, end: int) -> Statement:
-        self.end = end
+    def finish(self, script: str, end: int) -> Statement:
+        self.sql = script[self._start : end]
+        self.marks = self.parameters.count("?")
+        if self.marks == len(self.parameters):
+            self.parameters = []
         words = [*self.head, "", "", "", "", ""]
         self.kind = _VERBS.get(self.verb, "write")
         if self.verb == "pragma":
@@ -127,7 +138,7 @@ def statements_of(script: str) -> Iterator[Statement]:
             statement = statement or Statement(token[2])
             statement.add(token)
         elif statement:
-            yield statement.finish(token[3])
+            yield statement.finish(script, token[3])
             statement = None
     if statement:
-        yield statement.finish(len(script))
+        yield statement.finish(script, len(script))

@@ -20,7 +20,9 @@ COMMENT = r"--[^\n]*|/\*.*?(?:\*/|\Z)"
 # A doubled quote reads as two quoted texts side by side, which hides the same characters.
 QUOTED = r"""'[^']*'?|"[^"]*"?|`[^`]*`?|\[[^\]]*\]?"""
 _TOKEN = re.compile(
-    rf"[ \t\n\f\r][ \t\n\v\f\r]*|\ufeff|{COMMENT}|(?P<parameter>\?[0-9]*|[:@$#]{_NAME}+)"
+    rf"[ \t\n\f\r][ \t\n\v\f\r]*|\ufeff|{COMMENT}"
+    # A list of `?` is one token, since it may have thousands.
+    rf"|(?P<marks>\?(?:, ?\?(?![0-9])){{1,1000}})|(?P<parameter>\?[0-9]*|[:@$#]{_NAME}+)"
     rf"|(?P<word>{_NAME}+)|(?P<quoted>{QUOTED})|(?P<symbol>.)",
     re.DOTALL,
 )

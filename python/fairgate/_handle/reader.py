@@ -1,0 +1,142 @@
+"""A handle's own connection to its file, which reads. `Direct` adds writing."""
+
+from __future__ import annotations
+
+import sqlite3
+from operator import methodcaller
+from time import monotonic
+
+from .. import _native
+from .._cleanup import always
+from .._errors import FairgateError, duration, is_busy
+from .._gate.home import file_id, gate_is_off
+from .._gate.link import ALL_ROWS, FIRST_ROW
+from .._pause import pause
+from .bind import bind
+from .failures import file_moved, from_driver
+from .settings import IN_MEMORY, Settings
+from .statements import TOUCH
+from .values import Result
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, TypeVar
+
+    from .statements import Step
+    from .values import Row
+
+    T = TypeVar("T")
+
+# How long SQLite itself may wait for a lock. Python handles no signal meanwhile.
+BUSY_MS = 20
+_decode_text = methodcaller("decode", "utf-8", "replace")
+
+
+class Reader:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._db: sqlite3.Connection | None = None
+        self._ready = False
+
+    def connection(self) -> sqlite3.Connection:
+        if self._db and self._ready:
+            return self._db
+        self.close()
+        self.check_unmoved()
+        name = file = self.settings.file
+        if self.settings.readonly:
+            name = "file:" + file.replace("%", "%25").replace("?", "%3F").replace("#", "%23") + "?mode=ro"
+        self._db = db = _open(name, self.options())
+        db.text_factory = _decode_text
+        db.executescript(f"PRAGMA foreign_keys = {self.settings.foreign_keys:d}")
+        self.configure(db)
+        self._ready = True
+        return db
+
+    def options(self) -> int:
+        """The extension gives it no turns, but keeps it from reading a commit that is not yet durable."""
+        return _native.NO_TURNS
+
+    def configure(self, db: sqlite3.Connection) -> None:
+        # The second only makes a PRAGMA that asks for it give the handle's own setting.
+        db.executescript(f"PRAGMA query_only = 1; PRAGMA synchronous = {1 + self.settings.full_sync}")
+
+    def check_unmoved(self) -> None:
+        file, known = self.settings.file, self.settings.file_id
+        if known and file != IN_MEMORY and file_id(file) != known:
+            raise file_moved(file)
+
+    def read(self, step: Step, rows_flag: int, wait_ms: int) -> Result:
+        """Readers are kept out only briefly in WAL mode: during recovery, or another's last checkpoint."""
+        return Result(0, None, self.patiently(wait_ms, "read", self.rows, step, rows_flag))
+
+    def rows(self, step: Step, rows_flag: int) -> list[Row]:
+        # A traceback would keep an unfinished cursor, and that its lock.
+        cursor = self.connection().cursor()
+        return always(cursor.close, self.fetch, cursor, step, rows_flag)
+
+    def fetch(self, cursor: sqlite3.Cursor, step: Step, rows_flag: int) -> list[Row]:
+        _, statement, params, _ = step
+        sql = statement.sql
+        if statement.introspects:
+            # SQLite notices that the schema has changed only when a statement reads the file,
+            # and sqlite3 would give a statement that it prepared before the change.
+            cursor.execute(TOUCH[0]).fetchall()
+            sql = f"/* {cursor.execute('PRAGMA schema_version').fetchall()} */ {sql}"
+        cursor.execute(sql, bind(statement, params))
+        # A write's constraints are checked at its end, and stopping early would hide their errors.
+        rows = cursor.fetchall() if rows_flag == ALL_ROWS or statement.kind != "read" else cursor.fetchmany(1)
+        if not rows or not rows_flag:
+            return []
+        names = [column[0] for column in cursor.description]
+        return [dict(zip(names, row)) for row in (rows[:1] if rows_flag == FIRST_ROW else rows)]
+
+    def patiently(self, wait_ms: int, purpose: str, attempt: Callable[..., T], *args: Any) -> T:
+        """Repeats `attempt`, which must store nothing if it fails, while the file is locked."""
+        began = monotonic()
+        while True:
+            try:
+                return attempt(*args)
+            except sqlite3.Error as error:
+                if not is_busy(error) and str(error) not in ("locking protocol", "interrupted"):
+                    raise from_driver(error, "not-started", self.settings.file) from None
+            waited_s = monotonic() - began
+            if wait_ms and waited_s * 1000 >= wait_ms:
+                raise self._timeout(waited_s, purpose)
+            pause(waited_s, 0.02)
+
+    def _timeout(self, waited_s: float, purpose: str) -> FairgateError:
+        file = self.settings.file
+        holder = _native.describe_holder(file)
+        advice = "Shorten that work" if "has held it" in holder else "End its transaction"
+        return FairgateError(
+            f"Waited {duration(waited_s)} to {purpose} {file}: {holder}. "
+            f"{advice}, or raise acquire_timeout_ms.",
+            "FAIRGATE_ACQUIRE_TIMEOUT",
+        )
+
+    def close(self) -> None:
+        self._ready = False
+        if self._db:
+            self._db.close()
+        self._db = None
+
+
+def _open(name: str, options: int) -> sqlite3.Connection:
+    library = None if name == IN_MEMORY or gate_is_off() else _native.load()
+
+    def connect() -> sqlite3.Connection:
+        if library:
+            library.expect(BUSY_MS, options, 0)
+        # Not sqlite3.connect, which `install` may have replaced.
+        return sqlite3.Connection(
+            name, timeout=BUSY_MS / 1000, isolation_level=None, check_same_thread=False, uri=True
+        )
+
+    if not library:
+        return connect()
+    db = always(library.cancel, connect)
+    if not library.automatic:
+        library.load_into(db, BUSY_MS, options)
+    return db
