@@ -4,6 +4,7 @@ import { availableParallelism, cpus, totalmem, type } from "node:os";
 import { parseArgs } from "node:util";
 import { brokerMemory } from "./broker-memory.js";
 import { doctorRows } from "./doctor.js";
+import { failoverRows } from "./failover.js";
 import { aloneRows } from "./gate/alone.js";
 import { crowdRows } from "./gate/crowds.js";
 import { gateMemory, waitingCost } from "./gate/footprint.js";
@@ -31,6 +32,7 @@ const rows = new Map(
     ...transactionRows,
     ...poolRows,
     ...proxyRows,
+    ...failoverRows,
     plan: planTime,
     ...doctorRows,
   }),

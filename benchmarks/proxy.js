@@ -77,11 +77,14 @@ function withPoolers(auth_type, work) {
   );
 }
 
-/** It runs PgBouncer's own config file, on another port. */
-async function startOurs(peer) {
+/** It runs PgBouncer's own config file, on another port, with `more` at its end. */
+export async function startOurs(peer, more = "") {
   const port = await (await importSupport("servers")).freePort();
   const ini = join(peer.folder, "fairgate.ini");
-  writeFileSync(ini, `${readFileSync(join(peer.folder, "pgbouncer.ini"), "utf8")}listen_port = ${port}\n`);
+  writeFileSync(
+    ini,
+    `${readFileSync(join(peer.folder, "pgbouncer.ini"), "utf8")}listen_port = ${port}\n${more}`,
+  );
   const main = join(import.meta.dirname, "../dist/cli/main.js");
   const child = spawn(process.execPath, [main, "proxy", ini], { stdio: ["ignore", "ignore", "pipe"] });
   const exited = once(child, "exit");

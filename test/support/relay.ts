@@ -1,5 +1,5 @@
 import { EventEmitter, once } from "node:events";
-import { type AddressInfo, connect, createServer, type Socket } from "node:net";
+import { type AddressInfo, createServer, Socket } from "node:net";
 
 /** One event on its way through a relay. */
 export interface Step {
@@ -41,7 +41,7 @@ export async function startRelay(server: { port: number }, { host = "127.0.0.1",
   }
 
   function accept(near: Socket) {
-    const far = connect({ port: target, host: "127.0.0.1", allowHalfOpen: true, noDelay: true });
+    const far = new Socket({ allowHalfOpen: true }).setNoDelay();
     const connection = { sockets: [near, far], silent: silencesNew, held: [] as (() => void)[] };
     const number = connections.push(connection) - 1;
     let phase: "opening" | "ssl" | "typed" | "bytes" = "opening";
@@ -91,7 +91,7 @@ export async function startRelay(server: { port: number }, { host = "127.0.0.1",
       source.on("end", () => pass(from, "close", Buffer.alloc(0), () => sink.end()));
       source.on("error", () => pass(from, "close", Buffer.alloc(0), () => sink.destroySoon()));
     }
-    pass("client", "connect", Buffer.alloc(0), () => undefined);
+    pass("client", "connect", Buffer.alloc(0), () => far.connect(target, "127.0.0.1"));
   }
 
   const listener = createServer({ allowHalfOpen: true, noDelay: true }, accept).listen(port, host);

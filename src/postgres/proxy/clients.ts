@@ -3,7 +3,7 @@ import type { Pool } from "./pool/pool.js";
 import type { Pools } from "./pool/pools.js";
 import type { Welcome } from "./pool/welcome.js";
 import { Client } from "./relay/client.js";
-import { enforceTimeouts } from "./relay/timeouts.js";
+import { enforceTimeouts, nudgeUnread } from "./relay/timeouts.js";
 import type { Visitor } from "./relay/visitor.js";
 
 /** Everybody who has logged in, and the limits on their number. */
@@ -61,6 +61,7 @@ export class Clients {
     if (pools.all().some(({ limits }) => Object.values(limits.timeouts).some(Boolean))) {
       for (const client of this.byId.values()) enforceTimeouts(client, time);
     }
+    for (const pool of pools.all()) nudgeUnread(pool, this.byId);
     if (pools.config.settings.server_fast_close) {
       const isInTheWay = ({ lease }: Client): boolean =>
         lease?.isResting === true && !!lease.backend.closeNeeded;

@@ -25,7 +25,7 @@ export type Source = Accepted | SocketConnectOpts;
 
 const readBuffer = Buffer.allocUnsafeSlow(65_536);
 /** Reading stops when this much waits behind what was offered of a refused message. Until then a close is seen. */
-const maxBacklogBytes = 65_536;
+const maxBacklogBytes = 2 ** 18;
 const goodbyeMs = 2000;
 const nothing = Buffer.alloc(0);
 

@@ -1,5 +1,7 @@
 import { duration } from "../../../core/text.js";
+import { parameterStatus } from "../../wire/messages.js";
 import { ProtocolError } from "../../wire/protocol-error.js";
+import type { Pool } from "../pool/pool.js";
 import type { Client } from "./client.js";
 
 /** Ends a client that has passed one of its time limits. Whatever it was running is cancelled and rolled back. */
@@ -18,5 +20,18 @@ export function enforceTimeouts(client: Client, time: number): void {
     if (lease.backend.replies.isEmpty) {
       check("idle_transaction_timeout", lease.changedAt, "25P03", "the client was idle in a transaction");
     } else check("query_timeout", lease.changedAt, "57014", "the statement ran");
+  }
+}
+
+/**
+ * A queued client that has sent more than is read ahead could close unseen, and its statement would still run. So it
+ * is told what it knows already, to which a closed socket answers with a reset.
+ */
+export function nudgeUnread({ queue }: Pool, clients: ReadonlyMap<number, Client>): void {
+  for (let ticket = queue.first; ticket; ticket = ticket.behind) {
+    const client = clients.get(ticket.value.id);
+    if (!client?.link.paused || client.link.congested) continue;
+    const encoding = client.reported.map.get("server_encoding");
+    if (encoding !== undefined) client.link.send(parameterStatus("server_encoding", encoding));
   }
 }

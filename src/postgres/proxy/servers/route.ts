@@ -15,7 +15,7 @@ import type { Config } from "../config/config.js";
 import type { Database } from "../pool/database.js";
 import type { Backend } from "../relay/backend.js";
 import { connect, disconnect, type Opened, troubleOf } from "./connect.js";
-import { type Server, Unavailable } from "./server.js";
+import { type Server, timeoutOf, Unavailable } from "./server.js";
 import type { ServerList } from "./servers.js";
 
 interface PoolView {
@@ -24,9 +24,6 @@ interface PoolView {
   readonly database: Pick<Database, "entry" | "parameters">;
   readonly backends: ReadonlyMap<Backend, unknown>;
 }
-
-/** How often a server that has no backend of this pool's is asked for its role. */
-const surveyMs = 2000;
 
 export class Route {
   readonly list: ServerList;
@@ -85,11 +82,13 @@ export class Route {
     if (role) this.#learn(backend.origin.server, role);
   }
 
+  /** Now and then, logs in to the servers that might serve better, to learn their roles. */
   sweep(time: number, credentials: Credentials): void {
     if (!this.follows || this.#pool.backends.size === 0) return;
     const serving = this.#serving();
     if (serving.some(({ origin }) => this.#roles.get(origin.server)?.readOnly === false))
       this.#writableAt = time;
+    const surveyMs = timeoutOf(this.#pool.site.config.settings) / 5;
     if (time - this.#surveyedAt < surveyMs || this.#dials.size > 0 || serving.length === 0) return;
     this.#surveyedAt = time;
     const [best = "any"] = this.#passes;

@@ -16,6 +16,7 @@ import { codeOf, messageOf } from "../../../core/errors.js";
 import { duration } from "../../../core/text.js";
 import type { Log } from "../../../daemon/log.js";
 import { type Host, hostLabel } from "../../hosts.js";
+import { defaultDeadPeerTimeoutMs } from "../../liveness.js";
 import { type Address, isSocketFolder, probe } from "../../wire/dial.js";
 import { ProtocolError } from "../../wire/protocol-error.js";
 import type { Settings } from "../config/settings.js";
@@ -44,8 +45,9 @@ interface Member {
 
 /** A longer step of the clock means that this process was not listening, and is not held against the server. */
 export const maxStepMs = 500;
-/** With `server_dead_timeout = 0`, probes keep the pace of this one. */
-const defaultTimeoutMs = 10_000;
+/** With `server_dead_timeout = 0`, probes keep the pace of the default. */
+export const timeoutOf = (settings: Settings): number =>
+  settings.server_dead_timeout * 1000 || defaultDeadPeerTimeoutMs;
 
 export class Server implements Host {
   readonly host: string;
@@ -120,7 +122,7 @@ export class Server implements Host {
   }
 
   sweep(time: number, settings: Settings): void {
-    const timeoutMs = settings.server_dead_timeout * 1000 || defaultTimeoutMs;
+    const timeoutMs = timeoutOf(settings);
     const stepMs = Math.min(time - this.#sweptAt, maxStepMs);
     this.#sweptAt = time;
     let isAwaited = this.dials.size > 0;
@@ -138,8 +140,9 @@ export class Server implements Host {
     const isQuiet = this.heardAt === 0 || time - this.heardAt > timeoutMs / 5;
     const isDoubted = this.doubtedAt > this.#probedAt;
     const isDue = this.outage !== undefined || isDoubted || (isQuiet && (isAwaited || this.isWatched));
-    const pauseMs = this.#probedAt === 0 ? 0 : Math.min(timeoutMs / 20, maxStepMs);
-    if (isDue && time - this.#probedAt >= pauseMs) this.#probe(time, timeoutMs);
+    // A server that is only overloaded must not be kept so.
+    const pauseMs = this.#unansweredMs === undefined ? Math.min(timeoutMs / 5, 500) : 1000;
+    if (isDue && (this.#probedAt === 0 || time - this.#probedAt >= pauseMs)) this.#probe(time, timeoutMs);
     const ttlMs = settings.dns_max_ttl * 1000 || Infinity;
     const isInTrouble = this.isLate || this.doubtedAt > this.#resolvedAt;
     if (time - this.#resolvedAt > (isInTrouble ? Math.min(ttlMs, 1000) : ttlMs)) this.#resolve();
