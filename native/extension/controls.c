@@ -7,6 +7,7 @@
 #include "../run/advice.h"
 #include "../run/startup.h"
 #include "busy.h"
+#include "deadline.h"
 #include "locks.h"
 #include "turn.h"
 
@@ -86,6 +87,7 @@ static int on_pragma(struct connection *connection, char **words) {
   if (value && !strcasecmp(name, "fairgate_wait")) {
     connection->timeout_ms = (int)strtol(value, NULL, 10);
     connection->returns_for_signals = true;
+    deadline_watch(connection);
   }
   if (!strcasecmp(name, "fairgate_resume")) connection->wait.keeps_place = true;
   if (value && !strcasecmp(name, "query_only")) connection->query_only = is_true(value);

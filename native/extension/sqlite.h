@@ -95,7 +95,9 @@ struct api {
   int (*libversion_number)(void);
   void *unused_68;
   char *(*mprintf)(const char *, ...);
-  void *unused_70[24];
+  void *unused_70[5];
+  void (*progress_handler)(struct sqlite3 *, int, int (*)(void *), void *);
+  void *unused_76[18];
   int (*step)(struct sqlite3_stmt *);
   void *unused_95[21];
   int (*prepare_v2)(struct sqlite3 *, const char *, int, struct sqlite3_stmt **, const char **);

@@ -70,9 +70,9 @@ class Library:
         flags = c.FUNCFLAG_CDECL | c.FUNCFLAG_PYTHONAPI
         function = type("Function", (c.CFuncPtr,), {"_flags_": flags, "_restype_": integer})
         ours = c.dlopen(self.path, os.RTLD_NOW)
-        self.expect, self._explain, self.holding, self._blocking, self.covers, init = (
+        self.expect, self._explain, self.holding, self._blocking, self.covers, self.deadline, init = (
             function(c.dlsym(ours, f"fairgate_{name}"))
-            for name in ("expect", "explain", "holding", "blocking", "covers", "auto_init")
+            for name in ("expect", "explain", "holding", "blocking", "covers", "deadline", "auto_init")
         )
         try:
             # The search covers the libraries that the module links, and so finds its very SQLite.

@@ -78,6 +78,7 @@ ROUTINE(finalize, finalize);
 ROUTINE(get_autocommit, get_autocommit);
 ROUTINE(libversion_number, libversion_number);
 ROUTINE(mprintf, mprintf);
+ROUTINE(progress_handler, progress_handler);
 ROUTINE(step, step);
 ROUTINE(prepare_v2, prepare_v2);
 ROUTINE(file_control, file_control);

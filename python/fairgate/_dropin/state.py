@@ -95,6 +95,9 @@ def _transactions() -> list[State]:
     return [state for state in _states.copy() if state.thread == thread and _read(state, "in_transaction")]
 
 
+has_connections = _states.__len__
+
+
 def is_writing_directly(file: str) -> bool:
     """Whether a connection of this thread, in direct mode, has the file's write lock."""
     return bool(_states) and any(state.writing and state.file == file for state in _transactions())

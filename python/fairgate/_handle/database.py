@@ -8,13 +8,12 @@ import sqlite3
 from _weakref import ref
 from time import monotonic, sleep
 
-from .. import _native
 from .._cleanup import always, if_free
-from .._dropin.state import is_writing_directly
+from .._dropin.state import has_connections
 from .._errors import FairgateError, with_outcome
 from .._gate.home import file_id
 from .._gate.link import ALL_ROWS, FIRST_ROW
-from .failures import sqlite_error
+from .failures import refuse_self_deadlock, sqlite_error, waits_for_itself
 from .lane import Lane
 from .settings import IN_MEMORY, Settings, number_option
 from .statements import TOUCH, step_of, steps_of
@@ -148,7 +147,7 @@ class Database:
                     if results is not None:
                         return results
                 if limit_s:
-                    raise _interrupts_own_call(settings.file)
+                    raise waits_for_itself(settings.file)
                 if _forking:
                     sleep(0.001)
                 else:
@@ -172,36 +171,19 @@ class Database:
             except TypeError as error:
                 with_outcome(error, "not-started")
                 raise
-        self._check_may_write()
-        results = lane.write(steps, rows, wait_ms, run_ms)
-        self._last = lane
-        return results
-
-    def _check_may_write(self) -> None:
-        file = self._settings.file
-        if self._settings.readonly:
+        settings = self._settings
+        if settings.readonly:
             why = f"{file} was opened with readonly=True, which allows only get and all"
             raise sqlite_error(
                 "SQLITE_READONLY", f"attempt to write a readonly database: {why}", "not-started"
             )
-        held = _native.holding(file)
-        # A thread that runs no Python, as a numerical library's, commits nothing.
-        if held == _native.HELD or (held and not _thread._count()) or is_writing_directly(file):
-            if sum(lane.in_use._is_owned() for lane in self._lanes) > 1:
-                raise _interrupts_own_call(file)
-            raise FairgateError(
-                f"This thread is writing to {file} on a connection, and this call would wait for that. "
-                "Commit first, or use that connection.",
-                "FAIRGATE_SELF_DEADLOCK",
-            )
-
-
-def _interrupts_own_call(file: str) -> FairgateError:
-    return FairgateError(
-        f"This call has interrupted another on {file}, as a signal handler does, and would wait for that. "
-        "Have the handler raise, and make the call where the exception is caught.",
-        "FAIRGATE_SELF_DEADLOCK",
-    )
+        # With no broker the extension finds this out too, unless the thread is in an `exclusive` block.
+        if settings.broker or has_connections():
+            refuse_self_deadlock(file)
+        write = lane.write if settings.broker else lane.direct.write
+        results = write(steps, rows, wait_ms, run_ms)
+        self._last = lane
+        return results
 
 
 def _attach(lane: Lane) -> None:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import _thread
 import sqlite3
 
+from .. import _native
+from .._dropin.state import is_writing_directly
 from .._errors import FairgateError, with_outcome
 
 TYPE_CHECKING = False
@@ -96,4 +99,19 @@ def file_moved(file: str) -> FairgateError:
         f"{file} was deleted or replaced after this handle opened it. Close the handle, and "
         "open the file again.",
         "FAIRGATE_CLOSED",
+    )
+
+
+def refuse_self_deadlock(file: str) -> None:
+    held = _native.holding(file)
+    # A thread that runs no Python, as a numerical library's, commits nothing.
+    if held == _native.HELD or (held and not _thread._count()) or is_writing_directly(file):
+        raise waits_for_itself(file) from None
+
+
+def waits_for_itself(file: str) -> FairgateError:
+    return FairgateError(
+        f"This thread is writing to {file}, and this call would wait for that. If that is on a connection, "
+        "commit first, or use that connection. In a signal handler, raise, and write where that is caught.",
+        "FAIRGATE_SELF_DEADLOCK",
     )

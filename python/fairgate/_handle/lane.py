@@ -34,7 +34,7 @@ from .direct import Direct
 from .failures import from_broker
 from .reader import Reader
 from .settings import IN_MEMORY, Settings
-from .values import Result, check_request_size, decode_result, encode_request
+from .values import Result, decode_result, encode_request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -88,8 +88,6 @@ class Lane:
         self.direct.patiently(wait_ms, "open", self.direct.connection)
 
     def write(self, steps: list[Step], rows_flag: int, wait_ms: int, run_ms: int) -> list[Result]:
-        if not self.settings.broker:
-            return self._write_directly(steps, rows_flag, wait_ms, run_ms)
         blocking = blocking_flag()
         library = _native.library if blocking else None
         if library is None:
@@ -100,10 +98,6 @@ class Lane:
             return self._write(steps, rows_flag, blocking, wait_ms, run_ms)
 
         return always(lambda: library.blocking(None), ahead_of_other_threads)
-
-    def _write_directly(self, steps: list[Step], rows_flag: int, wait_ms: int, run_ms: int) -> list[Result]:
-        check_request_size(steps)
-        return self.direct.write(steps, rows_flag, wait_ms, run_ms)
 
     def _write(
         self, steps: list[Step], rows_flag: int, blocking: int, wait_ms: int, run_ms: int

@@ -38,6 +38,8 @@ class Reader:
         self.settings = settings
         self._db: sqlite3.Connection | None = None
         self._ready = False
+        # The extension, if the connection has it.
+        self.library: _native.Library | None = None
 
     def connection(self) -> sqlite3.Connection:
         if self._db and self._ready:
@@ -47,7 +49,10 @@ class Reader:
         name = file = self.settings.file
         if self.settings.readonly:
             name = "file:" + file.replace("%", "%25").replace("?", "%3F").replace("#", "%23") + "?mode=ro"
-        self._db = db = _open(name, self.options())
+        self.library = None if name == IN_MEMORY or gate_is_off() else _native.load()
+        if self.library and not self.library.reaches_sqlite3():
+            self.library = None
+        self._db = db = _open(name, self.library, self.options())
         db.text_factory = _decode_text
         db.executescript(f"PRAGMA foreign_keys = {self.settings.foreign_keys:d}")
         self.configure(db)
@@ -74,23 +79,7 @@ class Reader:
     def rows(self, step: Step, rows_flag: int) -> list[Row]:
         # A traceback would keep an unfinished cursor, and that its lock.
         cursor = self.connection().cursor()
-        return always(cursor.close, self.fetch, cursor, step, rows_flag)
-
-    def fetch(self, cursor: sqlite3.Cursor, step: Step, rows_flag: int) -> list[Row]:
-        _, statement, params, _ = step
-        sql = statement.sql
-        if statement.introspects:
-            # SQLite notices that the schema has changed only when a statement reads the file,
-            # and sqlite3 would give a statement that it prepared before the change.
-            cursor.execute(TOUCH[0]).fetchall()
-            sql = f"/* {cursor.execute('PRAGMA schema_version').fetchall()} */ {sql}"
-        cursor.execute(sql, bind(statement, params))
-        # A write's constraints are checked at its end, and stopping early would hide their errors.
-        rows = cursor.fetchall() if rows_flag == ALL_ROWS or statement.kind != "read" else cursor.fetchmany(1)
-        if not rows or not rows_flag:
-            return []
-        names = [column[0] for column in cursor.description]
-        return [dict(zip(names, row)) for row in (rows[:1] if rows_flag == FIRST_ROW else rows)]
+        return always(cursor.close, fetch, cursor, step, rows_flag)
 
     def patiently(self, wait_ms: int, purpose: str, attempt: Callable[..., T], *args: Any) -> T:
         """Repeats `attempt`, which must store nothing if it fails, while the file is locked."""
@@ -103,10 +92,10 @@ class Reader:
                     raise from_driver(error, "not-started", self.settings.file) from None
             waited_s = monotonic() - began
             if wait_ms and waited_s * 1000 >= wait_ms:
-                raise self._timeout(waited_s, purpose)
+                raise self.timeout(waited_s, purpose)
             pause(waited_s, 0.02)
 
-    def _timeout(self, waited_s: float, purpose: str) -> FairgateError:
+    def timeout(self, waited_s: float, purpose: str) -> FairgateError:
         file = self.settings.file
         holder = _native.describe_holder(file)
         advice = "Shorten that work" if "has held it" in holder else "End its transaction"
@@ -123,9 +112,27 @@ class Reader:
         self._db = None
 
 
-def _open(name: str, options: int) -> sqlite3.Connection:
-    library = None if name == IN_MEMORY or gate_is_off() else _native.load()
+def fetch(cursor: sqlite3.Cursor, step: Step, rows_flag: int) -> list[Row]:
+    _, statement, params, _ = step
+    sql = statement.sql
+    if statement.introspects:
+        # SQLite notices that the schema has changed only when a statement reads the file,
+        # and sqlite3 would give a statement that it prepared before the change.
+        cursor.execute(TOUCH[0]).fetchall()
+        sql = f"/* {cursor.execute('PRAGMA schema_version').fetchall()} */ {sql}"
+    cursor.execute(sql, bind(statement, params))
+    if not cursor.description:
+        return []
+    # A write's constraints are checked at its end, and stopping early would hide their errors.
+    stops_early = rows_flag != ALL_ROWS and statement.kind == "read"
+    rows = cursor.fetchmany(1) if stops_early else cursor.fetchall()
+    if not rows or not rows_flag:
+        return []
+    names = [column[0] for column in cursor.description]
+    return [dict(zip(names, row)) for row in (rows[:1] if rows_flag == FIRST_ROW else rows)]
 
+
+def _open(name: str, library: _native.Library | None, options: int) -> sqlite3.Connection:
     def connect() -> sqlite3.Connection:
         if library:
             library.expect(BUSY_MS, options, 0)

@@ -55,6 +55,8 @@ class Statement:
         self.upsert = False
         # The function that it calls, of those that report on the connection's earlier statements.
         self.recalls = ""
+        # It calls one, or defines something that will.
+        self.names_counters = False
         # Its answer is fixed when it is prepared, from the schema as the connection last saw it.
         self.introspects = False
         # It may write although it is a query, as FTS4's optimize() and pragma_optimize do.
@@ -125,6 +127,7 @@ class Statement:
         # Flag PRAGMAs act when they are prepared, even under EXPLAIN.
         if self._explained and not (self.pragma and self.kind == "session"):
             self.kind = "read"
+        self.names_counters = bool(self.recalls)
         if self.kind not in ("read", "write"):
             self.recalls = ""
         return self
