@@ -46,7 +46,8 @@ export function standInWire(driver: Driver): Wire {
     try {
       if (typeof object?.submit === "function") return query?.(Object.assign(object, { callback: answer }));
       const [values] = rest.filter((each) => typeof each !== "function");
-      const result = query?.(object ? { ...object, callback: undefined } : first, values, answer);
+      const bare: unknown = object ? Object.create(object, { callback: { writable: true } }) : first;
+      const result = query?.(bare, values, answer);
       if (result instanceof Promise) result.then(answer.bind(undefined, undefined), answer);
       return undefined;
     } catch (error) {

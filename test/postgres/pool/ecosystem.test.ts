@@ -91,7 +91,8 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("what is built on pg", () => {
     const swallowing = pool.transaction((client) => client.query("SELECT 1/0").catch(() => undefined));
     expect((await failureOf(swallowing)).code).toBe("25P02");
     await pool.query("BEGIN; INSERT INTO items VALUES (2)");
-    expect((await pool.query("SELECT id FROM items")).rows).toEqual([{ id: 1 }]);
+    const timed = { text: "SELECT id FROM items", query_timeout: 60_000 };
+    expect((await pool.query(timed)).rows).toEqual([{ id: 1 }]);
     expect(await pidOf(pool)).toBe(pid);
     const heard = once(pool, "error");
     await server().admin("SELECT pg_terminate_backend($1)", [pid]);
