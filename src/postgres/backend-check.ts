@@ -63,10 +63,13 @@ function among(backends: readonly Identity[]): string {
   return `FROM pg_catalog.pg_stat_activity WHERE ${each.join(" OR ")}`;
 }
 
+/** After SET ROLE, a session can see nothing of its own user's backends. This lasts for the one text. */
+const asLoggedIn = "SET LOCAL ROLE NONE;";
+
 /** Gives one row, for `stateOf`. */
 export function activitySql(backends: readonly Identity[]): string {
   const waits = `ARRAY(SELECT pg_catalog.concat(pid, ':', wait_event) ${among(backends)})`;
-  return `SELECT ${identityColumns}, pg_catalog.pg_last_wal_replay_lsn(), pg_catalog.array_to_string(${waits}, ' ')`;
+  return `${asLoggedIn} SELECT ${identityColumns}, pg_catalog.pg_last_wal_replay_lsn(), pg_catalog.array_to_string(${waits}, ' ')`;
 }
 
 export function stateOf(backend: Identity, row: TextRow): BackendState {
@@ -86,5 +89,5 @@ export const pgpoolSql = "SHOW pool_version";
 
 /** A backend that has lost its client keeps its locks and its slot until the server notices, which may take hours. */
 export function terminateSql(backends: readonly Identity[]): string {
-  return `SELECT pg_catalog.count(pg_catalog.pg_terminate_backend(pid)) ${among(backends)}`;
+  return `${asLoggedIn} SELECT pg_catalog.count(pg_catalog.pg_terminate_backend(pid)) ${among(backends)}`;
 }

@@ -64,6 +64,8 @@ export interface Checker<C> {
   dead(beside: C, reason: string): void;
   /** A check found its backend at work. */
   working?(connection: C): void;
+  /** A check could not tell what its backend is doing. */
+  unsure?(connection: C): void;
   /** A connection is owed nothing, and has heard nothing for a while. One that waits to be notified needs a ping. */
   quiet?(connection: C): void;
 }
@@ -197,9 +199,9 @@ export class Liveness<C extends Watched> {
     const { identity, sending } = connection;
     if (answer === "unreachable") return answer;
     // A pooler stops listening while its last transactions finish. PostgreSQL listens to the end.
-    if (!identity || answer === "alive" || answer === "silent") return undefined;
-    if (answer === "refused") return answer;
-    const state = stateOf(identity, answer);
+    if (identity && answer === "refused") return answer;
+    const state = identity && typeof answer !== "string" ? stateOf(identity, answer) : "unseen";
+    if (state === "unseen") this.#checker.unsure?.(connection);
     if (state === "working") this.#checker.working?.(connection);
     if (state === "waiting")
       return (this.#tick - since) * this.#tickMs * slowestBytesPerMs > sending ? state : undefined;

@@ -156,7 +156,12 @@ export class PostgresDatabase extends Statements implements Database {
   }
 
   async #close(): Promise<void> {
+    // Calls with no deadline would wait for ever for a server that never comes back.
+    const timer = setInterval(() => {
+      this.#lender.refuseIfDown();
+    }, this.#settings.loginTimeoutMs);
     if (this.#calls > 0) await new Promise<void>((resolve) => (this.#lastCallEnded = resolve));
+    clearInterval(timer);
     await this.#lender.end();
   }
 }

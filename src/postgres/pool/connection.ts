@@ -14,6 +14,7 @@ import { setImmediate } from "node:timers/promises";
 import pg from "pg";
 import { Alarm, now } from "../../core/alarm.js";
 import { codeOf, FairgateError, invariant, type Outcome, withOutcome } from "../../core/errors.js";
+import { duration } from "../../core/text.js";
 import type { Identity } from "../backend-check.js";
 import { type Host, type Role, roleFromStatus } from "../hosts.js";
 import type { Watched } from "../liveness.js";
@@ -38,12 +39,16 @@ const cancelAgainMs = 200;
 /** The most that Linux holds of what has been written to a socket. */
 const sendBufferBytes = 4 * 2 ** 20;
 
+const isCommit = /^\s*(commit|end)[\s;]*$/i;
+
 interface Statement {
   readonly text: string;
   readonly limitMs: number;
   /** A cursor or a COPY, which goes at its reader's pace, and may never end by itself. */
   readonly paced: PacedQuery | undefined;
   failed: boolean;
+  /** When a check first could not tell whether it is running. */
+  unsureSince?: number;
 }
 
 type Reason = (outcome: Outcome) => Error;
@@ -56,6 +61,7 @@ export interface Watcher {
   roleChanged(): void;
   /** It must not serve another borrower. */
   retire(): void;
+  pingListener(): void;
 }
 
 const connections = new WeakMap<object, Connection>();
@@ -254,6 +260,15 @@ export class Connection implements Watched, Route {
     this.cut(error);
   }
 
+  /** A COMMIT is never cancelled. But where nobody can say that it is at work, its limit ends the wait for it. */
+  giveUpCommit(): void {
+    const [statement] = this.#statements;
+    if (!statement || this.statementTimeoutMs === 0 || !isCommit.test(statement.text)) return;
+    const limitMs = this.statementTimeoutMs;
+    statement.unsureSince ??= now();
+    if (now() - statement.unsureSince >= limitMs) this.giveUp(`COMMIT had no answer in ${duration(limitMs)}`);
+  }
+
   /** Whatever is running fails with `error`. */
   cut(error: Error): void {
     this.lost ??= error;
@@ -281,7 +296,7 @@ export class Connection implements Watched, Route {
       }
     }
     const sql = typeof text === "string" ? text : "";
-    if (paced || (limitMs > 0 && /^\s*(commit|end)[\s;]*$/i.test(sql))) limitMs = 0;
+    if (paced || (limitMs > 0 && isCommit.test(sql))) limitMs = 0;
     if (!this.lost) this.lastQuery = sql;
     return this.#submit({ text: sql, limitMs, paced, failed: false }, args);
   }

@@ -3,7 +3,7 @@
  *
  * Invariants:
  *  S1. An attempt has at most one socket to each host, and all but the winner's have closed when it ends.
- *  S2. Each socket is given up by a deadline, or when the attempt is stopped.
+ *  S2. Each socket is given up by a deadline, and the attempt ends when each host has had its first turn.
  *  S3. While one host is silent, the others are tried again and again, so a promotion is seen within `againMs`.
  */
 import { onAbort } from "../../core/abort-watch.js";
@@ -128,11 +128,15 @@ export async function findHost(search: Search, signal: AbortSignal): Promise<Con
   }
 
   try {
-    do {
-      await goThrough();
-      if (!over() && tries.size > 0 && failures.size > 0) search.failing(failureOf(failures));
-      await until(() => tries.size === 0, againMs);
-    } while (!over() && tries.size > 0);
+    await goThrough();
+    // Two silent hosts would otherwise take turns to keep it going for ever.
+    const first = new Set(tries.values());
+    const done = (): boolean => over() || ![...tries.values()].some((each) => first.has(each));
+    while (!done()) {
+      if (failures.size > 0) search.failing(failureOf(failures));
+      await until(done, againMs);
+      if (!done()) await goThrough();
+    }
   } finally {
     unwatch();
     if (!end.found) end.error ??= signal.aborted ? terminated() : failureOf(failures);

@@ -19,7 +19,7 @@ import { countPool } from "./census.js";
 import { type Occupancy, queueFull, waitedTooLong } from "./diagnosis.js";
 import { Dialer, type DialOptions, type Trouble } from "./dialer.js";
 import type { Driver } from "./driver.js";
-import { closed } from "./failures.js";
+import { closed, reasonOf } from "./failures.js";
 import { type Borrower, Lease } from "./lease.js";
 import type { Settings } from "./settings.js";
 import { Slot, type SlotOwner, type State } from "./slot.js";
@@ -152,6 +152,14 @@ export class Lender {
     if (ticket.waiting) this.#deadline.ringBy(ticket.deadline);
   }
 
+  /** Refuses the waiters if the pool has no connection, and can get none. */
+  refuseIfDown(): void {
+    const cause = this.#dialer.lastFailure;
+    if (!cause || this.#slots.size > 0) return;
+    const message = `The handle was closed while this call waited for a connection (${reasonOf(cause)}).`;
+    this.#refuse(Infinity, closed(message));
+  }
+
   /** Refuses the waiters, save those whose connection is on its way. Resolves when every socket has closed. */
   end(): Promise<void> {
     this.#uncount();
@@ -249,8 +257,11 @@ export class Lender {
   }
 
   #dialFailed(error: Error, trouble: Trouble): void {
-    let left = trouble === "hook" ? 1 : trouble === "refused" || this.#ended ? Infinity : 0;
-    for (let ticket; left > 0 && (ticket = this.#queue.first); left--) {
+    this.#refuse(trouble === "hook" ? 1 : trouble === "refused" || this.#ended ? Infinity : 0, error);
+  }
+
+  #refuse(most: number, error: Error): void {
+    for (let ticket, left = most; left > 0 && (ticket = this.#queue.first); left--) {
       this.#queue.remove(ticket);
       ticket.value.answer(error);
     }

@@ -29,12 +29,16 @@ export function newConnection(config: pg.PoolConfig, deadPeerTimeoutMs: number):
 /** The application's own parsers have no say in what the pool reads. */
 const asText = { getTypeParser: () => String };
 
-/** Runs a statement of the pool's own. */
+interface Result {
+  readonly rows: readonly TextRow[];
+}
+
+/** Runs SQL of the pool's own, and gives the first row of its last statement. */
 export function firstRow(connection: Connection, text: string): Promise<TextRow> {
   return new Promise((resolve, reject) => {
-    const callback = (error: Error | null, result?: { rows: TextRow[] }): void => {
+    const callback = (error: Error | null, results?: Result | Result[]): void => {
       if (error) reject(error);
-      else resolve(result?.rows[0] ?? []);
+      else resolve([results].flat().at(-1)?.rows[0] ?? []);
     };
     connection.send({ text, rowMode: "array", types: asText, callback }, text, 0);
   });

@@ -73,6 +73,7 @@ export function settingsFrom(config: PoolConfig & { poolSize?: unknown }): Setti
   if (deadPeerTimeoutMs > 0) option("deadPeerTimeoutMs", deadPeerTimeoutMs, 100);
   const connectMs = option("connectionTimeoutMillis", 0);
   const acquireTimeoutMs = option("acquireTimeoutMs", option("connectionTimeoutMillis", 5000));
+  const setUpTimeoutMs = connectMs || Math.max(acquireTimeoutMs, 10_000);
   const max = option("max", option("poolSize", 10, 1, maxConnections), 1, maxConnections);
   const idle = config.idleTimeoutMillis as unknown;
   return {
@@ -92,8 +93,8 @@ export function settingsFrom(config: PoolConfig & { poolSize?: unknown }): Setti
     maxLifetimeMs: option("maxLifetimeMs", option("maxLifetimeSeconds", 1800) * 1000),
     idleTimeoutMs: idle === null || idle === false ? 0 : option("idleTimeoutMillis", 10_000),
     deadPeerTimeoutMs,
-    loginTimeoutMs: connectMs || deadPeerTimeoutMs || Math.max(acquireTimeoutMs, 10_000),
-    setUpTimeoutMs: connectMs || Math.max(acquireTimeoutMs, 10_000),
+    loginTimeoutMs: connectMs || (deadPeerTimeoutMs ? Math.max(deadPeerTimeoutMs, 2000) : setUpTimeoutMs),
+    setUpTimeoutMs,
     shared: booleanOption("shared", config.shared, false),
     allowExitOnIdle: booleanOption("allowExitOnIdle", config.allowExitOnIdle, false),
   };

@@ -39,7 +39,10 @@ export class Supervisor {
       dead: (beside, reason) => {
         dialer.foundDead(beside, new Error(reason));
       },
-      quiet: (connection) => this.#slotOf(connection)?.pingListener(),
+      unsure: (connection) => {
+        connection.giveUpCommit();
+      },
+      quiet: ({ watcher }) => watcher?.pingListener(),
     });
   }
 
@@ -75,10 +78,6 @@ export class Supervisor {
     else this.readOnly(slot);
   }
 
-  #slotOf(connection: Connection): Slot | undefined {
-    return [...this.#slots].find((slot) => slot.connection === connection);
-  }
-
   #askOnSpare(server: string, sql: string): Promise<TextRow | "alive" | undefined> {
     return new Promise((resolve) => {
       const timer = setTimeout(() => {
@@ -102,7 +101,7 @@ export class Supervisor {
       clearInterval(this.#reviews);
       this.#reviews = undefined;
     }
-    this.#addresses.review(connections, (moved) => this.#slotOf(moved)?.retire());
+    this.#addresses.review(connections, ({ watcher }) => watcher?.retire());
     if (this.#reviewing || !connections.some(({ host }) => host)) return;
     this.#reviewing = true;
     void this.#dialer.betterIsBack(connections).then((isBack) => {

@@ -15,6 +15,7 @@ import { pgbouncerProgram, startPgBouncer } from "../../support/pgbouncer.js";
 import { postgresBin, startPostgres } from "../../support/postgres.js";
 import { until } from "../../support/processes.js";
 import { type Relay, startRelay } from "../../support/relay.js";
+import { urlOf } from "../../support/standby.js";
 import { lacks } from "../../support/tools.js";
 import { pidOf, sharedServer, skip, warnings } from "./fixture.js";
 
@@ -115,7 +116,7 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("the pool, when the server say
   test("with its defaults, it gets over a network that drops every busy connection", async () => {
     const relay = await relayed();
     const pool = newPool({ connectionString: relay.url, max: 2 });
-    await Promise.all([pidOf(pool), pidOf(pool)]);
+    for (const client of await Promise.all([pool.connect(), pool.connect()])) client.release();
     relay.silence({ all: false });
     const errors = await Promise.all([1, 2].map((id) => failureOf(pool.query(insert, [id]))));
     expect(errors).toMatchObject(
@@ -226,6 +227,46 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("the pool, when the server say
       expect(pool.idleCount).toBe(0);
     },
   );
+
+  test.skipIf(lacks("PgBouncer", pgbouncerProgram))(
+    "behind a pooler, where no backend can be found, statementTimeoutMs ends the wait for a COMMIT",
+    async () => {
+      const bouncer = await startPgBouncer(server(), {});
+      onTestFinished(bouncer.remove);
+      const relay = await relayed({ port: Number(new URL(bouncer.url).port) });
+      const db = await opened(relay.url, { ...quick, statementTimeoutMs: 500 });
+      void relay.silenceAt("COMMIT");
+      expect(await failureOf(db.transaction((tx) => tx.get("SELECT 1")))).toMatchObject({
+        code: "FAIRGATE_CONNECTION_LOST",
+        outcome: "unknown",
+      });
+    },
+  );
+
+  test("a dropped connection is found though every session has run SET ROLE", async () => {
+    await server().admin("CREATE ROLE tenant; GRANT tenant TO app");
+    const relay = await relayed();
+    const pool = newPool({ connectionString: relay.url, ...fair, options: "-c role=tenant" });
+    await Promise.all([pidOf(pool), pidOf(pool)]);
+    void relay.silenceAt("SELECT 7");
+    expect((await failureOf(pool.query("SELECT 7"))).message).toContain("its backend was waiting");
+    expect((await pool.query("SELECT current_user")).rows).toEqual([{ current_user: "tenant" }]);
+  });
+
+  test("close and end come to an end when every host is silent, though their callers have no deadline", async () => {
+    const relays = [await relayed(), await relayed()];
+    const connectionString = urlOf(relays, "read-write");
+    const db = await open(connectionString, { ...quick, max: 1 });
+    const pool = new Pool({ connectionString, ...quick });
+    for (const relay of relays) relay.silence();
+    const calls = [db.run(insert, [1]), db.run(insert, [2]), pool.query(insert, [3])].map(failureOf);
+    await Promise.all([db.close(), pool.end()]);
+    expect(await Promise.all(calls)).toMatchObject([
+      { outcome: "unknown" },
+      { code: "FAIRGATE_CLOSED", outcome: "not-started" },
+      { message: expect.stringContaining("connecting took over") },
+    ]);
+  });
 
   test("a listener learns that its connection has gone silent", async () => {
     const relay = await relayed();
