@@ -1,9 +1,11 @@
-// 100 clients write through a pooler while the primary fails, and its synchronous standby is promoted.
+// 100 clients write through a pooler or a pool while the primary fails, and its synchronous standby is promoted.
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { isOverload } from "fairgate";
 import pg from "pg";
 import { count } from "../dist/bench/table.js";
+import { pools, startCallers } from "./failover-pools.js";
 import { startOurs } from "./proxy.js";
 import { importSupport } from "./test-servers.js";
 
@@ -20,21 +22,45 @@ const peerCommands = {
 };
 
 export const failoverRows = Object.fromEntries(
-  Object.keys(peerCommands).map((fault) => [
-    `failover-${fault}`,
-    { load: `proxy: ${writers} writers, the primary ${fault}`, measure: () => compare(fault) },
+  Object.keys(peerCommands).flatMap((fault) => [
+    [
+      `failover-${fault}`,
+      { load: `proxy: ${writers} writers, the primary ${fault}`, measure: () => compare(fault) },
+    ],
+    [
+      `failover-pool-${fault}`,
+      { load: `pools: ${writers} writers, the primary ${fault}`, measure: () => comparePools(fault) },
+    ],
   ]),
 );
 
 async function compare(fault) {
-  const results = { fairgate: await run(fault) };
-  for (const commands of peerCommands[fault])
-    results[`PgBouncer, told ${commands.map((it) => it.split(" ")[0]).join(", ")}`] = await run(
-      fault,
-      commands,
+  const results = { fairgate: await run(fault, throughPooler()) };
+  for (const commands of peerCommands[fault]) {
+    const name = `PgBouncer, told ${commands.map((it) => it.split(" ")[0]).join(", ")}`;
+    results[name] = await run(fault, throughPooler(commands));
+  }
+  return report(results, ["fairgate"]);
+}
+
+async function comparePools(fault) {
+  const results = {};
+  for (const [name, { start }] of Object.entries(pools))
+    results[name] = await run(fault, async (servers, keep) =>
+      keep(startCallers(await start(servers), writers)),
     );
-  const { resumedMs, knownDeadMs, dropped, twice, misreported } = results.fairgate;
-  const time = (ms) => (ms === undefined ? `not in ${giveUpAfterMs / 1000} s` : `${count(ms)} ms`);
+  return report(
+    results,
+    Object.keys(pools).filter((name) => pools[name].judged),
+  );
+}
+
+/** The targets are for the worst of those `judged`. */
+function report(results, judged) {
+  const worst = (field) => Math.max(...judged.map((name) => results[name][field] ?? Infinity));
+  const fields = ["resumedMs", "knownDeadMs", "dropped", "twice", "misreported"];
+  const [resumedMs, knownDeadMs, dropped, twice, misreported] = fields.map(worst);
+  const time = (ms) => (!Number.isFinite(ms) ? `not in ${giveUpAfterMs / 1000} s` : `${count(ms)} ms`);
   const lines = Object.entries(results).map(
     ([name, it]) =>
       `| ${[name, time(it.knownDeadMs), time(it.resumedMs), it.inFlight, it.dropped, it.twice, it.misreported, count(it.acknowledged)].join(" | ")} |`,
@@ -59,10 +85,25 @@ async function compare(fault) {
 }
 
 /** With `commands` the pooler is PgBouncer. */
-async function run(fault, commands) {
+function throughPooler(commands) {
+  return async ({ relay, standby }, keep) => {
+    const { startPgBouncer } = await importSupport("pgbouncer");
+    const peer = await keep(startPgBouncer(relay, settings));
+    const hosts = `host=127.0.0.1,127.0.0.1 port=${relay.port},${standby.port} target_session_attrs=read-write`;
+    const pooler = commands ? peer : await keep(startOurs(peer, `[databases]\nappdb = ${hosts}\n`));
+    async function repoint() {
+      const ini = join(peer.folder, "pgbouncer.ini");
+      writeFileSync(ini, readFileSync(ini, "utf8").replace(`port=${relay.port}`, `port=${standby.port}`));
+      for (const command of commands) await peer.admin(command);
+    }
+    return { ...(await keep(startLoad(pooler.url))), promoted: commands && repoint };
+  };
+}
+
+/** `start` gives the load: its `writes`, `remove`, and what an operator does once the standby is `promoted`. */
+async function run(fault, start) {
   const { makeSynchronous, promote, startPair } = await importSupport("standby");
   const { startRelay } = await importSupport("relay");
-  const { startPgBouncer } = await importSupport("pgbouncer");
   const started = [];
   const keep = async (starting) => started[started.push(await starting) - 1];
   try {
@@ -70,10 +111,7 @@ async function run(fault, commands) {
     await primary.admin("SET ROLE app; CREATE TABLE writes (id int)");
     await makeSynchronous(primary);
     const relay = await keep(startRelay(primary));
-    const peer = await keep(startPgBouncer(relay, settings));
-    const hosts = `host=127.0.0.1,127.0.0.1 port=${relay.port},${standby.port} target_session_attrs=read-write`;
-    const pooler = commands ? peer : await keep(startOurs(peer, `[databases]\nappdb = ${hosts}\n`));
-    const load = await keep(startLoad(pooler.url));
+    const load = await start({ relay, standby }, keep);
     await sleep(1500);
 
     relay.steps.splice(0, relay.steps.length - 5000);
@@ -83,17 +121,14 @@ async function run(fault, commands) {
     await sleep(promoteAfterMs);
     await promote(standby);
     const promotedAt = performance.now();
-    if (commands) {
-      const ini = join(peer.folder, "pgbouncer.ini");
-      writeFileSync(ini, readFileSync(ini, "utf8").replace(`port=${relay.port}`, `port=${standby.port}`));
-      for (const command of commands) await peer.admin(command);
-    }
+    await load.promoted?.();
     const resumedAt = () => load.writes.find(({ at, error }) => !error && at > promotedAt)?.at;
     while (!resumedAt() && performance.now() - failedAt < giveUpAfterMs) await sleep(100);
     await sleep(1000);
     const idleEnded = await load.remove();
 
-    const knownDeadAt = load.writes.find(({ error }) => error)?.at;
+    // A caller's own deadline in the queue says nothing of the server.
+    const knownDeadAt = load.writes.find(({ error }) => error && !isOverload(error))?.at;
     return {
       knownDeadMs: knownDeadAt && knownDeadAt - failedAt,
       resumedMs: resumedAt() && Math.max(resumedAt() - Math.max(promotedAt, knownDeadAt ?? 0), 0),
@@ -110,9 +145,9 @@ function judge(writes, idleEnded, steps, rows) {
   const sent = new Set(steps.map(({ text }) => Number(/VALUES \((\d+)\)/.exec(text)?.[1])));
   const failed = writes.filter(({ error }) => error);
   const inFlight = failed.filter(({ id }) => sent.has(id)).length;
-  // An error that ends the connection says nothing of the outcome. Any other says that the write failed.
-  const isMisreported = ({ id, error }) =>
-    error ? error.severity === "ERROR" && stored.has(id) : !stored.has(id);
+  // With no `outcome`, an error that ends the connection says nothing. Any other says that the write failed.
+  const saysFailed = ({ outcome, severity }) => (outcome ? outcome !== "unknown" : severity === "ERROR");
+  const isMisreported = ({ id, error }) => (error ? saysFailed(error) && stored.has(id) : !stored.has(id));
   return {
     inFlight,
     dropped: failed.length - inFlight + idleEnded,
