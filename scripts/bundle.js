@@ -6,6 +6,7 @@ import { build } from "esbuild";
 const root = join(import.meta.dirname, "..");
 const entries = [
   "sqlite/client/open",
+  "sqlite/client/local-link",
   "better-sqlite3",
   "node-sqlite",
   "sqlite/drivers/preload",
@@ -16,7 +17,7 @@ const entries = [
 
 /** These stay modules of their own: they hold state or classes that must be one in a process, or find files by their place. */
 const shared =
-  /\/(core\/errors|queue\/histories|sqlite\/(driver|native|direct-mode)|broker\/program|drivers\/quiet|files\/document)\.js$/;
+  /\/(core\/errors|queue\/histories|sqlite\/(driver|native|direct-mode|open-files)|broker\/program|drivers\/quiet|files\/document)\.js$/;
 
 for (const entry of entries) {
   const outfile = join(root, "dist", `${entry}.js`);

@@ -122,7 +122,7 @@ int busy_refuse(struct connection *connection, enum cause cause) {
       .at = wait->refused_at,
       .waited = wait->refused_at - wait->began,
   };
-  advice_refused(connection, last_refusal.waited);
+  if (!(connection->options & SCHEDULED)) advice_refused(connection, last_refusal.waited);
   return RESULT_BUSY;
 }
 

@@ -7,7 +7,7 @@
 #include "../sync/sync.h"
 #include "sqlite.h"
 
-// The loaders know the first six by number.
+// The loaders know the first six, and the last two, by number.
 enum option {
   DEFERRED = 1,
   // The timeout outranks the program's PRAGMA.
@@ -26,6 +26,10 @@ enum option {
   GLOBAL_LOCK = 256,
   // It was gated as it opened, by `fairgate run`. A loader may yet give it other options.
   PRELOADED = 512,
+  // It belongs to an `open()` handle, which saves a displaced WAL by itself, and tells its caller.
+  OWNED = 1024,
+  // A scheduler takes its turns, and names and counts them.
+  SCHEDULED = 2048,
 };
 
 enum { UNKNOWN_TIMEOUT = -1 };
@@ -73,6 +77,26 @@ struct turn_record {
   micros waited;
 };
 
+enum whereabouts { IN_PLACE, GONE, REPLACED };
+
+// For displaced.c.
+struct open_files {
+  // Another VFS may keep them anywhere.
+  bool are_plain;
+  bool inspected;
+  // The index is mapped, and SQLite does not know it yet.
+  bool mapped_early;
+  // Their inodes, or 0.
+  uint64_t database, wal, index;
+  micros looked_at;
+  enum whereabouts database_is, wal_is, index_is;
+  bool displaced;
+  bool wal_is_whole;
+  // Its last commit asked for no fsync.
+  bool skips_syncs;
+  bool warned;
+};
+
 struct connection {
   struct file_methods methods;
   const struct file_methods *real;
@@ -93,6 +117,7 @@ struct connection {
   bool returns_for_signals;
   bool query_only;
   bool own_wal_limit;
+  struct open_files files;
 
   // These are for `fairgate run`.
   bool has_arrived;

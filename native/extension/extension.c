@@ -11,6 +11,7 @@
 #include "../run/order.h"
 #include "busy.h"
 #include "controls.h"
+#include "displaced.h"
 #include "locks.h"
 #include "settings.h"
 #include "siblings.h"
@@ -24,7 +25,12 @@ struct settings {
 };
 
 static _Thread_local struct settings expected;
+static _Thread_local struct loaded loaded;
 static bool has_global_lock;
+
+struct loaded last_loaded(void) {
+  return loaded;
+}
 
 int fairgate_expect(int timeout_ms, int options, unsigned loop) {
   bool unused = expected.given;
@@ -75,6 +81,7 @@ static int on_close(struct file *file) {
   connection->holds = 0;
   turn_end(connection);
   if (last_refusal.connection == connection) last_refusal.connection = NULL;
+  displaced_unmap(connection);
   file->methods = connection->real;
   int result = file->methods->close(file);
   member_free(&connection->member);
@@ -107,7 +114,7 @@ static void configure(struct connection *connection, struct sqlite3 *db, const s
                       struct settings settings) {
   connection->timeout_ms = settings.timeout_ms;
   connection->lengthened_to_ms = settings.options & LENGTHENED_TIMEOUT ? settings.timeout_ms : INT_MIN;
-  connection->member.loop = settings.loop;
+  connection->member.loop = settings.options & SCHEDULED ? 0 : settings.loop;
   connection->options = settings.options;
   if (connection->api->db_readonly(db, "main")) connection->options |= NO_TURNS;
   // Another VFS may keep the log where one process's sync does nothing for another's writes.
@@ -145,6 +152,7 @@ static void wrap(struct connection *connection) {
 }
 
 static int gate(struct sqlite3 *db, const struct api *api, struct settings settings) {
+  loaded = (struct loaded){db, api, NULL};
   const char *path = api->db_filename(db, "main");
   struct file *file = NULL;
   struct vfs *vfs = NULL;
@@ -154,7 +162,8 @@ static int gate(struct sqlite3 *db, const struct api *api, struct settings setti
   if ((settings.options & PRELOADED) && !(is_plain(vfs) && fairgate_covers(path))) return RESULT_OK;
   if (file->methods->control(file, CONTROL_FAIRGATE, db) == RESULT_OK) {
     if (settings.given && file->methods->close == on_close && (connection_of(file)->options & PRELOADED)) {
-      configure(connection_of(file), db, vfs, settings);
+      loaded.connection = connection_of(file);
+      configure(loaded.connection, db, vfs, settings);
     }
     return RESULT_OK;
   }
@@ -175,6 +184,8 @@ static int gate(struct sqlite3 *db, const struct api *api, struct settings setti
   connection->db = cache && strcmp(cache, "shared") == 0 ? NULL : db;
   connection->references = 2;
   connection->member.has_moved = has_moved;
+  connection->files.are_plain = is_plain(vfs);
+  loaded.connection = connection;
   configure(connection, db, vfs, settings);
   if (settings.options & PRELOADED) api->busy_handler(db, busy_wait_by_default, vfs);
   busy_watch_sleeps(vfs);

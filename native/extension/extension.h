@@ -19,4 +19,12 @@ EXPORTED int fairgate_holding(const char *database);
 // See `turn_block_loop`.
 EXPORTED void fairgate_blocking(const char *database);
 
+// What this thread last loaded the extension into. `connection` is NULL if that has no file to gate.
+struct loaded {
+  struct sqlite3 *db;
+  const struct api *api;
+  struct connection *connection;
+};
+struct loaded last_loaded(void);
+
 EXPORTED preload_entry fairgate_preloaded_1;

@@ -6,6 +6,7 @@
 
 #include "../run/startup.h"
 #include "busy.h"
+#include "displaced.h"
 #include "locks.h"
 #include "siblings.h"
 #include "turn.h"
@@ -78,6 +79,9 @@ static int begin_plain_read(struct connection *connection, bool resumed) {
 
 static int begin_read(struct connection *connection) {
   struct wait *wait = &connection->wait;
+  int inspection = connection->files.inspected ? RESULT_OK : displaced_inspect(connection);
+  if (inspection != RESULT_OK) return inspection;
+  connection->files.inspected = true;
   enum purpose purpose = TO_WRITE;
   micros deadline = 0;
   bool wanted = turn_is_wanted(connection, true, &purpose, &deadline);
@@ -109,6 +113,7 @@ int on_lock(struct file *file, int level) {
   struct connection *connection = connection_of(file);
   if (!connection->has_arrived && connection->file_lock == FILE_UNLOCKED) startup_arrive(connection);
   connection->has_arrived = true;
+  if (level > FILE_RESERVED && !displaced_may_tidy(connection)) return RESULT_BUSY;
   connection_enter(connection);
   int result = level == FILE_SHARED && connection->file_lock == FILE_UNLOCKED ? begin_read(connection)
                : level == FILE_RESERVED && !(connection->options & NO_TURNS)
@@ -135,6 +140,7 @@ int on_unlock(struct file *file, int level) {
   // SQLite has rolled back a dead writer's journal, and the transaction that has the turn is yet to begin.
   bool recovered = level == FILE_SHARED && connection->file_lock > FILE_RESERVED && connection->thread &&
                    connection->write_lock == NOT_LOCKED;
+  if (level == FILE_UNLOCKED) displaced_unmap(connection);
   int result = connection->real->unlock(file, level);
   if (level < connection->file_lock) connection->file_lock = level;
   if (level == FILE_UNLOCKED) STORE(connection->reader, 0);

@@ -17,11 +17,15 @@ enum {
   RESULT_NOTFOUND = 12,
   RESULT_ROW = 100,
   RESULT_BUSY_SNAPSHOT = 517,
+  RESULT_IOERR_SHORT_READ = 522,
+  RESULT_READONLY_DBMOVED = 1032,
   RESULT_IOERR_FSYNC = 1034,
+  RESULT_IOERR_VNODE = 6922,
 
   FILE_UNLOCKED = 0,
   FILE_SHARED = 1,
   FILE_RESERVED = 2,
+  FILE_EXCLUSIVE = 4,
 
   SHM_UNLOCK = 1,
   SHM_LOCK = 2,
@@ -91,7 +95,9 @@ struct api {
   int (*finalize)(struct sqlite3_stmt *);
   void *unused_58[2];
   int (*get_autocommit)(struct sqlite3 *);
-  void *unused_61[6];
+  void *unused_61[3];
+  void (*interrupt)(struct sqlite3 *);
+  void *unused_65[2];
   int (*libversion_number)(void);
   void *unused_68;
   char *(*mprintf)(const char *, ...);
@@ -151,6 +157,9 @@ struct wal_index {
   struct index_header header[2];
   uint32_t backfilled;
   uint32_t read_marks[READ_SLOTS];
+  // The format sets these bytes aside for locks, and SQLite never reads or writes them. Here they hold the
+  // inode of the database whose index this is, or 0.
+  uint64_t database;
 };
 
 static inline uint32_t page_size_in(volatile struct index_header *header) {

@@ -55,12 +55,13 @@ void turn_end(struct connection *connection) {
   micros now = clock_now();
   bool inherited = connection->shares_turn && siblings_inherit(connection, now);
   queue_release(member, now);
-  if (!inherited) count_hold(member->shared, now - member->held_since, now);
+  if (!inherited && !(connection->options & SCHEDULED))
+    count_hold(member->shared, now - member->held_since, now);
   connection->shares_turn = false;
 }
 
 void turn_note_statement(struct connection *connection) {
-  if (connection->member.state != HOLDING) return;
+  if (connection->member.state != HOLDING || (connection->options & SCHEDULED)) return;
   struct sqlite3_stmt *statement = running_statement(connection, NULL);
   if (statement) holder_set_sql(connection->member.shared, connection->api->sql(statement));
 }
@@ -98,7 +99,8 @@ static void note_served(struct connection *connection, enum purpose purpose, mic
                   : purpose == TO_CHECKPOINT ? "(checkpoint)"
                                              : "");
   if (purpose == TO_BEGIN) turn_note_statement(connection);
-  if (purpose < TO_READ) count_wait(member->shared, now - connection->wait.began, true, now);
+  if (purpose < TO_READ && !(connection->options & SCHEDULED))
+    count_wait(member->shared, now - connection->wait.began, true, now);
 }
 
 // Goes past a sibling that has not written, as it could in stock SQLite. A hold goes past any.
@@ -219,7 +221,7 @@ int turn_take(struct connection *connection, enum purpose purpose, try_lock *loc
   micros now = clock_now();
   queue_leave(member, now);
   bool expired = connection->timeout_ms >= 0 && now >= wait->began + (micros)connection->timeout_ms * MS;
-  if (expired && purpose < TO_READ && !wait->timed_out) {
+  if (expired && purpose < TO_READ && !wait->timed_out && !(connection->options & SCHEDULED)) {
     wait->timed_out = true;
     if (member->shared) count_wait(member->shared, now - wait->began, false, now);
   }

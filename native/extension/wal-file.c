@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "../run/startup.h"
+#include "displaced.h"
 #include "locks.h"
 
 enum { WAL_HEADER_BYTES = 32, FRAME_HEADER_BYTES = 24, REWRITE_BYTES = 8192, FIRST_ATTACHED = 2 };
@@ -122,6 +123,7 @@ static int on_sync(struct file *wal, int flags) {
   if (!writing && !connection->member.shared) queue_refresh(&connection->member, clock_now(), false);
   struct shared *shared = connection->member.shared;
   bool commits = writing && connection->write_end > WAL_HEADER_BYTES;
+  if (commits) connection->files.skips_syncs = false;
   if (shared && commits && connection->write_lock == LOCKED && should_defer(connection, flags)) {
     connection->commit_debt = sync_defer(&shared->sync);
     if (connection->commit_debt.owed) return RESULT_OK;
@@ -143,6 +145,11 @@ static int on_sync(struct file *wal, int flags) {
 
 static int on_write(struct file *wal, const void *bytes, int length, int64_t offset) {
   struct connection *connection = owner_of(wal);
+  if (length == FRAME_HEADER_BYTES) {
+    // Only a commit's last frame gives the size of the database.
+    int result = displaced_check_write(connection, offset, memcmp((const char *)bytes + 4, "\0\0\0", 4) != 0);
+    if (result != RESULT_OK) return result;
+  }
   connection->turn.wrote = true;
   if (connection->is_founder && length >= HEADER_BYTES && memcmp(bytes, "SQLite format 3", 16) == 0) {
     startup_note_header(connection, bytes);
@@ -155,7 +162,10 @@ static int on_write(struct file *wal, const void *bytes, int length, int64_t off
 static int on_read(struct file *wal, void *bytes, int length, int64_t offset) {
   struct connection *connection = owner_of(wal);
   int result = connection->read_debt.owed ? wal_settle_read(connection, &connection->read_debt) : RESULT_OK;
-  return result == RESULT_OK ? connection->real_wal->read(wal, bytes, length, offset) : result;
+  if (result == RESULT_OK) result = connection->real_wal->read(wal, bytes, length, offset);
+  if (result == RESULT_IOERR_SHORT_READ && offset < end_of_commits(connection))
+    displaced_miss_frame(connection);
+  return result;
 }
 
 static int on_close(struct file *wal) {

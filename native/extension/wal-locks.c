@@ -1,6 +1,7 @@
 // Turns on a file in WAL mode. A transaction takes a shared lock on a read slot, checks that its snapshot is
 // still the newest, and later asks for the write slot. It waits at the first, where it holds nothing.
 #include "busy.h"
+#include "displaced.h"
 #include "locks.h"
 #include "turn.h"
 
@@ -38,6 +39,9 @@ static int begin_read(struct connection *connection, int slot) {
   // The first commit of a log that starts over changes its read slot midway.
   if (connection->write_lock == LOCKED)
     return connection->real->shm_lock(connection->file, slot, 1, SHM_LOCK | SHM_SHARED);
+  micros now = clock_now();
+  int placing = connection->write_lock == NOT_LOCKED ? displaced_check_read(connection, now) : RESULT_OK;
+  if (placing != RESULT_OK) return placing;
   connection->snapshot = newest_snapshot(connection);
   connection->just_committed = 0;
   enum purpose purpose = TO_WRITE;
@@ -54,7 +58,7 @@ static int begin_read(struct connection *connection, int slot) {
     bool outdated = snapshot_is_stale(connection) || index->backfilled == index->header->frames;
     if (served && outdated && slot > FIRST_READ_SLOT && index->header->frames > 0) return RESULT_BUSY;
   } else if (connection->write_lock == NOT_LOCKED) {
-    queue_refresh(&connection->member, clock_now(), false);
+    queue_refresh(&connection->member, now, false);
   }
   int result = connection->real->shm_lock(connection->file, slot, 1, SHM_LOCK | SHM_SHARED);
   if (result == RESULT_OK) {
@@ -139,6 +143,7 @@ int on_shm_lock(struct file *file, int slot, int count, int flags) {
     volatile void *address = NULL;
     connection->real->shm_map(file, 0, INDEX_REGION_BYTES, false, &address);
     connection->index = address;
+    if (address) displaced_note_files(connection);
   }
   if (!connection->wal) wal_wrap(connection);
   int result = connection->index ? dispatch(connection, slot, count, flags)
@@ -149,6 +154,7 @@ int on_shm_lock(struct file *file, int slot, int count, int flags) {
 
 int on_shm_map(struct file *file, int region, int size, int extend, volatile void **address) {
   struct connection *connection = connection_of(file);
+  connection->files.mapped_early = false;
   // The file has turned out to be in WAL mode, where the lock that was taken for a journal means nothing.
   if (!connection->index && LOAD(connection->thread)) {
     connection_enter(connection);
@@ -162,6 +168,7 @@ int on_shm_unmap(struct file *file, int remove) {
   struct connection *connection = connection_of(file);
   connection_enter(connection);
   if (connection->locked_in_wal) turn_end(connection);
+  displaced_save_wal(connection);
   connection->index = NULL;
   connection->reading = connection->reads_log = false;
   connection_leave(connection);

@@ -1,61 +1,15 @@
 // The library as a Node addon. src/sqlite/native.ts describes these functions, and is their only caller.
-// A "place" is a broker's membership of the queue. It sleeps on Node's thread pool, and does all else in
-// place.
-#include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "../extension/busy.h"
 #include "../extension/extension.h"
-#include "../extension/holder.h"
 #include "../extension/report.h"
 #include "../extension/settings.h"
-#include "../queue/statistics.h"
 #include "../run/summary.h"
 #include "../run/unreached.h"
-#include "node-api.h"
-
-enum { MAX_ARGUMENTS = 6, TEXT_BYTES = 5000 };
-
-struct place {
-  struct member member;
-  struct nap nap;
-  // The nap that is being taken, while there is `work`.
-  struct nap sleep;
-  // One for JavaScript's handle, and one for a sleep that is under way.
-  int references;
-  napi_async_work work;
-  napi_deferred woken;
-};
-
-struct call {
-  napi_env env;
-  napi_value arguments[MAX_ARGUMENTS];
-  // The first argument, if it is one.
-  struct place *place;
-};
-
-static double number_at(const struct call *call, int at) {
-  double number = 0;
-  napi_get_value_double(call->env, call->arguments[at], &number);
-  return number;
-}
-
-static uint32_t word_at(const struct call *call, int at) { return (uint32_t)(int64_t)number_at(call, at); }
-static micros duration_at(const struct call *call, int at) {
-  return (micros)(int64_t)(number_at(call, at) * MS);
-}
-
-static const char *text_at(const struct call *call, int at, char text[TEXT_BYTES]) {
-  *text = 0;
-  napi_get_value_string_utf8(call->env, call->arguments[at], text, TEXT_BYTES, NULL);
-  return text;
-}
-
-static napi_value number_of(const struct call *call, double number) {
-  napi_value value = NULL;
-  napi_create_double(call->env, number, &value);
-  return value;
-}
+#include "place.h"
+#include "watch.h"
 
 static napi_value text_of(const struct call *call, const char *text) {
   napi_value value = NULL;
@@ -110,111 +64,22 @@ static napi_value print_summary(const struct call *call) {
   return NULL;
 }
 
-static void drop_place(napi_env env, void *context, void *hint) {
-  (void)env, (void)hint;
-  struct place *place = context;
-  if (--place->references > 0) return;
-  member_free(&place->member);
-  free(place);
+static napi_value stop_statements(const struct call *call) {
+  (void)call;
+  watch_stop_all();
+  return NULL;
 }
 
-static napi_value join(const struct call *call) {
-  char database[TEXT_BYTES];
-  napi_value handle = NULL;
-  struct place *place = calloc(1, sizeof *place);
-  if (!place || !member_init(&place->member, text_at(call, 0, database))) {
-    free(place);
-    return NULL;
+static napi_value raise_limits(const struct call *call) {
+  (void)call;
+  static const int kinds[] = {RLIMIT_FSIZE, RLIMIT_CPU, RLIMIT_AS, RLIMIT_DATA};
+  for (size_t at = 0; at < sizeof kinds / sizeof *kinds; at++) {
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    if (setrlimit(kinds[at], &limit) == 0 || getrlimit(kinds[at], &limit) != 0) continue;
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(kinds[at], &limit);
   }
-  place->references = 1;
-  queue_refresh(&place->member, clock_now(), true);
-  if (napi_create_external(call->env, place, drop_place, NULL, &handle) != 0)
-    drop_place(call->env, place, NULL);
-  return handle;
-}
-
-static napi_value ticket(const struct call *call) {
-  return number_of(call, queue_ticket(&call->place->member, false));
-}
-
-static napi_value next_ticket(const struct call *call) {
-  return number_of(call, queue_next_ticket(&call->place->member, clock_now()));
-}
-
-static napi_value take(const struct call *call) {
-  struct place *place = call->place;
-  struct member *member = &place->member;
-  micros now = clock_now();
-  uint32_t given = word_at(call, 1);
-  // A holder keeps the file that it has, so it first becomes a waiter.
-  if (member->state == HOLDING) queue_enter(member, given ? given : queue_ticket(member, false), now);
-  queue_refresh(member, now, true);
-  queue_enter(member, given ? given : queue_ticket(member, false), now);
-  bool taken = queue_take(member, now, false, &place->nap);
-  if (taken) queue_served(member, now);
-  bool oversleeps = place->nap.bell != place->sleep.bell || place->nap.until < place->sleep.until;
-  if (place->work && (taken || oversleeps)) bell_ring(place->sleep.bell, false);
-  return number_of(call, taken);
-}
-
-static napi_value release(const struct call *call) {
-  struct member *member = &call->place->member;
-  queue_leave(member, clock_now());
-  queue_release(member, clock_now());
-  if (call->place->work) bell_ring(call->place->sleep.bell, false);
   return NULL;
-}
-
-static void sleep_in_pool(napi_env env, void *context) {
-  (void)env;
-  const struct nap *sleep = &((struct place *)context)->sleep;
-  bell_sleep(sleep->bell, sleep->seen, sleep->until);
-}
-
-static void wake(napi_env env, int outcome, void *context) {
-  (void)outcome;
-  struct place *place = context;
-  napi_delete_async_work(env, place->work);
-  place->work = NULL;
-  napi_resolve_deferred(env, place->woken, number_of(&(struct call){.env = env}, 0));
-  drop_place(env, place, NULL);
-}
-
-static napi_value nap(const struct call *call) {
-  struct place *place = call->place;
-  napi_value promise = NULL;
-  if (place->work || !place->nap.bell || napi_create_promise(call->env, &place->woken, &promise) != 0)
-    return NULL;
-  if (napi_create_async_work(call->env, NULL, text_of(call, "fairgate"), sleep_in_pool, wake, place,
-                             &place->work) != 0) {
-    return NULL;
-  }
-  place->sleep = place->nap;
-  place->references++;
-  napi_queue_async_work(call->env, place->work);
-  return promise;
-}
-
-static napi_value name(const struct call *call) {
-  char text[TEXT_BYTES];
-  struct member *member = &call->place->member;
-  if (member->state != HOLDING) return NULL;
-  holder_set(member->shared, word_at(call, 1), text_at(call, 2, text), word_at(call, 4), member->held_since);
-  holder_set_sql(member->shared, text_at(call, 3, text));
-  return NULL;
-}
-
-static napi_value count(const struct call *call) {
-  struct shared *shared = call->place->member.shared;
-  bool acquired = number_at(call, 2) >= 0;
-  micros now = clock_now();
-  if (shared) count_wait(shared, duration_at(call, 1), acquired, now);
-  if (shared && acquired) count_hold(shared, duration_at(call, 2), now);
-  return NULL;
-}
-
-static napi_value blocks_loop(const struct call *call) {
-  return number_of(call, queue_blocks_loop(&call->place->member, word_at(call, 1)));
 }
 
 static const struct function {
@@ -225,15 +90,24 @@ static const struct function {
     {"expect", expect, false},
     {"explain", explain, false},
     {"status", status, false},
-    {"join", join, false},
-    {"ticket", ticket, true},
-    {"take", take, true},
-    {"nextTicket", next_ticket, true},
-    {"release", release, true},
-    {"nap", nap, true},
-    {"name", name, true},
-    {"blocksLoop", blocks_loop, true},
-    {"count", count, true},
+    {"join", place_join, false},
+    {"adopt", place_adopt, false},
+    {"leave", place_leave, true},
+    {"ticket", place_ticket, true},
+    {"take", place_take, true},
+    {"stepBack", place_step_back, true},
+    {"keep", place_keep, true},
+    {"nextTicket", place_next_ticket, true},
+    {"release", place_release, true},
+    {"nap", place_nap, true},
+    {"name", place_name, true},
+    {"blocksLoop", place_blocks_loop, true},
+    {"count", place_count, true},
+    {"watch", place_watch, true},
+    {"unwatch", place_unwatch, true},
+    {"unsavedFrames", place_unsaved_frames, true},
+    {"stopStatements", stop_statements, false},
+    {"raiseLimits", raise_limits, false},
     {"holding", holding, false},
     {"covers", covers, false},
     {"checkProgram", check_program, false},

@@ -7,8 +7,7 @@
 typedef struct node_environment *napi_env;
 typedef struct node_value *napi_value;
 typedef struct node_call *napi_callback_info;
-typedef struct node_promise *napi_deferred;
-typedef struct node_work *napi_async_work;
+typedef struct node_function *napi_threadsafe_function;
 typedef napi_value napi_callback(napi_env, napi_callback_info);
 
 // Each gives 0 for success.
@@ -22,9 +21,10 @@ NODE_API napi_create_string_utf8(napi_env, const char *, size_t, napi_value *);
 NODE_API napi_create_external(napi_env, void *, void (*)(napi_env, void *, void *), void *, napi_value *);
 NODE_API napi_create_function(napi_env, const char *, size_t, napi_callback *, void *, napi_value *);
 NODE_API napi_set_named_property(napi_env, napi_value, const char *, napi_value);
-NODE_API napi_create_promise(napi_env, napi_deferred *, napi_value *);
-NODE_API napi_resolve_deferred(napi_env, napi_deferred, napi_value);
-NODE_API napi_create_async_work(napi_env, napi_value, napi_value, void (*)(napi_env, void *),
-                                void (*)(napi_env, int, void *), void *, napi_async_work *);
-NODE_API napi_queue_async_work(napi_env, napi_async_work);
-NODE_API napi_delete_async_work(napi_env, napi_async_work);
+NODE_API napi_create_threadsafe_function(napi_env, napi_value, napi_value, napi_value, size_t, size_t, void *,
+                                         void (*)(napi_env, void *, void *), void *,
+                                         void (*)(napi_env, napi_value, void *, void *),
+                                         napi_threadsafe_function *);
+NODE_API napi_call_threadsafe_function(napi_threadsafe_function, void *, int);
+NODE_API napi_unref_threadsafe_function(napi_env, napi_threadsafe_function);
+NODE_API napi_release_threadsafe_function(napi_threadsafe_function, int);

@@ -61,11 +61,13 @@ bool member_is_outdated(struct member *member, micros now) {
          found.st_size < (off_t)sizeof(struct shared);
 }
 
-// NFS, three kinds of SMB, 9P, WSL's drives, CephFS, AFS and Lustre: two machines would not see one memory.
+// Two machines would not see one memory. src/sqlite/file.ts names these. FUSE is left out: it is often local,
+// and a queue that is not shared costs only order.
 static bool is_on_network(const char *path) {
 #ifdef __linux__
-  static const uint32_t kinds[] = {0x6969,     0x517b,   0xff534d42, 0xfe534d42, 0x1021997,
-                                   0x53464846, 0xc36400, 0x5346414f, 0xbd00bd0};
+  static const uint32_t kinds[] = {0x6969,     0x517b,     0xff534d42, 0xfe534d42, 0x1021997,
+                                   0x53464846, 0xc36400,   0x5346414f, 0x6b414653, 0xbd00bd0,
+                                   0x47504653, 0x19830326, 0xaad7aaea, 0x20030528, 0x786f4256};
   struct statfs found;
   if (statfs(path, &found) != 0) return false;
   for (size_t at = 0; at < sizeof kinds / sizeof *kinds; at++) {

@@ -4,6 +4,8 @@ import { messageOf } from "../core/errors.js";
 import { open } from "../index.js";
 import { brokerStatus } from "../sqlite/client/control.js";
 import { GateLink, helloFrom } from "../sqlite/client/gate-link.js";
+import { summonBroker } from "../sqlite/client/summon.js";
+import { gateIsOff } from "../sqlite/direct-mode.js";
 import { canonicalFile, gateOf } from "../sqlite/file.js";
 
 const greetingWaitMs = 20_000;
@@ -20,6 +22,8 @@ export interface HeldBroker {
  */
 export async function holdBroker(file: string): Promise<HeldBroker> {
   const direct = "fairgate would run direct, with no broker, so there is nothing to measure.";
+  // For a fair race it has the workers' environment, with any library that slows their fsync. `open` tells of a failure.
+  if (!gateIsOff()) await summonBroker(file, { needsEnvironment: true }).catch(() => undefined);
   const db = await open(file, { fallback: false }).catch((cause: unknown) => {
     throw new Error(`${direct} ${messageOf(cause)}`, { cause });
   });

@@ -1,9 +1,9 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { errorLine, wrongUse } from "./failure.js";
-import { toJson } from "./json.js";
 import type { SqlOptions } from "./sql/execute.js";
-import { asLines, asObjects, asTable, type GridFormat } from "./sql/grid.js";
+import { asJson, asLines, asTable, type GridFormat } from "./sql/grid.js";
 import type { ParamFormat } from "./sql/params.js";
+import { print } from "./sql/print.js";
 
 const dashHint = "Put -- before SQL or a parameter that starts with a dash.";
 
@@ -54,7 +54,8 @@ async function run(
   options: SqlOptions & ParamFormat & GridFormat & { json?: true },
 ): Promise<void> {
   const { execute } = await import("./sql/execute.js");
-  const { toValue } = await import("./sql/params.js");
+  const { refuseDamaged, toValue } = await import("./sql/params.js");
+  refuseDamaged([file, source, ...words]);
   const sql = source === "-" ? await (await import("./sql/stdin.js")).readStdin() : source;
   const params = words.map((word) => toValue(word, options));
   const result = await execute(file, sql, params, options).catch((error: unknown) => {
@@ -64,9 +65,9 @@ async function run(
   const { columns, changes, lastInsertRowid } = result;
   const { stdout } = process;
 
-  if (options.json) stdout.write(`${toJson({ rows: asObjects(result), changes, lastInsertRowid })}\n`);
-  else if (!stdout.isTTY) stdout.write(asLines(result, options));
-  else if (columns.length > 0) stdout.write(await asTable(result, options.null));
+  if (options.json) await print(asJson(result, { changes, lastInsertRowid }));
+  else if (!stdout.isTTY) await print(asLines(result, options));
+  else if (columns.length > 0) await print(await asTable(result, options.null));
   else if (changes !== undefined) stdout.write(`${changes} ${changes === 1 ? "row" : "rows"} changed\n`);
 }
 

@@ -78,6 +78,8 @@ export interface OpenOptions extends Timeouts {
   foreignKeys?: boolean | undefined;
   /** Only read. No broker is started, and the file must exist. */
   readonly?: boolean | undefined;
+  /** `false` runs SQLite's writes in this process, in the file's queue, and starts no other. */
+  broker?: boolean | undefined;
   /** Write straight to SQLite where no broker can be had (the default). `false` makes that an error. */
   fallback?: boolean | undefined;
   /** Store a receipt with each write, so that a broker's crash neither doubles it nor leaves it unknown. */
@@ -124,8 +126,8 @@ export interface ConcurrentTransaction extends Pick<Queryable, "get" | "all"> {
 
 /** A handle on one database. Every error from its calls has an `outcome`. */
 export interface Database extends Queryable, AsyncDisposable {
-  /** `"gate"` when writes go through the broker, `"direct"` when they go straight to SQLite, or `"postgres"`. */
-  readonly mode: "gate" | "direct" | "postgres";
+  /** `"gate"` through the broker, `"local"` with `broker: false`, `"direct"` where neither can be had, or `"postgres"`. */
+  readonly mode: "gate" | "local" | "direct" | "postgres";
   /** Runs `work` alone in a transaction: commits if it returns, rolls back if it throws. */
   transaction<T>(work: (tx: Transaction) => T | Promise<T>, options?: CallOptions): Promise<T>;
   /**

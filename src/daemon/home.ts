@@ -23,6 +23,9 @@ export interface Home {
 /** No background process can be had here. The message says why, as a clause. */
 export class Unavailable extends Error {}
 
+/** Something is listening, and says nothing. */
+export class Silent extends Unavailable {}
+
 function me(): Owner {
   return { uid: process.geteuid?.() ?? 0, gid: process.getegid?.() ?? 0 };
 }

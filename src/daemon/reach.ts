@@ -1,7 +1,7 @@
 import { now, pause } from "../core/alarm.js";
 import { codeOf, FairgateError, messageOf } from "../core/errors.js";
 import { duration } from "../core/text.js";
-import { checkHome, type Home, Unavailable } from "./home.js";
+import { checkHome, type Home, Silent, Unavailable } from "./home.js";
 import { backoffMs, type Program, Starter } from "./starter.js";
 
 /** Connects and waits up to `limitMs` to be greeted. Rejects with the system's error. */
@@ -51,8 +51,10 @@ export async function reach<T>(
         starter.nudge();
       }
       const waitedMs = now() - began;
-      if (waitedMs >= limitMs)
-        throw new Unavailable(`nothing answered in ${home.folder} for ${duration(waitedMs)}`);
+      if (waitedMs >= limitMs) {
+        const Failure = found === "busy" ? Silent : Unavailable;
+        throw new Failure(`nothing answered in ${home.folder} for ${duration(waitedMs)}`);
+      }
       await pause(backoffMs(waitedMs));
     }
   } finally {

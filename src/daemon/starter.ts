@@ -5,10 +5,11 @@
  * it, and the others wait. The marker only saves work: the process's own lock decides (D2).
  */
 import type * as ChildProcesses from "node:child_process";
-import { existsSync, lstatSync, mkdirSync, rmdirSync } from "node:fs";
+import { closeSync, existsSync, lstatSync, mkdirSync, openSync, rmdirSync } from "node:fs";
 import { join } from "node:path";
 import { codeOf, messageOf } from "../core/errors.js";
 import { type Home, isMine, makeHome, Unavailable } from "./home.js";
+import { bareEnvironment, inheritableDescriptors, neutralEnvironment } from "./inheritance.js";
 import { lastWords } from "./log.js";
 
 export interface Program {
@@ -16,33 +17,21 @@ export interface Program {
   readonly script: string | undefined;
   readonly nodeFlags: readonly string[];
   readonly args: readonly string[];
+  /** False if it is to have only the variables that it cannot run without. */
+  readonly needsEnvironment?: boolean;
 }
 
 /** A marker older than this was left by a client that died. */
 const staleMarkerMs = 3000;
 
 /** These end a process from outside, and say nothing about the next try. Any other signal is a crash. */
-export function isOutsideSignal(signal: string | null): boolean {
+function isOutsideSignal(signal: string | null): boolean {
   return signal === "SIGKILL" || signal === "SIGTERM" || signal === "SIGINT" || signal === "SIGHUP";
 }
 
 /** The wait before the next look. It grows with the wait so far, or a crowd would starve the start of CPU. */
 export function backoffMs(waitedMs: number): number {
   return Math.min(Math.max(waitedMs / 3, 10), 1000) * (0.5 + Math.random());
-}
-
-/** The app's Node settings are for the app: a preload would run again, and extra CA certificates triple start-up. */
-export function neutralEnvironment(): NodeJS.ProcessEnv {
-  const kept = Object.entries(process.env).filter(
-    ([name]) => !/^(NODE_|FAIRGATE(_RUN|_SUMMARY)?$)/.test(name),
-  );
-  return { ...Object.fromEntries(kept), ELECTRON_RUN_AS_NODE: "1" };
-}
-
-/** The owner of a process can read its environment, and root's may hold secrets. */
-function harmlessEnvironment(): NodeJS.ProcessEnv {
-  const harmless = /^(PATH|TZ|LANG|LC_\w+|LD_LIBRARY_PATH|ELECTRON_RUN_AS_NODE)$/;
-  return Object.fromEntries(Object.entries(neutralEnvironment()).filter(([name]) => harmless.test(name)));
 }
 
 export class Starter {
@@ -104,15 +93,27 @@ export class Starter {
 
   #spawn(script: string): void {
     const { spawn }: typeof ChildProcesses = process.getBuiltinModule("node:child_process");
-    const child = spawn(process.execPath, [...this.#program.nodeFlags, script, ...this.#program.args], {
-      // Anything inherited, a pipe above all, would keep the app's caller waiting for this process too.
-      detached: true,
-      stdio: "ignore",
-      cwd: "/",
-      ...(isMine(this.#home)
-        ? { env: neutralEnvironment() }
-        : { env: harmlessEnvironment(), ...this.#home.owner }),
-    });
+    const { nodeFlags, args, needsEnvironment = true } = this.#program;
+    const mine = isMine(this.#home);
+    // Anything inherited, a pipe or a lock above all, would keep others waiting for this process too. Node cannot
+    // close a descriptor for its child, but it can put another in its place.
+    const covered = inheritableDescriptors();
+    const nothing = openSync("/dev/null", "r");
+    const stdio = Array.from({ length: Math.max(2, ...covered) + 1 }, (_, descriptor) =>
+      covered.includes(descriptor) ? nothing : "ignore",
+    );
+    let child: ChildProcesses.ChildProcess;
+    try {
+      child = spawn(process.execPath, [...nodeFlags, script, ...args], {
+        detached: true,
+        stdio,
+        cwd: "/",
+        env: mine && needsEnvironment ? neutralEnvironment() : bareEnvironment(mine),
+        ...(!mine && this.#home.owner),
+      });
+    } finally {
+      closeSync(nothing);
+    }
     child.unref();
     child.on("error", (error) => (this.#failure = error.message));
     child.on("exit", (status, signal) => {

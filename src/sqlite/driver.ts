@@ -5,7 +5,7 @@ import type BetterSqlite3 from "better-sqlite3";
 import { FairgateError, messageOf } from "../core/errors.js";
 import { gateIsOff } from "./direct-mode.js";
 import { stockOf } from "./drivers/stock.js";
-import { loadExtension, Option } from "./native.js";
+import { loadExtension, type Native, Option } from "./native.js";
 
 export type Driver = typeof BetterSqlite3;
 export type Connection = BetterSqlite3.Database;
@@ -50,9 +50,11 @@ function locate(fromProgram: NodeJS.Require): string {
 }
 
 /**
- * Keeps one of `open()`'s own connections from reading a commit that is still waiting for its shared fsync.
- * It takes no turns: the broker does that. With no library, it reads as any program outside the gate does.
+ * Loads the extension into one of `open()`'s own connections. Even one that takes no turns then reads no commit that
+ * is still waiting for its shared fsync. Undefined with no library: it then reads as any program outside the gate does.
  */
-export function awaitSharedSyncs(db: Connection): void {
-  if (!gateIsOff() && !db.memory) loadExtension((path) => db.loadExtension(path), 0, Option.noTurns);
+export function loadExtensionInto(db: Connection, options: number): Native | undefined {
+  if (gateIsOff()) return undefined;
+  const native = loadExtension((path) => db.loadExtension(path), 0, options | Option.owned);
+  return typeof native === "string" ? undefined : native;
 }

@@ -86,8 +86,8 @@ export function checkWritable(file: string): void {
 export function fileIdOf(file: string): string | null {
   if (file === inMemory) return inMemory;
   try {
-    const { dev, ino } = statSync(file, { bigint: true });
-    return `${dev.toString()}:${ino.toString()}`;
+    const stats = statSync(file, { bigint: true, throwIfNoEntry: false });
+    return stats ? `${stats.dev.toString()}:${stats.ino.toString()}` : null;
   } catch {
     return null;
   }
@@ -100,7 +100,7 @@ export function fileMoved(file: string): FairgateError {
   );
 }
 
-/** Linux's magic numbers for file systems on which WAL's shared memory is not shared. */
+/** Linux's magic numbers for file systems on which WAL's shared memory is not shared, or may not be. */
 const networkFileSystems = new Map([
   [0x6969, "NFS"],
   [0x517b, "SMB"],
@@ -110,7 +110,14 @@ const networkFileSystems = new Map([
   [0x53464846, "a Windows drive under WSL"],
   [0x00c36400, "CephFS"],
   [0x5346414f, "AFS"],
+  [0x6b414653, "AFS"],
   [0x0bd00bd0, "Lustre"],
+  [0x47504653, "GPFS"],
+  [0x19830326, "BeeGFS"],
+  [0xaad7aaea, "PanFS"],
+  [0x20030528, "OrangeFS"],
+  [0x786f4256, "a VirtualBox shared folder"],
+  [0x65735546, "a FUSE mount"],
 ]);
 
 /** The name of the network file system that holds `file`, if it is on one. */

@@ -5,8 +5,13 @@ import { fileURLToPath } from "node:url";
 import { FairgateError, messageOf } from "../core/errors.js";
 import { loopName, loopNumber } from "./event-loop.js";
 
-/** A broker's membership of a file's queue. */
+/** A scheduler's place in a file's queue. */
 export type Place = { readonly place: unique symbol };
+
+export interface Membership {
+  readonly native: Native;
+  readonly place: Place;
+}
 
 export interface Native {
   /** Sets up the next connection that this thread loads the extension into. Negative options cancel that. */
@@ -29,11 +34,19 @@ export interface Native {
 
   /** Makes the queue if there is none. */
   join(file: string): Place;
+  /** The place of the connection that this thread has just loaded the extension into. It makes no queue until it must wait. */
+  adopt(): Place;
+  /** Call this before that connection is closed. */
+  leave(place: Place): void;
   ticket(place: Place): number;
   /** Gives up any turn, and waits with the ticket. Not 0 if that gave it the turn, or there is no queue. */
   take(place: Place, ticket: number): number;
-  /** After a `take` that failed, settles when it is time for another. Undefined if one is under way. */
-  nap(place: Place): Promise<unknown> | undefined;
+  /** After a `take` that failed, calls `onWake`, which never changes, when it is time for another. 0 if it cannot. */
+  nap(place: Place, onWake: () => void): number;
+  /** Gives up a turn that could not be used, and waits on with the same ticket. */
+  stepBack(place: Place): void;
+  /** While this is 1, an adopted connection's commits do not pass the turn on. */
+  keep(place: Place, keeps: 0 | 1): void;
   release(place: Place): void;
   /** Of the first other waiter, or 0. */
   nextTicket(place: Place): number;
@@ -41,10 +54,27 @@ export interface Native {
   name(place: Place, pid: number, command: string, sql: string, loop: number): void;
   /** A negative `holdMs` counts a timeout. */
   count(place: Place, waitMs: number, holdMs: number): void;
+
+  /** Between these two, an adopted connection is interrupted after `limitMs`, unless that is 0. */
+  watch(place: Place, limitMs: number): void;
+  unwatch(place: Place): void;
+  /** Interrupts every connection of the process that is being watched. */
+  stopStatements(): void;
+  /** How many frames of an adopted connection's WAL are not yet in the database. */
+  unsavedFrames(place: Place): number;
+  /** Raises the limits on file size, memory and processor time as far as the system allows. */
+  raiseLimits(): void;
 }
 
 /** `enum option` in native/extension/connection.h. */
-export const Option = { deferred: 1, forcedTimeout: 2, movable: 4, noTurns: 16 } as const;
+export const Option = {
+  deferred: 1,
+  forcedTimeout: 2,
+  movable: 4,
+  noTurns: 16,
+  owned: 1024,
+  scheduled: 2048,
+} as const;
 
 interface Library {
   readonly path: string;

@@ -215,3 +215,30 @@ describe("output", () => {
     expect((await run("python3", [...pty, insert, "a"])).stdout).toContain("1 row changed");
   });
 });
+
+describe.runIf(process.platform === "linux")("from a shell", () => {
+  const shell = (script: string, file: string) =>
+    run("bash", [
+      "-c",
+      `sql() { "$0" $NODE_FLAGS "${main}" sql "${file}" "$@"; }; ${script}`,
+      process.execPath,
+    ]);
+
+  test("a word that is not UTF-8 is refused, and a real U+FFFD is stored", async () => {
+    const { file, names } = jobs();
+    expect(await shell(`sql '${insert}' $'caf\\xe9'`, file)).toEqual(failed(2, "Parameter 1 is not UTF-8"));
+    expect(await shell(`sql $'SELECT \\'caf\\xe9\\''`, file)).toEqual(failed(2, "The SQL is not UTF-8"));
+    expect(await shell(`sql '${insert}' '\ufffd'`, file)).toEqual(printed(""));
+    expect(names()).toEqual(["\ufffd"]);
+  });
+
+  test.for(["", "--json"])(
+    "rows are printed as they are read, and no further than they are wanted: %s",
+    async (flag) => {
+      const endless =
+        "WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT hex(zeroblob(500)) AS v FROM n";
+      const script = `NODE_FLAGS=--max-old-space-size=32; sql ${flag} '${endless}' | head -c 100000000 | wc -c`;
+      expect(await shell(script, jobs().file)).toEqual(printed("100000000\n"));
+    },
+  );
+});

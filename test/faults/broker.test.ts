@@ -1,28 +1,15 @@
 import { rmSync } from "node:fs";
 import { expect, test } from "vitest";
-import { brokerPid, isGone, pidsOf } from "../support/brokers.js";
+import { brokerPid, isGone } from "../support/brokers.js";
 import { until } from "../support/processes.js";
 import { errorsOfAKill, startLoad } from "./load.js";
 
 test("when the broker is killed at random moments, every outcome is true, and exactlyOnce has no unknown", async () => {
   const load = await startLoad();
-  for (let kills = 0; kills < 10; kills++) await load.killBroker({ withItsSql: kills % 2 === 1 });
+  for (let kills = 0; kills < 10; kills++) await load.killBroker();
   const { errors } = await load.audit();
   expect(errorsOfAKill).toEqual(expect.arrayContaining(Object.keys(errors)));
   expect(errors).toHaveProperty(["plain write: FAIRGATE_CONNECTION_LOST unknown"]);
-});
-
-test("when the SQL process is killed at random moments, the same holds, and the broker stays", async () => {
-  const load = await startLoad();
-  const broker = await brokerPid(load.file);
-  for (let kills = 0; kills < 6; kills++) {
-    const [pid] = pidsOf("sql-main.js", load.file);
-    process.kill(pid, "SIGKILL");
-    await until(() => isGone(pid));
-    await load.untilEach("stored");
-  }
-  expect(await brokerPid(load.file)).toBe(broker);
-  expect(errorsOfAKill).toEqual(expect.arrayContaining(Object.keys((await load.audit()).errors)));
 });
 
 test("when the broker is told to stop, or its folder is deleted, no caller sees an error", async () => {

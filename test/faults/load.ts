@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import Sqlite from "better-sqlite3";
 import { expect } from "vitest";
-import { brokerPid, pidsOf } from "../support/brokers.js";
+import { brokerPid } from "../support/brokers.js";
 import { start } from "../support/processes.js";
 import { scratchFile } from "../support/scratch.js";
 
@@ -44,19 +44,12 @@ export async function startLoad({ file = scratchFile(), others = [] as Role[], p
     file,
     untilEach,
 
-    /** Kills the broker at a random moment, and `withItsSql` that process too. Gives the time until every writer has stored a new write. */
-    async killBroker({ withItsSql = false } = {}) {
-      const pids = [await brokerPid(file), ...(withItsSql ? pidsOf("sql-main.js", file) : [])];
+    /** Kills the broker at a random moment. Gives the time until every writer has stored a new write. */
+    async killBroker() {
+      const pid = await brokerPid(file);
       await new Promise((resolve) => setTimeout(resolve, Math.random() * 40));
       const killedAt = performance.now();
-      for (const pid of pids) {
-        try {
-          process.kill(pid, "SIGKILL");
-        } catch (error) {
-          // The SQL process may have noticed already.
-          if (pid === pids[0]) throw error;
-        }
-      }
+      process.kill(pid, "SIGKILL");
       await untilEach("stored");
       return performance.now() - killedAt;
     },
@@ -111,7 +104,7 @@ function audit(file: string, roles: Role[], told: Told[][]) {
   return { stored, errors };
 }
 
-/** All that a caller may see when a broker or its SQL process is killed. */
+/** All that a caller may see when a broker is killed. */
 export const errorsOfAKill = [
   "plain write: FAIRGATE_CONNECTION_LOST unknown",
   "plain transaction: FAIRGATE_CONNECTION_LOST unknown",

@@ -20,6 +20,10 @@ SAME(RESULT_NOTFOUND, SQLITE_NOTFOUND);
 SAME(RESULT_ROW, SQLITE_ROW);
 SAME(RESULT_BUSY_SNAPSHOT, SQLITE_BUSY_SNAPSHOT);
 SAME(RESULT_IOERR_FSYNC, SQLITE_IOERR_FSYNC);
+SAME(RESULT_READONLY_DBMOVED, SQLITE_READONLY_DBMOVED);
+SAME(RESULT_IOERR_SHORT_READ, SQLITE_IOERR_SHORT_READ);
+SAME(RESULT_IOERR_VNODE, SQLITE_IOERR_VNODE);
+SAME(FILE_EXCLUSIVE, SQLITE_LOCK_EXCLUSIVE);
 SAME(FILE_UNLOCKED, SQLITE_LOCK_NONE);
 SAME(FILE_SHARED, SQLITE_LOCK_SHARED);
 SAME(FILE_RESERVED, SQLITE_LOCK_RESERVED);
@@ -76,6 +80,7 @@ ROUTINE(busy_timeout, busy_timeout);
 ROUTINE(column_int, column_int);
 ROUTINE(finalize, finalize);
 ROUTINE(get_autocommit, get_autocommit);
+ROUTINE(interrupt, interruptx);
 ROUTINE(libversion_number, libversion_number);
 ROUTINE(mprintf, mprintf);
 ROUTINE(progress_handler, progress_handler);
@@ -119,6 +124,7 @@ FIELD(struct index_header, frames, WalIndexHdr, mxFrame);
 FIELD(struct index_header, salt, WalIndexHdr, aSalt);
 SAME(offsetof(struct wal_index, backfilled), 2 * sizeof(WalIndexHdr) + offsetof(WalCkptInfo, nBackfill));
 SAME(offsetof(struct wal_index, read_marks), 2 * sizeof(WalIndexHdr) + offsetof(WalCkptInfo, aReadMark));
+SAME(offsetof(struct wal_index, database), 2 * sizeof(WalIndexHdr) + offsetof(WalCkptInfo, aLock));
 #endif
 
 // With these names, each of our declarations repeats one of Node's, and a difference is an error.
@@ -127,11 +133,16 @@ SAME(offsetof(struct wal_index, read_marks), 2 * sizeof(WalIndexHdr) + offsetof(
 SAME(napi_ok, 0);
 SAME(sizeof(napi_status), sizeof(int));
 #define napi_status int
+#include <node_api_types.h>
+SAME(napi_tsfn_nonblocking, 0);
+SAME(napi_tsfn_release, 0);
+SAME(sizeof(napi_threadsafe_function_call_mode), sizeof(int));
+#define napi_threadsafe_function_call_mode int
+#define napi_threadsafe_function_release_mode int
 #include <node_api.h>
 #define node_environment napi_env__
 #define node_value napi_value__
 #define node_call napi_callback_info__
-#define node_promise napi_deferred__
-#define node_work napi_async_work__
+#define node_function napi_threadsafe_function__
 #define napi_callback our_callback
 #include "../../native/node/node-api.h"

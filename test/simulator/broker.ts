@@ -7,7 +7,7 @@ import { Scheduler } from "../../dist/sqlite/scheduler/scheduler.js";
 import type { Sent } from "./calls.js";
 import { Referee } from "./referee.js";
 import type { Scene } from "./simulate.js";
-import { SimulatedProcess } from "./sql-process.js";
+import { SimulatedThread } from "./sql-thread.js";
 import { Wire } from "./world.js";
 
 interface Caller {
@@ -20,9 +20,9 @@ interface Caller {
 /** One life of the broker: its real scheduler and its real shutdown, on simulated sockets and timers. */
 export class SimulatedBroker {
   alive = true;
-  /** The identity of the open file, as the real SQL process keeps it. */
+  /** The identity of the open file, as the real SQL thread keeps it. */
   fileId: string | null = null;
-  sql: SimulatedProcess | undefined;
+  sql: SimulatedThread | undefined;
   readonly #scene: Scene;
   readonly #scheduler: Scheduler;
   readonly #file: OpenFile;
@@ -41,7 +41,7 @@ export class SimulatedBroker {
         (this.sql ??= this.#startSql()).run(job);
       },
       look: () => this.sql?.look(),
-      kill: (statement: number) => this.sql?.kill(statement),
+      stop: (statement: number) => this.sql?.stop(statement),
     };
     this.#referee = new Referee(world, () => this.sql?.inTransaction ?? false);
     this.#scheduler = new Scheduler(disk.file, runner, () => world.now);
@@ -111,8 +111,7 @@ export class SimulatedBroker {
     world.note("the broker was killed");
     ledger.mishap("broker");
     this.#killed = true;
-    // The orphan has a moment in which to commit.
-    world.after(world.below(5), () => this.sql?.die());
+    this.sql?.die();
     this.#end(false);
   }
 
@@ -136,7 +135,7 @@ export class SimulatedBroker {
         handle(...news);
         this.#advance();
       };
-    return new SimulatedProcess(this.#scene, this.fileId, {
+    return new SimulatedThread(this.#scene, this.fileId, {
       finished: heard((findings, answers) => {
         this.fileId = findings.fileId;
         if (findings.busy) this.#scene.world.note("the lock was held outside");

@@ -40,7 +40,7 @@ export class Ledger {
     if (outcome === "unknown") {
       const mishaps = this.#mishaps.filter(({ at }) => at > call.madeAt - newsMs);
       assert(mishaps.length > 0, `call ${name} is "unknown" for no reason`);
-      // A write is tried again after one crash of the SQL process, but not after two.
+      // A write is tried again after one crash of the SQL thread, but not after two.
       if (client.exactlyOnce && code === "FAIRGATE_CONNECTION_LOST")
         assert(
           mishaps.filter(({ what }) => what === "sql").length > 1,

@@ -48,7 +48,6 @@ export class Scene {
     this.ledger = new Ledger(this.world, this.disk);
   }
 
-  /** A start takes longer than a dead broker's SQL process lives on. */
   reachBroker(connect: (broker: SimulatedBroker) => void) {
     this.world.after(1 + this.world.below(20), () => {
       if (this.world.now < this.brokerGoneAt + 10) return this.reachBroker(connect);
@@ -86,7 +85,7 @@ export class Scene {
     else if (world.chance(odds.stop)) broker.stop(world.pick(0, 50, 5000));
   }
 
-  /** The broker or its SQL process is killed. A supervisor that sees the latter may stop the rest. */
+  /** The broker is killed, or its SQL thread crashes. A supervisor that sees the latter may stop the rest. */
   crash() {
     const { world, broker } = this;
     if (!broker?.alive) return;

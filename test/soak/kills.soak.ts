@@ -13,8 +13,7 @@ for (let before = 0; before < kills; before += killsPerRound) {
   const upTo = Math.min(before + killsPerRound, kills);
   test(`kills ${before + 1} to ${upTo} lose nothing, double nothing and leave no outcome false`, async () => {
     const load = await startLoad();
-    for (let kill = before; kill < upTo; kill++)
-      resumeMs.push(await load.killBroker({ withItsSql: kill % 2 === 1 }));
+    for (let kill = before; kill < upTo; kill++) resumeMs.push(await load.killBroker());
     const round = await load.audit();
     acknowledged += round.stored;
     for (const [what, count] of Object.entries(round.errors)) errors[what] = (errors[what] ?? 0) + count;

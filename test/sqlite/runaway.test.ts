@@ -1,8 +1,10 @@
-/** Statements that only killing the SQL process can end. G3: it has then committed nothing of their group. */
+/** Statements that would never end by themselves. G3: nothing of their group is committed when one is stopped. */
 import { expect, test } from "vitest";
 import { brokerStatus } from "../../dist/sqlite/client/control.js";
+import { brokerPid } from "../support/brokers.js";
 import { failureOf, hold, opened, untilWaiting } from "../support/databases.js";
-import { until } from "../support/processes.js";
+import { publicCopy } from "../support/privileges.js";
+import { startNode, until } from "../support/processes.js";
 import { scratchFile } from "../support/scratch.js";
 
 const runaway = "WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) INSERT INTO t SELECT max(i) FROM n";
@@ -102,4 +104,37 @@ test("exec and migrate ignore the handle's statement timeout, and say truly what
   });
   expect(await stored()).toEqual([]);
   expect(await failureOf(db.exec(sql, options))).toMatchObject({ code, outcome: "unknown" });
+});
+
+test.for(["one instruction that takes minutes", "no native library"])(
+  "with %s the broker gives way to another, and the runaway's neighbours are still stored once",
+  async (obstacle) => {
+    const file = scratchFile();
+    const cwd = obstacle === "no native library" ? publicCopy() : undefined;
+    await startNode(
+      `import { open } from "fairgate"; await open(process.argv[1]);`,
+      [file],
+      cwd && { cwd },
+    ).output();
+    const db = await opened(file, { fallback: false });
+    await db.exec("CREATE TABLE t (a)");
+    const first = await brokerPid(file);
+    const search = "INSERT INTO t SELECT instr(hex(zeroblob(8000000)), hex(zeroblob(4000000)) || 'x')";
+    const stuck = () => failureOf(db.run(cwd ? runaway : search, [], { statementTimeoutMs: 200 }));
+    expect(await Promise.all([db.run(put, [1]), stuck(), db.run(put, [2])])).toMatchObject([
+      { lastInsertRowid: 1 },
+      { code: "FAIRGATE_STATEMENT_TIMEOUT", outcome: "rolled-back" },
+      { lastInsertRowid: 2 },
+    ]);
+    expect(await brokerPid(file)).not.toBe(first);
+  },
+);
+
+test("a statement that is stopped costs the broker nothing else", async () => {
+  const { file, db } = await gate();
+  const pid = await brokerPid(file);
+  await failureOf(db.run(runaway, [], { statementTimeoutMs: 50 }));
+  await failureOf(db.run(runaway, [], { signal: AbortSignal.timeout(100) }));
+  await db.run(put, [1]);
+  expect(await brokerPid(file)).toBe(pid);
 });

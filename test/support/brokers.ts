@@ -33,7 +33,7 @@ export async function brokerPid(file: string) {
 }
 
 /** The live processes that run `script` for `file`. */
-export function pidsOf(script: "broker-main.js" | "sql-main.js", file: string) {
+export function pidsOf(script: "broker-main.js", file: string) {
   return execFileSync("ps", ["-axww", "-o", "pid=,args="], { encoding: "utf8" })
     .split("\n")
     .filter((line) => line.includes(`${script} ${file}`))

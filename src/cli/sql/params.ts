@@ -1,11 +1,15 @@
+import { isUtf8 } from "node:buffer";
+import { existsSync, readFileSync } from "node:fs";
 import type { Value } from "../../core/database.js";
 import { loadDriver } from "../../sqlite/driver.js";
+import { wrongUse } from "../failure.js";
 
 export interface ParamFormat {
   text?: true;
   null?: string;
 }
 
+const commandLine = "/proc/self/cmdline";
 const integer = /^(0|-?[1-9]\d{0,18})$/;
 const decimal = /^-?\d+\.\d*[1-9]$/;
 
@@ -30,4 +34,12 @@ function printed(real: number): unknown {
   } finally {
     db.close();
   }
+}
+
+/** Node puts U+FFFD in place of bytes that are not UTF-8. Only Linux can show whether it was typed so. */
+export function refuseDamaged(words: readonly string[]): void {
+  const damaged = words.findIndex((word) => word.includes("\ufffd"));
+  if (damaged < 0 || (existsSync(commandLine) && isUtf8(readFileSync(commandLine)))) return;
+  const what = ["The file's name", "The SQL"][damaged] ?? `Parameter ${damaged - 1}`;
+  throw wrongUse(`${what} is not UTF-8. Convert it first, with iconv for example.`);
 }

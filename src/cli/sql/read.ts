@@ -1,6 +1,7 @@
 import type { Value } from "../../core/database.js";
 import { maxTimerMs } from "../../core/alarm.js";
-import { type Connection, loadDriver } from "../../sqlite/driver.js";
+import { type Connection, loadDriver, loadExtensionInto } from "../../sqlite/driver.js";
+import { Option } from "../../sqlite/native.js";
 import { toError, toFailure } from "../../sqlite/protocol/failures.js";
 import { encodeParams } from "../../sqlite/protocol/values.js";
 import { binderFor } from "../../sqlite/sql/bind.js";
@@ -16,20 +17,33 @@ export function read(file: string, sql: string, params: Value[], acquireTimeoutM
   const statement = classify(sql);
   refuseMisplaced(statement, "alone");
   let db: Connection | undefined;
+  const explained = (error: unknown): Error => toError(toFailure(error, "not-started", file));
+  function* closing(rows: Iterable<Cell[]>): Generator<Cell[]> {
+    try {
+      yield* rows;
+    } catch (error) {
+      throw explained(error);
+    } finally {
+      db?.close();
+    }
+  }
   try {
     // Not `readonly`: such a connection cannot remove the WAL files that it makes.
     db = new (loadDriver())(file, { fileMustExist: true, timeout: acquireTimeoutMs || maxTimerMs });
+    loadExtensionInto(db, Option.noTurns);
     db.defaultSafeIntegers().pragma("query_only = true");
     const prepared = db.prepare(sql.slice(statement.start, statement.end));
     const binding = binderFor(statement.parameters)(encodeParams(params));
-    if (!prepared.reader) return { columns: [], rows: [] };
+    if (!prepared.reader) {
+      db.close();
+      return { columns: [], rows: [] };
+    }
     return {
       columns: prepared.columns().map(({ name }) => name),
-      rows: prepared.raw().all(...binding) as Cell[][],
+      rows: closing(prepared.raw().iterate(...binding) as Iterable<Cell[]>),
     };
   } catch (error) {
-    throw toError(toFailure(error, "not-started", file));
-  } finally {
     db?.close();
+    throw explained(error);
   }
 }

@@ -1,4 +1,5 @@
 import { messageOf } from "../../core/errors.js";
+import { Silent } from "../../daemon/home.js";
 import { brokerStatus, type BrokerStatus } from "../../sqlite/client/control.js";
 import { networkFileSystemOf } from "../../sqlite/file.js";
 import { queueStatus } from "../../sqlite/queue-status.js";
@@ -14,7 +15,7 @@ export interface Moment {
   readonly commits: number;
   /** The status just before the rest was read, and just after. Undefined if there is no queue and no broker. */
   readonly gate: readonly [BrokerStatus, BrokerStatus] | undefined;
-  /** The writer is the broker's own SQL process. */
+  /** The writer is the broker, or the child in which a broker of the first release runs SQL. */
   readonly brokerWrites: boolean;
   /** The writer has loaded the extension. It has no turn if it began before there was a queue. */
   readonly writerIsGated: boolean;
@@ -30,17 +31,19 @@ export interface Evidence {
   readonly commands: ReadonlyMap<number, string>;
   readonly systemTells: boolean;
   /** Why the broker could not be asked. */
-  readonly gateProblem: string | undefined;
+  readonly gateProblem: { message: string; silent: boolean } | undefined;
 }
 
 export async function gather(file: string, watchMs: number): Promise<Evidence> {
   const header = readHeader(file);
   const systemTells = readLocks(file) !== undefined;
   const commands = new Map<number, string>();
-  let gateProblem: string | undefined;
+  let gateProblem: Evidence["gateProblem"];
   const askGate = async () => {
     if (gateProblem !== undefined) return undefined;
-    const status = await brokerStatus(file).catch((error: unknown) => void (gateProblem = messageOf(error)));
+    const status = await brokerStatus(file).catch((error: unknown) => {
+      gateProblem = { message: messageOf(error), silent: (error as Error).cause instanceof Silent };
+    });
     if (!status) return undefined;
     // The checks find a holder outside the gate for themselves.
     const holder = status.holder?.outside ? null : status.holder;
@@ -53,7 +56,8 @@ export async function gather(file: string, watchMs: number): Promise<Evidence> {
     const index = readWalIndex(file);
     const commits = index?.commits ?? readHeader(file).changeCounter;
     for (const pid of locks.users) if (!commands.has(pid)) commands.set(pid, commandOf(pid));
-    const brokerWrites = locks.writer !== undefined && parentOf(locks.writer) === before?.pid;
+    const brokerWrites =
+      locks.writer !== undefined && [locks.writer, parentOf(locks.writer)].includes(before?.pid ?? NaN);
     const writerIsGated = locks.writer !== undefined && isGated(locks.writer, file);
     const after = before && (await askGate());
     return { locks, index, commits, gate: after && [before, after], brokerWrites, writerIsGated };

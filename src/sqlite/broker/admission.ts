@@ -6,7 +6,7 @@ import { codeOf } from "../../core/errors.js";
 import { plainFrame, Type } from "../protocol/frames.js";
 import type { Greeting } from "../protocol/messages.js";
 
-/** Enough to start a SQL process, and to turn one more client away with a reason. */
+/** Enough to start the SQL thread, and to turn one more client away with a reason. */
 const spareDescriptors = 12;
 
 export function hasRoomForClient(): boolean {

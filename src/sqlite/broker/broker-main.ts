@@ -1,8 +1,10 @@
 /** The broker that a client starts. It has no terminal, so its last words go to its log. */
 import { messageOf } from "../../core/errors.js";
 import { checkHome, isMine } from "../../daemon/home.js";
+import { resetNiceness } from "../../daemon/inheritance.js";
 import { logToFile } from "../../daemon/log.js";
 import { gateOf } from "../file.js";
+import { nativeOrNone } from "../native.js";
 import { serve } from "./serve.js";
 
 const [file = "", purpose] = process.argv.slice(2);
@@ -14,6 +16,8 @@ function fail(words: string): never {
 }
 
 process.on("uncaughtException", (error) => fail(error.stack ?? error.message));
+nativeOrNone()?.raiseLimits();
+resetNiceness();
 await serve(file, { foreground: false, forSql: purpose === "sql" }).catch((error: unknown) =>
   fail(messageOf(error instanceof Error ? (error.cause ?? error) : error)),
 );

@@ -1,5 +1,7 @@
+import { statSync } from "node:fs";
 import type { Socket } from "node:net";
 import { Alarm, now } from "../../core/alarm.js";
+import { isFreer } from "../../daemon/inheritance.js";
 import type { Log } from "../../daemon/log.js";
 import { type Frame, plainFrame, protocolVersion, Type } from "../protocol/frames.js";
 import type { BrokerStatus, Greeting } from "../protocol/messages.js";
@@ -9,10 +11,11 @@ import { Scheduler } from "../scheduler/scheduler.js";
 import type { Turns } from "../scheduler/turns.js";
 import { hasRoomForClient, refuse } from "./admission.js";
 import { type ClientListener, ClientSocket } from "./client-socket.js";
+import { FileWatch, ownerOf } from "./file-watch.js";
 import { OpenFile } from "./open-file.js";
-import { joinQueue, removeUnsharedQueue } from "./queue-turns.js";
+import { joinQueue, removeUnsharedQueue } from "./queue.js";
 import { drainMs, Shutdown } from "./shutdown.js";
-import { SqlProcess } from "./sql-process.js";
+import { SqlThread } from "./sql-thread.js";
 
 export interface BrokerOptions {
   readonly file: string;
@@ -21,18 +24,20 @@ export interface BrokerOptions {
   readonly idleExitMs: number;
 }
 
-/** Joins the clients' sockets, the scheduler and the SQL process. */
+/** Joins the clients' sockets, the scheduler and the SQL thread. */
 export class Broker {
   readonly #options: BrokerOptions;
   readonly #scheduler: Scheduler;
   readonly #turns: Turns;
-  readonly #sql: SqlProcess;
+  readonly #sql: SqlThread;
   readonly #file: OpenFile;
+  readonly #watch: FileWatch;
   readonly #clients = new Set<ClientSocket>();
   readonly #alarm = new Alarm(() => {
     this.#advance();
   });
   readonly #unflushed: ClientSocket[] = [];
+  #wasOpen = false;
   #advanceDue = false;
   #emptySince = Infinity;
   #shutdown: Shutdown | undefined;
@@ -40,10 +45,12 @@ export class Broker {
 
   constructor(options: BrokerOptions) {
     this.#options = options;
-    this.#sql = new SqlProcess(options.file, {
+    this.#sql = new SqlThread(options.file, {
       finished: (findings, answers) => {
         this.#scheduler.finished(findings, answers);
         if (findings.moved) this.stop("the database file was deleted or replaced", 0);
+        if (this.#file.isOpen && !this.#wasOpen) this.#watch.look();
+        this.#wasOpen = this.#file.isOpen;
         this.#advance();
       },
       sighted: (sighting) => {
@@ -60,36 +67,47 @@ export class Broker {
     });
     this.#scheduler = new Scheduler(options.file, this.#sql, now, this.#turns);
     this.#file = new OpenFile(this.#scheduler, this.#sql);
+    this.#watch = new FileWatch(options.file, () => {
+      this.#followFile();
+      this.#file.check();
+      this.#advanceSoon();
+    });
   }
 
-  /** Starts the SQL process ahead of the first job. Rejects if it cannot be started. */
+  /** Starts the SQL thread ahead of the first job. Rejects if it cannot be started. */
   startSql(): Promise<void> {
     return this.#sql.start();
   }
 
-  /** Serves until it has stopped. `onDrained` is called once nothing more will be written, before the clients are told. */
-  async run(onDrained: () => void): Promise<void> {
+  /**
+   * Serves until it has stopped. `onDrained` is called once nothing more will be written, before the clients are told.
+   * If that moment never comes, it gives false, and the process has to be killed.
+   */
+  async run(onDrained: () => void): Promise<boolean> {
     this.#emptySince = now();
     await new Promise<void>((resolve) => {
       this.#onOver = resolve;
       this.#advance();
     });
     this.#alarm.clear();
-    await this.#sql.close();
+    this.#watch.close();
+    const closed = await this.#sql.close();
     this.#scheduler.ended({ how: "crashed", reason: "the broker was stopped" });
     this.#scheduler.abandon();
     this.#turns.release();
     removeUnsharedQueue(this.#options.file, this.#scheduler.stats());
-    onDrained();
+    if (closed) onDrained();
     await Promise.all([...this.#clients].map((client) => client.sayGoodbye()));
+    return closed;
   }
 
   accept(socket: Socket): void {
+    this.#followFile();
     const greeting: Greeting = {
       protocol: protocolVersion,
       pid: process.pid,
       fileId: this.#file.lastingId,
-      supervised: this.#options.idleExitMs === Infinity,
+      supervised: this.#supervised,
     };
     if (!hasRoomForClient()) {
       refuse(socket, greeting, this.#clients.size);
@@ -122,9 +140,15 @@ export class Broker {
     return { running: true, pid: process.pid, clients: this.#clients.size - askers, holder, stats };
   }
 
+  get #supervised(): boolean {
+    return this.#options.idleExitMs === Infinity;
+  }
+
   readonly #listener: ClientListener = {
-    onAttach: (client) => {
+    onAttach: (client, limits) => {
       this.#file.attach(client);
+      if (!this.#supervised && isFreer(limits))
+        this.stop(`pid ${String(client.pid)} can start one with fewer limits`, Infinity);
     },
     onFrame: (client, frame) => {
       this.#advanceSoon();
@@ -141,6 +165,15 @@ export class Broker {
     },
   };
 
+  /** It must not act for a new owner with the old one's rights. What it makes is no more public than the database. */
+  #followFile(): void {
+    const { file } = this.#options;
+    const owner = ownerOf(file);
+    if (owner === undefined) return;
+    if (owner !== process.geteuid?.()) this.stop("the database has a new owner");
+    process.umask(~(statSync(file, { throwIfNoEntry: false })?.mode ?? 0o600) & 0o077);
+  }
+
   #receive(client: ClientSocket, frame: Frame): void {
     const { type, id } = frame;
     if (type === Type.ping) client.send(plainFrame(Type.done, id));
@@ -152,13 +185,11 @@ export class Broker {
   }
 
   #sqlEnded(end: RunnerEnd): void {
-    this.#options.log(`the SQL process ended: ${"reason" in end ? end.reason : end.how}`);
-    if (end.how !== "broken") {
-      this.#scheduler.ended(end);
-      return;
-    }
-    // If it once could start, a deploy has removed its code, say. Clients take their writes to a broker of their own.
-    this.#scheduler.ended(this.#sql.everReady ? { how: "stillborn" } : end);
+    this.#options.log("reason" in end ? `the SQL thread ended: ${end.reason}` : "a statement would not stop");
+    // A deploy has removed its code, say. Clients then take their writes to a broker of their own.
+    const othersMayWork = end.how === "broken" && (this.#sql.everReady || this.#supervised);
+    this.#scheduler.ended(othersMayWork ? { how: "stillborn" } : end);
+    if (end.how === "crashed") return;
     this.#scheduler.abandon();
     this.stop("it cannot run SQL", 0);
   }

@@ -17,7 +17,7 @@ const lingerMs = 1000;
 
 export interface ClientListener {
   /** Its hello asks for the database to be kept open. */
-  onAttach(client: ClientSocket): void;
+  onAttach(client: ClientSocket, limits: readonly unknown[]): void;
   /** May throw a `ProtocolError`, which costs the client its connection. */
   onFrame(client: ClientSocket, frame: Frame): void;
   /** The client has something to `flush`. */
@@ -30,6 +30,7 @@ export class ClientSocket implements Peer {
   pid = 0;
   command = "";
   loop = "";
+  timeZone: string | null | undefined;
   maxWaiting = 0;
   readonly entries = new Map<number, Entry>();
   readonly #socket: Socket;
@@ -104,12 +105,13 @@ export class ClientSocket implements Peer {
   #hello(frame: Frame): void {
     try {
       if (frame.type !== Type.hello) throw new Error("wrong type");
-      const { pid, command, loop, attach, maxWaiting } = bodyOf(frame) as Partial<Hello>;
+      const { pid, command, loop, attach, maxWaiting, timeZone, limits } = bodyOf(frame) as Partial<Hello>;
       this.pid = numberOption("pid", pid, 0);
       this.command = printable(command ?? "", 100);
       this.loop = printable(loop ?? "", 64);
       this.maxWaiting = numberOption("maxWaiting", maxWaiting, maxWaitingLimit, 1, maxWaitingLimit);
-      if (attach === true) this.#listener.onAttach(this);
+      this.timeZone = typeof timeZone === "string" || timeZone === null ? timeZone : undefined;
+      if (attach === true) this.#listener.onAttach(this, Array.isArray(limits) ? limits : []);
     } catch {
       throw new ProtocolError("it did not begin with a hello");
     }

@@ -1,7 +1,7 @@
 import { frameAt, plainFrame, Type } from "../protocol/frames.js";
 import type { Peer } from "../scheduler/entry.js";
 import type { Scheduler } from "../scheduler/scheduler.js";
-import type { SqlProcess } from "./sql-process.js";
+import type { SqlThread } from "./sql-thread.js";
 
 /**
  * Keeps the database open only while an `open()` handle is attached. At any other time the one file is
@@ -9,7 +9,7 @@ import type { SqlProcess } from "./sql-process.js";
  */
 export class OpenFile {
   readonly #scheduler: Scheduler;
-  readonly #sql: Pick<SqlProcess, "fileId">;
+  readonly #sql: Pick<SqlThread, "fileId">;
   readonly #attached = new Set<Peer>();
   readonly #self: Peer = {
     pid: process.pid,
@@ -22,7 +22,7 @@ export class OpenFile {
   /** A close has been asked for. One that fails is not tried over and over. */
   #closing = false;
 
-  constructor(scheduler: Scheduler, sql: Pick<SqlProcess, "fileId">) {
+  constructor(scheduler: Scheduler, sql: Pick<SqlThread, "fileId">) {
     this.#scheduler = scheduler;
     this.#sql = sql;
   }
@@ -52,9 +52,18 @@ export class OpenFile {
     else if (this.#attached.size === 0 && !this.#closing) this.close();
   }
 
+  /** Joins the queue to have the engine see that its files are in place. */
+  check(): void {
+    if (this.lastingId !== null) this.#request(Type.attach);
+  }
+
   /** Joins the queue to close it. */
   close(): void {
     this.#closing = true;
-    this.#scheduler.receive(this.#self, frameAt(plainFrame(Type.detach, ++this.#requests), 0));
+    this.#request(Type.detach);
+  }
+
+  #request(type: number): void {
+    this.#scheduler.receive(this.#self, frameAt(plainFrame(type, ++this.#requests), 0));
   }
 }

@@ -1,8 +1,8 @@
 import { fileURLToPath } from "node:url";
 import type { Program } from "../../daemon/starter.js";
 
-/** The broker's garbage is short-lived, so a small young generation costs no speed and saves 30 MB a process. */
-export const nodeFlags = ["--max-semi-space-size=2"];
+/** The broker's garbage is short-lived, so a small young generation costs no speed and saves 30 MB a thread. */
+const nodeFlags = ["--max-semi-space-size=2"];
 
 /** How a client starts the broker of `file`. One that is started for SQL fails at once if it can run none. */
 export function brokerProgram(file: string, purpose: "turns" | "sql" = "turns"): Program {
@@ -12,5 +12,5 @@ export function brokerProgram(file: string, purpose: "turns" | "sql" = "turns"):
   } catch {
     // A CommonJS bundle has no `import.meta`.
   }
-  return { script, nodeFlags, args: [file, purpose] };
+  return { script, nodeFlags, args: [file, purpose], needsEnvironment: false };
 }

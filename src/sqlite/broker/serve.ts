@@ -1,3 +1,4 @@
+import { rmSync } from "node:fs";
 import { messageOf, FairgateError } from "../../core/errors.js";
 import { becomeOwner, type Home } from "../../daemon/home.js";
 import { prepareLock, takeLock } from "../../daemon/lock.js";
@@ -6,6 +7,7 @@ import { reside } from "../../daemon/residence.js";
 import { canonicalFile, checkWritable, gateOf, inMemory, networkFileSystemOf } from "../file.js";
 import { nativeOrNone } from "../native.js";
 import { Broker } from "./broker.js";
+import { ownerOf } from "./file-watch.js";
 
 const idleExitMs = 10_000;
 /** Long enough for a broker that is leaving to be gone. */
@@ -75,10 +77,23 @@ async function run(file: string, home: Home, unlock: () => void, options: ServeO
     });
     log(`serving ${file}`);
     options.onServing?.(broker);
-    await broker.run(() => {
+    const closed = await broker.run(() => {
       residence.leave();
+      // The new owner could neither use this folder nor remove it.
+      const owner = ownerOf(file) ?? home.owner.uid;
+      if (owner !== home.owner.uid && ownerOf(home.folder) === home.owner.uid) removeFolder(home);
     });
+    // `process.exit` would wait for the SQL thread.
+    if (!closed) process.kill(process.pid, "SIGKILL");
   } finally {
     for (const signal of stopSignals) process.off(signal, onSignal);
+  }
+}
+
+function removeFolder({ folder }: Home): void {
+  try {
+    rmSync(folder, { recursive: true });
+  } catch {
+    // Its parent has changed hands too. Clients then say that the folder has to go.
   }
 }

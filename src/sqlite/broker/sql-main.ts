@@ -1,44 +1,26 @@
-/**
- * The broker's SQL process. better-sqlite3 cannot interrupt a statement and a thread cannot be killed,
- * so SQL has a process of its own, which can be lost without losing the queue.
- */
-import { Worker } from "node:worker_threads";
+/** The broker's SQL thread. While it is in a statement or an fsync, the main thread keeps the queue's deadlines. */
+import { type MessagePort, parentPort, workerData } from "node:worker_threads";
 import { loadDriver } from "../driver.js";
 import { Engine } from "../engine/engine.js";
+import { framesIn, Mailbox } from "./mailbox.js";
 import { SharedProgress } from "./shared-progress.js";
-import {
-  bundleReader,
-  die,
-  jobsDescriptor,
-  pipeFrame,
-  PipeType,
-  readUntilEnd,
-  writeAll,
-} from "./sql-pipe.js";
+import type { SqlReport, SqlSetup } from "./sql-thread.js";
 
 /** How long an outside writer's lock is waited for at a stretch, before the queue's deadlines get a look. */
 const busyMs = 20;
 
-const [file = "", fileId] = process.argv.slice(2);
-// Ctrl-C and systemd signal this process too, but the broker still needs it to drain the queue.
-for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(signal, () => undefined);
+const setup = workerData as SqlSetup;
+const port = parentPort as MessagePort;
+const mailbox = new Mailbox(setup.mailbox);
+const progress = new SharedProgress(setup.progress);
+const engine = new Engine({ file: setup.file, fileId: setup.fileId, busyMs, progress });
 loadDriver();
+port.postMessage(null);
 
-const progress = new SharedProgress();
-new Worker(new URL("./watchdog.js", import.meta.url), { workerData: progress.memory });
-const engine = new Engine({ file, fileId: fileId ?? null, busyMs, progress });
-
-const jobs = bundleReader((job, requests) => {
-  progress.startJob(job.id);
-  const { answers, ...findings } = engine.run(requests);
-  const heading = pipeFrame(PipeType.report, job.id, answers.length, 0, JSON.stringify(findings));
-  writeAll(jobsDescriptor, Buffer.concat([heading, ...answers]));
+for (let job = mailbox.receive(port); job; job = mailbox.receive(port)) {
+  const { answers, ...findings } = engine.run(framesIn(job));
+  const parcel = mailbox.pack(answers);
+  const report: SqlReport = [findings, parcel];
+  port.postMessage(report, typeof parcel === "number" ? [] : [parcel.buffer]);
   engine.tidy();
-});
-try {
-  writeAll(jobsDescriptor, pipeFrame(PipeType.ready, 0));
-  readUntilEnd(jobsDescriptor, jobs);
-} catch (error) {
-  console.error(error);
 }
-die();

@@ -5,7 +5,7 @@ import { type Header, Type } from "../protocol/frames.js";
 /** A request, from the moment it is made until its answer. */
 export interface Call extends Header {
   readonly json: string;
-  readonly deadline: number;
+  deadline: number;
   readonly signal: AbortSignal | undefined;
   readonly decode: (body: never) => unknown;
   readonly resolve: (value: unknown) => void;

@@ -134,8 +134,14 @@ export class Channel implements LinkListener {
       this.#alarm.ringBy(deadline);
       if (signal) {
         call.unwatch = onAbort(signal, () => {
-          if (call.sequence > 0) this.#cancel(id);
-          else this.#fail(call, aborted(signal));
+          if (call.sequence === 0) {
+            this.#fail(call, aborted(signal));
+            return;
+          }
+          this.#cancel(id);
+          // Its answer is due now, so a broker that gives none is found to be frozen.
+          call.deadline = Math.min(call.deadline, now());
+          this.#alarm.ringBy(call.deadline + probeEveryMs);
         });
       }
       const link = this.#link;
@@ -299,8 +305,7 @@ export class Channel implements LinkListener {
     }
     const link = this.#link;
     if (!link) this.#alarm.ringBy(Math.max(next, time + 10));
-    else if (!overdue || this.#route.mode === "direct")
-      this.#alarm.ringBy(Math.max(next, time + probeEveryMs));
+    else if (!overdue || this.#route.mode !== "gate") this.#alarm.ringBy(Math.max(next, time + probeEveryMs));
     else if (this.#silentProbes++ < maxSilentProbes) {
       link.send({ type: Type.ping, flags: 0, id: 0, wait: 0, run: 0 }, "", true);
       this.#alarm.ringBy(time + probeEveryMs);

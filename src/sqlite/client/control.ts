@@ -1,7 +1,7 @@
 /** Looking at a broker and stopping it. Both go by its socket: a pid means nothing across containers. */
 import { FairgateError } from "../../core/errors.js";
 import { duration } from "../../core/text.js";
-import { Unavailable } from "../../daemon/home.js";
+import { Silent, Unavailable } from "../../daemon/home.js";
 import { reach } from "../../daemon/reach.js";
 import { canonicalFile, gateOf, inMemory } from "../file.js";
 import { bodyOf, Type } from "../protocol/frames.js";
@@ -31,7 +31,12 @@ async function find(file: string): Promise<Reached | undefined> {
     return await reach(home, dial, answerWaitMs);
   } catch (error) {
     if (!(error instanceof Unavailable)) throw error;
-    throw new FairgateError("FAIRGATE_CONFIG", `Cannot reach the broker of ${file}: ${error.message}.`);
+    throw new FairgateError(
+      "FAIRGATE_CONFIG",
+      `Cannot reach the broker of ${file}: ${error.message}.`,
+      "not-started",
+      { cause: error },
+    );
   }
 }
 
@@ -51,7 +56,9 @@ async function ask({ link, greeting }: Reached, type: number, limitMs: number): 
       link.send({ type, flags: 0, id: 1, wait: 0, run: 0 }, "", true);
       timer = setTimeout(() => {
         const message = `The broker (pid ${String(greeting.pid)}) did not answer for ${duration(limitMs)}.`;
-        reject(new FairgateError("FAIRGATE_CONNECTION_LOST", message));
+        reject(
+          new FairgateError("FAIRGATE_CONNECTION_LOST", message, "not-started", { cause: new Silent() }),
+        );
       }, limitMs);
     });
   } finally {

@@ -7,7 +7,7 @@ import type {
   Stats,
   Transaction,
 } from "../../core/database.js";
-import { FairgateError } from "../../core/errors.js";
+import { FairgateError, type Outcome } from "../../core/errors.js";
 import { checkMigrations } from "../../core/migrations.js";
 import { type CallSettings, callSettings } from "../../core/options.js";
 import { callerHolds } from "../../core/transaction-scope.js";
@@ -26,6 +26,18 @@ import type { Settings } from "./settings.js";
 import { commitRecovery, Stamps } from "./stamps.js";
 import { Statements } from "./statements.js";
 import { type SqliteTransaction, transact } from "./transaction.js";
+
+/** Frees the socket and the connections of a handle that was dropped unclosed. */
+const dropped = new FinalizationRegistry<{ channel: Channel; reader: Reader | undefined }>(
+  ({ channel, reader }) => {
+    const close = async (): Promise<void> => {
+      await channel.quiet();
+      await reader?.close(false);
+      channel.close();
+    };
+    close().catch(() => undefined);
+  },
+);
 
 /** A handle on a SQLite file. Writes go down the channel, and reads to the handle's own connection. */
 export class SqliteDatabase extends Statements implements Database {
@@ -48,9 +60,10 @@ export class SqliteDatabase extends Statements implements Database {
     this.#reader = route.file === inMemory ? undefined : new Reader(route.file, route.fileId, settings);
     this.#lock = this.#reader ? route.file : this;
     this.#stamps = settings.exactlyOnce ? new Stamps() : undefined;
+    dropped.register(this, { channel, reader: this.#reader }, this);
   }
 
-  get mode(): "gate" | "direct" {
+  get mode(): Route["mode"] {
     return this.#route.mode;
   }
 
@@ -203,10 +216,17 @@ export class SqliteDatabase extends Statements implements Database {
     await this.#stamps?.settled();
     // The reader goes first, so that the writer is the last connection, and leaves the one file complete.
     await this.#reader?.close(false);
-    const detached =
-      channel.connected &&
-      (await channel.request(requestOf(Type.detach, 0, undefined, call, () => true)).catch(() => false));
-    channel.close();
+    dropped.unregister(this);
+    let detached = false;
+    try {
+      if (channel.connected)
+        detached = await channel.request(requestOf(Type.detach, 0, undefined, call, () => true));
+    } catch (error) {
+      // The file was closed, and is not complete. After any other failure, it was never reached.
+      if ((error as { outcome?: Outcome }).outcome === "unknown") throw error;
+    } finally {
+      channel.close();
+    }
     if (!detached && !readonly) await this.#reader?.close(true);
   }
 }

@@ -9,6 +9,7 @@ import { basename } from "node:path";
 import { codeOf, FairgateError } from "../../core/errors.js";
 import { printable } from "../../core/text.js";
 import type { Home } from "../../daemon/home.js";
+import { ownLimits } from "../../daemon/inheritance.js";
 import { withSocketPath } from "../../daemon/socket-path.js";
 import { loopName } from "../event-loop.js";
 import { FrameReader } from "../protocol/frame-reader.js";
@@ -41,6 +42,8 @@ export function helloFrom(attach: boolean, maxWaiting: number): Hello {
     loop: loopName(),
     attach,
     maxWaiting,
+    timeZone: process.env.TZ?.slice(0, 500) ?? null,
+    limits: ownLimits(),
   };
 }
 

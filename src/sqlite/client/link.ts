@@ -1,6 +1,6 @@
 import type { Frame, Header } from "../protocol/frames.js";
 
-/** A way to a scheduler: the broker's, or in direct mode one in this process. */
+/** A way to a scheduler: the broker's, or one in this process. */
 export interface Link {
   /** How many of the frames sent may have arrived. The rest provably have not. */
   readonly delivered: number;

@@ -42,7 +42,7 @@ async function attach(route: Route, channel: Channel, { call, flags }: Settings)
   if (file !== inMemory) checkWritable(file);
   await channel.connect();
   // A broker that has this very file open has checked it, so opening need not wait behind a long transaction.
-  if (route.mode === "direct" || route.brokerFileId === null || route.brokerFileId !== fileIdOf(file)) {
+  if (route.mode !== "gate" || route.brokerFileId === null || route.brokerFileId !== fileIdOf(file)) {
     const acquireTimeoutMs = call.acquireTimeoutMs && Math.max(call.acquireTimeoutMs, minStartWaitMs);
     await channel.request(requestOf(Type.attach, flags, undefined, { ...call, acquireTimeoutMs }, unchanged));
   } else {

@@ -1,13 +1,15 @@
 import { now, pause } from "../../core/alarm.js";
 import { BoundedCache } from "../../core/bounded-cache.js";
 import type { Row } from "../../core/database.js";
-import { aborted, FairgateError } from "../../core/errors.js";
+import { aborted, codeOf, FairgateError } from "../../core/errors.js";
 import type { CallSettings } from "../../core/options.js";
 import { duration } from "../../core/text.js";
 import { backoffMs } from "../../daemon/starter.js";
-import { awaitSharedSyncs, type Connection, loadDriver, type Prepared } from "../driver.js";
+import { type Connection, loadDriver, loadExtensionInto, type Prepared } from "../driver.js";
 import { fileIdOf, fileMoved } from "../file.js";
-import { isBusy, toError, toFailure } from "../protocol/failures.js";
+import { Option } from "../native.js";
+import { OpenFiles } from "../open-files.js";
+import { incomplete, isBusy, toError, toFailure } from "../protocol/failures.js";
 import { Flag } from "../protocol/frames.js";
 import type { WireStatement } from "../protocol/messages.js";
 import { type RawRows, rawRows } from "../protocol/seen.js";
@@ -25,6 +27,8 @@ interface Plan {
 
 /** How long SQLite itself may block the event loop on a lock. Longer waits are done with timers. */
 const busyMs = 5;
+/** To see that its files are in place costs as much as a small read. */
+const checkEveryMs = 1;
 
 function narrow(row: Row): Row {
   for (const name in row) {
@@ -46,6 +50,8 @@ export class Reader {
   readonly #plans = new BoundedCache<Plan>();
   readonly #waiting = new Set<Promise<unknown>>();
   #db: Connection | undefined;
+  #files: OpenFiles | undefined;
+  #nextCheck = 0;
 
   constructor(file: string, fileId: string | null, settings: Settings) {
     this.#file = file;
@@ -79,7 +85,7 @@ export class Reader {
 
   #patiently<T>(attempt: () => T, call: CallSettings): Promise<T> {
     try {
-      return Promise.resolve(attempt());
+      return Promise.resolve(this.#onPresentFiles(attempt));
     } catch (error) {
       if (!isBusy(error)) throw this.#explain(error);
       const waiting = this.#retry(attempt, call).finally(() => this.#waiting.delete(waiting));
@@ -88,16 +94,44 @@ export class Reader {
     }
   }
 
+  /** A WAL that has been deleted still has the newest commits, until another has its name. */
+  #onPresentFiles<T>(attempt: () => T): T {
+    if (this.#files && now() >= this.#nextCheck) {
+      const whereabouts = this.#files.locate();
+      // A read-only handle keeps the file that it has, since renaming a new one in is a way to publish data.
+      if (whereabouts === "database replaced" && !this.#settings.readonly) throw fileMoved(this.#file);
+      if (whereabouts === "replaced") this.#disconnect();
+      this.#nextCheck = now() + checkEveryMs;
+    }
+    try {
+      return attempt();
+    } catch (error) {
+      // The extension has noticed first.
+      if (codeOf(error) !== "SQLITE_IOERR_VNODE") throw error;
+      this.#disconnect();
+      return attempt();
+    }
+  }
+
   /** With `tidy`, the connection is opened if need be, so that closing it last leaves no WAL. */
   async close(tidy: boolean): Promise<void> {
     await Promise.allSettled(this.#waiting);
     try {
-      if (tidy) this.#open().exec("SELECT 1 FROM sqlite_schema LIMIT 1");
-    } catch {
-      // Then the file is gone, or somebody else has it open and will do the same.
+      if (tidy) this.#open().pragma("wal_checkpoint(PASSIVE)");
+    } catch (error) {
+      // Otherwise the file is gone, or somebody else has it open and will do the same.
+      if (/^SQLITE_(FULL|IOERR)/.test(codeOf(error)))
+        throw toError(toFailure(incomplete(error), "unknown", this.#file));
+    } finally {
+      this.#disconnect();
     }
+  }
+
+  #disconnect(): void {
+    this.#files?.forget();
+    this.#plans.clear();
     this.#db?.close();
-    this.#db = undefined;
+    this.#db = this.#files = undefined;
   }
 
   /** Readers are kept out only briefly in WAL mode: during recovery, or another connection's last checkpoint. */
@@ -155,6 +189,7 @@ export class Reader {
   #open(): Connection {
     if (this.#db) return this.#db;
     if (fileIdOf(this.#file) !== this.#fileId) throw fileMoved(this.#file);
+    OpenFiles.closeOutdated(this.#file);
     const { readonly, flags } = this.#settings;
     const db = new (loadDriver())(this.#file, {
       readonly,
@@ -162,16 +197,19 @@ export class Reader {
       timeout: busyMs,
     }).defaultSafeIntegers();
     try {
-      awaitSharedSyncs(db);
+      loadExtensionInto(db, Option.noTurns);
       // The last two only make a PRAGMA that asks for them give the handle's own settings.
       db.exec(
         `PRAGMA query_only = true; PRAGMA foreign_keys = ${String((flags & Flag.foreignKeys) !== 0)};` +
-          `PRAGMA synchronous = ${flags & Flag.fullSync ? "FULL" : "NORMAL"}`,
+          `PRAGMA synchronous = ${flags & Flag.fullSync ? "FULL" : "NORMAL"}; SELECT 1 FROM sqlite_schema LIMIT 1`,
       );
     } catch (error) {
       db.close();
       throw error;
     }
+    this.#files = new OpenFiles(this.#file, this.#fileId, "reader", () => {
+      this.#disconnect();
+    });
     return (this.#db = db);
   }
 

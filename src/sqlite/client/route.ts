@@ -1,6 +1,7 @@
-import { now } from "../../core/alarm.js";
+import { now, pause } from "../../core/alarm.js";
 import { FairgateError } from "../../core/errors.js";
 import { Unavailable } from "../../daemon/home.js";
+import { isRestricted } from "../../daemon/inheritance.js";
 import { reach } from "../../daemon/reach.js";
 import { brokerProgram } from "../broker/program.js";
 import { gateIsOff, warnDirect } from "../direct-mode.js";
@@ -11,12 +12,13 @@ import type { Settings } from "./settings.js";
 
 /** A start takes a tenth of a second, but far longer while a thousand processes start beside it. */
 export const minStartWaitMs = 10_000;
+const headStartMs = 100;
 const firstRetryMs = 2000;
 const maxRetryMs = 60_000;
 
 /** Finds a handle's way to its file each time that it needs one: through the gate if it can, else direct. */
 export class Route {
-  mode: "gate" | "direct" = "direct";
+  mode: "gate" | "local" | "direct" = "direct";
   /** The identity of the handle's file, once it is open. */
   fileId: string | null = null;
   /** The identity of the file that the broker had open when it greeted us. */
@@ -33,37 +35,50 @@ export class Route {
 
   async connect(listener: LinkListener): Promise<Link> {
     const { file, fileId } = this;
+    const { broker, maxWaiting } = this.#settings;
     if (fileId !== null && fileIdOf(file) !== fileId) throw fileMoved(file);
-    if (file !== inMemory && !gateIsOff()) {
-      try {
-        const link = await this.#reachBroker(
-          true,
-          Math.max(this.#settings.call.acquireTimeoutMs || maxRetryMs, minStartWaitMs),
-        );
-        link.listener = listener;
-        this.mode = "gate";
-        return link;
-      } catch (error) {
-        if (!(error instanceof Unavailable)) throw error;
-        if (!this.#settings.fallback) {
-          throw new FairgateError(
-            "FAIRGATE_CONFIG",
-            `There is no broker for ${file}, and fallback is false: ${error.message}.`,
-          );
-        }
-        warnDirect(file, `There is no broker: ${error.message}`);
-        this.#retryAt = now() + this.#retryMs;
-      }
+    const gateLink = broker && file !== inMemory && !gateIsOff() ? await this.#tryGate() : undefined;
+    if (gateLink) {
+      gateLink.listener = listener;
+      this.mode = "gate";
+      return gateLink;
     }
-    const { DirectLink } = await import("./direct-link.js");
-    const link = new DirectLink(file, fileId, this.#settings.maxWaiting, listener, () => {
+    const { LocalLink } = await import("./local-link.js");
+    const takesTurns = !gateIsOff() && !(broker && file === inMemory);
+    const library = takesTurns && (await import("../native.js")).libraryOrProblem();
+    if (!broker && typeof library === "string") this.#fallBack("There is no queue", library);
+    const onUse = (): void => {
       if (now() < this.#retryAt) return;
       this.#tryGateAgain(() => {
         link.retire();
       });
-    });
-    this.mode = "direct";
+    };
+    const link = new LocalLink({ file, fileId, maxWaiting, takesTurns, onUse }, listener);
+    this.mode = !broker && typeof library === "object" ? "local" : "direct";
     return link;
+  }
+
+  async #tryGate(): Promise<GateLink | undefined> {
+    // The broker may have stepped down for a client with fewer limits, which should start the next.
+    if (this.mode === "gate" && isRestricted()) await pause(headStartMs);
+    try {
+      const waitMs = this.#settings.call.acquireTimeoutMs || maxRetryMs;
+      return await this.#reachBroker(true, Math.max(waitMs, minStartWaitMs));
+    } catch (error) {
+      if (!(error instanceof Unavailable)) throw error;
+      this.#fallBack("There is no broker", error.message);
+      this.#retryAt = now() + this.#retryMs;
+      return undefined;
+    }
+  }
+
+  #fallBack(lack: string, cause: string): void {
+    if (!this.#settings.fallback)
+      throw new FairgateError(
+        "FAIRGATE_CONFIG",
+        `${lack} for ${this.file}, and fallback is false: ${cause}.`,
+      );
+    warnDirect(this.file, `${lack}: ${cause}`);
   }
 
   async #reachBroker(attach: boolean, limitMs: number): Promise<GateLink> {

@@ -16,6 +16,7 @@ export interface Settings {
   /** The request flags that carry `synchronous` and `foreignKeys`. */
   readonly flags: number;
   readonly readonly: boolean;
+  readonly broker: boolean;
   readonly fallback: boolean;
   readonly exactlyOnce: boolean;
 }
@@ -32,6 +33,7 @@ const names = [
   "synchronous",
   "foreignKeys",
   "readonly",
+  "broker",
   "fallback",
   "exactlyOnce",
   "max",
@@ -52,6 +54,7 @@ export function settingsFrom(options: OpenOptions): Settings {
     maxWaiting: numberOption("maxWaiting", options.maxWaiting, 100_000, 1, maxWaitingLimit),
     flags: (level === "full" ? Flag.fullSync : 0) | (foreignKeys ? Flag.foreignKeys : 0),
     readonly: booleanOption("readonly", options.readonly, false),
+    broker: booleanOption("broker", options.broker, true),
     fallback: booleanOption("fallback", options.fallback, true),
     exactlyOnce: booleanOption("exactlyOnce", options.exactlyOnce, false),
   };

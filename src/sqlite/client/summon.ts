@@ -8,7 +8,7 @@ import { canonicalFile, gateOf, inMemory, networkFileSystemOf } from "../file.js
 const limitMs = 60_000;
 
 /** Resolves once a broker answers for the file, starting one if need be. A failure's message is a clause. */
-export async function summonBroker(target: string): Promise<void> {
+export async function summonBroker(target: string, { needsEnvironment = false } = {}): Promise<void> {
   const file = canonicalFile(target);
   if (file === inMemory) throw new Unavailable("a database in memory has no gate");
   const network = networkFileSystemOf(file);
@@ -19,5 +19,5 @@ export async function summonBroker(target: string): Promise<void> {
     await link.greeted;
     link.close();
   };
-  await reach(home, dial, limitMs, brokerProgram(file));
+  await reach(home, dial, limitMs, { ...brokerProgram(file), needsEnvironment });
 }

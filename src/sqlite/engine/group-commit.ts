@@ -7,7 +7,7 @@
  *  G1. No answer leaves before COMMIT has returned. That holds for errors too, since a duplicate key
  *      may be due to a neighbour that is later undone.
  *  G2. Each member runs in a savepoint, so one that fails stores nothing, even under OR FAIL.
- *  G3. A job makes at most one commit. If the process is killed in a statement, nothing was stored.
+ *  G3. A job makes at most one commit. If a statement is stopped, nothing is stored.
  *  G4. A failure that cannot be pinned on one member is nobody's answer: the group is undone, and the
  *      suspects are marked to run alone. Alone, a member always gets an answer, so the queue advances.
  *  G5. A member that could reach its neighbours (a schema change, a deferred foreign key) has none.
@@ -45,6 +45,7 @@ export function commitGroup(writer: Writer, requests: readonly Frame[]): Work {
   let lastRan: { request: Frame; stamp: Stamp } | undefined;
   for (const [index, request] of requests.entries()) {
     if (answerBytes > maxAnswerBytes || !writer.progress.admit()) break;
+    writer.request = request;
     let steps: Step[];
     let alone: boolean;
     let stamp: Stamp | undefined;

@@ -11,6 +11,8 @@ export interface Ending {
   alone?: [from: number, to: number];
   /** The file is no longer the one that was opened. */
   moved?: true;
+  /** A statement of the request at this index was stopped. Nothing of the job was committed, unless it is a script. */
+  stopped?: number;
 }
 
 export interface Findings extends Ending {
@@ -25,19 +27,19 @@ export interface Work extends Ending {
 
 export type Report = Findings & Work;
 
+/** Ends a whole job. */
+export class Stopped extends Error {}
+
 /** Lets another thread see how far a job is, and stop it. */
 export interface Progress {
   /** Asks to take on the job's next request. The first is always allowed. */
   admit(): boolean;
-  /** Says that the write lock has just been taken. */
-  locked(): void;
-  /** Runs one statement, during which the process may be killed. */
+  /** Runs one statement, and throws `Stopped` if it was told to stop meanwhile. */
   watch<T>(statement: () => T): T;
 }
 
 export const unwatched: Progress = {
   admit: () => true,
-  locked: () => undefined,
   watch: (statement) => statement(),
 };
 
@@ -49,6 +51,8 @@ export function done(request: Frame, json = ""): Buffer {
   return answer(request, Type.done, json);
 }
 
+/** `Stopped` is nobody's answer, and is thrown on. */
 export function failed(request: Frame, error: unknown, outcome: Outcome, file: string, flags = 0): Buffer {
+  if (error instanceof Stopped) throw error;
   return answer(request, Type.failed, JSON.stringify(toFailure(error, outcome, file)), flags);
 }

@@ -39,7 +39,7 @@ function inspect(writer: Writer, script: string, inMigration: boolean): { soils:
 
 function runScript(writer: Writer, script: string): void {
   try {
-    writer.progress.watch(() => writer.connection.db.exec(script));
+    writer.watch(() => writer.connection.db.exec(script));
   } finally {
     writer.lostTrack();
   }
@@ -47,6 +47,10 @@ function runScript(writer: Writer, script: string): void {
 
 /** Throws if the script never started. */
 export function exec(writer: Writer, request: Frame): Buffer {
+  return writer.connection.inOneTurn(() => execInTurn(writer, request));
+}
+
+function execInTurn(writer: Writer, request: Frame): Buffer {
   const { connection } = writer;
   const script = bodyOf(request) as string;
   connection.configure(request.flags);
@@ -62,6 +66,7 @@ export function exec(writer: Writer, request: Frame): Buffer {
     });
     if (connection.db.inTransaction)
       throw unsupported("The script left a transaction open, which was rolled back.");
+    connection.checkInPlace();
     return done(request);
   } catch (error) {
     connection.rollBack();
@@ -121,7 +126,7 @@ function apply(writer: Writer, { name, sql }: Migration): boolean {
 
 function checkForeignKeys(writer: Writer): void {
   const check = writer.connection.db.prepare("PRAGMA foreign_key_check");
-  const orphan = writer.progress.watch(() => check.get()) as { table: string; parent: string } | undefined;
+  const orphan = writer.watch(() => check.get()) as { table: string; parent: string } | undefined;
   if (!orphan) return;
   throw Object.assign(
     new Error(

@@ -1,23 +1,24 @@
-import { renameSync, rmSync, statSync } from "node:fs";
-import { now } from "../../core/alarm.js";
 import { codeOf, type Outcome } from "../../core/errors.js";
-import { awaitSharedSyncs, type Connection, loadDriver, type Prepared } from "../driver.js";
-import { fileIdOf, inMemory, networkFileSystemOf } from "../file.js";
+import { type Connection, loadDriver, loadExtensionInto, type Prepared } from "../driver.js";
+import { fileIdOf, fileMoved, inMemory, networkFileSystemOf } from "../file.js";
+import { type Membership, Option } from "../native.js";
+import { OpenFiles, walLost } from "../open-files.js";
+import { incomplete } from "../protocol/failures.js";
 import { Flag } from "../protocol/frames.js";
+import { Stopped } from "./report.js";
+import { maxWalBytes, Wal } from "./wal.js";
 
-/** Past this size the WAL is emptied, even if writers must wait a moment for readers to move on. */
-export const maxWalBytes = 16 * 2 ** 20;
-const walCheckEveryMs = 50;
-/**
- * A checkpoint notes once which of SQLite's reader slots are behind, and waits for each to be free. Short reads that
- * follow one another keep a slot taken long after it has caught up, so one long wait fails where many short ones succeed.
- */
-const walTrimTries = 25;
-const walTrimWaitMs = 10;
-/** After a reader has outlasted a trim, writers get this long before they are held up again. */
-const walTrimRestMs = 5000;
 /** How long work that has begun, and cannot go back to the queue, waits for a lock. */
 const patientMs = 60_000;
+
+export interface ConnectionOptions {
+  /** How long a lock is waited for before the work goes back to the queue. */
+  readonly busyMs: number;
+  /** It is itself a member of the file's queue. In the broker it is not: the scheduler is, on another thread. */
+  readonly takesTurns?: boolean;
+  /** Asks for it to be closed, since its WAL or index has lost its name. */
+  readonly onOutdated?: () => void;
+}
 
 /** A failed COMMIT stored nothing if it failed before its last frame was in the WAL. After that, nobody knows. */
 export function outcomeOfFailedCommit(error: unknown): Outcome {
@@ -25,36 +26,39 @@ export function outcomeOfFailedCommit(error: unknown): Outcome {
   return code.startsWith("SQLITE_IOERR") && code !== "SQLITE_IOERR_WRITE" ? "unknown" : "rolled-back";
 }
 
-/** The one connection that writes: its settings, its transactions and its WAL. */
+/** The one connection that writes: its settings and its transactions. */
 export class WriteConnection {
   readonly db: Connection;
   readonly file: string;
-  readonly fileId: string | null;
+  readonly files: OpenFiles;
+  /** Undefined with a rollback journal. */
+  readonly wal: Wal | undefined;
+  /** Undefined without the native library. */
+  readonly member: Membership | undefined;
   readonly #busyMs: number;
-  readonly #wal: boolean;
-  readonly #walId: string | null;
   readonly #commands = new Map<string, Prepared>();
   #flags = -1;
-  #nextWalCheck = 0;
 
-  /** `busyMs` is how long a lock is waited for before the work goes back to the queue. */
-  constructor(file: string, busyMs: number) {
+  constructor(file: string, { busyMs, takesTurns = false, onOutdated = () => undefined }: ConnectionOptions) {
     this.file = file;
     this.#busyMs = busyMs;
+    OpenFiles.closeOutdated(file);
     this.db = new (loadDriver())(file, { timeout: busyMs }).defaultSafeIntegers();
+    const databaseId = fileIdOf(file);
     try {
-      awaitSharedSyncs(this.db);
+      const options = takesTurns ? Option.scheduled | Option.deferred : Option.noTurns;
+      const native = file === inMemory && !takesTurns ? undefined : loadExtensionInto(this.db, options);
+      this.member = native && { native, place: native.adopt() };
       // Unless it is set by hand, better-sqlite3 lowers `synchronous` on entering WAL mode.
       this.db.exec(`PRAGMA synchronous = FULL; PRAGMA journal_size_limit = ${String(maxWalBytes)}`);
       const request = networkFileSystemOf(file) ? "journal_mode" : "journal_mode = WAL";
-      this.#wal = this.db.pragma(request, { simple: true }) === "wal";
+      if (this.db.pragma(request, { simple: true }) === "wal") this.wal = new Wal(this);
       this.db.exec("SELECT 1 FROM sqlite_schema LIMIT 1");
     } catch (error) {
-      this.db.close();
+      this.#disconnect();
       throw error;
     }
-    this.fileId = fileIdOf(file);
-    this.#walId = fileIdOf(`${file}-wal`);
+    this.files = new OpenFiles(file, databaseId, "writer", onOutdated);
   }
 
   /** A statement of our own, prepared once. */
@@ -68,12 +72,17 @@ export class WriteConnection {
     return (this.#flags & Flag.foreignKeys) !== 0;
   }
 
+  /** The WAL may hold commits that the database does not. */
+  get mayHaveUnsavedCommits(): boolean {
+    return this.member?.native.unsavedFrames(this.member.place) !== 0;
+  }
+
   /** Takes a request's settings. Neither can change inside a transaction. */
   configure(requestFlags: number): void {
     const flags = requestFlags & (Flag.fullSync | Flag.foreignKeys);
     if (flags === this.#flags) return;
     // Without a WAL, NORMAL risks the whole file in a power cut, not just the last commits.
-    const full = (flags & Flag.fullSync) !== 0 || !this.#wal;
+    const full = (flags & Flag.fullSync) !== 0 || !this.wal;
     this.db.exec(
       `PRAGMA synchronous = ${full ? "FULL" : "NORMAL"}; PRAGMA fullfsync = ${String(full)};` +
         `PRAGMA checkpoint_fullfsync = true; PRAGMA foreign_keys = ${String((flags & Flag.foreignKeys) !== 0)}`,
@@ -86,10 +95,25 @@ export class WriteConnection {
     this.#flags = -1;
   }
 
+  /** Throws unless a commit would be in the files that are at the path. */
+  checkInPlace(): void {
+    const whereabouts = this.files.locate();
+    if (whereabouts === "in place") return;
+    if (whereabouts.startsWith("database")) throw fileMoved(this.file);
+    throw walLost(this.file, "Never delete them: they are part of the database.");
+  }
+
   commit(): void {
-    // Without a WAL, a commit has to wait for readers.
-    if (this.#wal) this.command("COMMIT").run();
-    else this.waitingUpTo(patientMs, () => this.command("COMMIT").run());
+    // The extension makes this check itself, as it writes the last frame.
+    if (!this.member) this.checkInPlace();
+    try {
+      // Without a WAL, a commit has to wait for readers.
+      if (this.wal) this.command("COMMIT").run();
+      else this.waitingUpTo(patientMs, () => this.command("COMMIT").run());
+    } catch (error) {
+      if (codeOf(error) === "SQLITE_READONLY_DBMOVED") this.checkInPlace();
+      throw error;
+    }
   }
 
   rollBack(): void {
@@ -105,52 +129,67 @@ export class WriteConnection {
     }
   }
 
-  /** SQLite's own checkpoints never wait, so readers that overlap keep the WAL from starting over. */
-  trimWal(): void {
-    if (!this.#wal || this.db.inTransaction || now() < this.#nextWalCheck) return;
-    const oversize = (): boolean =>
-      (statSync(`${this.file}-wal`, { throwIfNoEntry: false })?.size ?? 0) > maxWalBytes;
-    let restMs = walCheckEveryMs;
-    if (oversize()) {
-      this.waitingUpTo(walTrimWaitMs, () => {
-        for (let tries = 0; tries < walTrimTries; tries++) if (this.#checkpoint() !== "busy") break;
-      });
-      if (oversize()) restMs = walTrimRestMs;
+  /** Throws `Stopped` if the statement is interrupted, after `limitMs` (0 for no limit) or by another thread. */
+  within<T>(limitMs: number, statement: () => T): T {
+    const { member } = this;
+    member?.native.watch(member.place, limitMs);
+    try {
+      return statement();
+    } catch (error) {
+      throw codeOf(error) === "SQLITE_INTERRUPT" ? new Stopped() : error;
+    } finally {
+      member?.native.unwatch(member.place);
     }
-    this.#nextWalCheck = now() + restMs;
   }
 
-  /** Moves the WAL's rows into the file first: a read-only connection that closed last would leave them. */
+  /** Keeps the turn from one commit to the next. */
+  inOneTurn<T>(work: () => T): T {
+    const { member } = this;
+    member?.native.keep(member.place, 1);
+    try {
+      return work();
+    } finally {
+      member?.native.keep(member.place, 0);
+    }
+  }
+
+  /** Closes it in any case. Throws if the database is then left without some of the commits. */
   close(): void {
+    const { wal, files } = this;
+    const whereabouts = files.locate();
+    files.forget();
     try {
       this.rollBack();
       this.db.exec("PRAGMA synchronous = FULL");
-      this.#checkpoint();
+      if (whereabouts === "in place") this.#completeFile();
+      else if (whereabouts.startsWith("database")) this.#completeMovedFile();
+      else if (wal && !wal.rescue()) throw wal.keepCopy();
     } finally {
-      this.db.close();
+      this.#disconnect();
+      if (whereabouts.startsWith("database")) wal?.clearAway();
     }
-    if (this.file !== inMemory && fileIdOf(this.file) !== this.fileId) this.#clearWalAway();
   }
 
-  /**
-   * SQLite leaves the WAL of a file that has gone, and the next file of that name would take it for its own. But a
-   * reader may have kept its commits out of the file, which may yet come back.
-   */
-  #clearWalAway(): void {
-    const wal = `${this.file}-wal`;
-    if (this.#walId === null || fileIdOf(wal) !== this.#walId) return;
-    if (!statSync(wal, { throwIfNoEntry: false })?.size) rmSync(wal, { force: true });
-    else if (fileIdOf(this.file) === null) return;
-    else renameSync(wal, `${wal}.kept-${String(Date.now())}`);
-    rmSync(`${this.file}-shm`, { force: true });
-  }
-
-  #checkpoint(): "done" | "busy" | "failed" {
+  /** SQLite would do this only as the last to close, and a read-only connection never. */
+  #completeFile(): void {
     try {
-      return this.db.pragma("main.wal_checkpoint(TRUNCATE)", { simple: true }) ? "busy" : "done";
-    } catch {
-      // On a full disk, say. The rows are safe in the WAL, and writes will report the trouble themselves.
-      return "failed";
+      this.wal?.checkpoint();
+    } catch (error) {
+      throw incomplete(error);
     }
+  }
+
+  #completeMovedFile(): void {
+    try {
+      // With another index in use on the same WAL, ours may be out of date.
+      if (!this.files.walIsInPlace || this.files.indexIsInPlace) this.wal?.checkpoint();
+    } catch {
+      // The WAL then stays.
+    }
+  }
+
+  #disconnect(): void {
+    this.member?.native.leave(this.member.place);
+    this.db.close();
   }
 }

@@ -1,7 +1,7 @@
 import { unexpectedChanges } from "../../core/calls.js";
 import { printable } from "../../core/text.js";
 import { boundedJson, tooLarge } from "../protocol/failures.js";
-import { Flag, maxFrameBytes } from "../protocol/frames.js";
+import { Flag, type Frame, maxFrameBytes } from "../protocol/frames.js";
 import type { Seen, WireParams, WireResult, WireStatement, WireValue } from "../protocol/messages.js";
 import { encodeResult, type SqliteValue } from "../protocol/values.js";
 import { conflict, digestOf, rawRows } from "../protocol/seen.js";
@@ -46,6 +46,8 @@ export class Writer {
   readonly progress: Progress;
   /** A caller has left state on the connection, which must be reopened before the next. */
   soiled = false;
+  /** The request that is being run. */
+  request: Frame | undefined;
   readonly #counters: Counters;
   #resultBytes = 0;
 
@@ -59,9 +61,13 @@ export class Writer {
 
   begin(): void {
     this.connection.command("BEGIN IMMEDIATE").run();
-    this.progress.locked();
     this.plans.refresh();
     this.receipts.begun();
+  }
+
+  /** Runs a caller's statement, which its timeout or its signal may stop. */
+  watch<T>(statement: () => T): T {
+    return this.connection.within(this.request?.run ?? 0, () => this.progress.watch(statement));
   }
 
   /** The steps of a request. Throws if any of them is refused. */
@@ -130,7 +136,7 @@ export class Writer {
     const maxRows = flags & Flag.allRows ? Infinity : flags & Flag.firstRow ? 1 : 0;
     this.#resultBytes = 0;
     const results = steps.map((step, index) => {
-      const result = this.progress.watch(() => this.#runStep(step, maxRows));
+      const result = this.watch(() => this.#runStep(step, maxRows));
       if (step.expectChanges === undefined || step.expectChanges === result[0]) return result;
       throw unexpectedChanges(index, result[0], step.expectChanges, printable(step.sql));
     });

@@ -15,16 +15,21 @@ const aboutTheFile = /^SQLITE_(NOTADB|CANTOPEN|READONLY|FULL|IOERR|CORRUPT|PERM)
 /** A message may quote a whole statement, or text that a trigger made. */
 const maxMessageLength = 65_536;
 
+function causeOf(code: string, file: string): string {
+  if (/_(DBMOVED|VNODE|SHORT_READ)$/.test(code))
+    return " (the database, its -wal or its -shm was moved, deleted or cut short while in use: close every connection to it)";
+  return /^SQLITE_(IOERR|CANTOPEN)/.test(code) && diskIsFull(file) ? " (the disk is full)" : "";
+}
+
 export function toFailure(error: unknown, outcome: Outcome, file: string): WireFailure {
   const code = codeOf(error);
   const message = messageOf(error).slice(0, maxMessageLength);
   if (error instanceof FairgateError) return { name: error.name, code, message, outcome };
   if (!code.startsWith("SQLITE_")) return { name: "TypeError", code: "", message, outcome };
-  const cause = /^SQLITE_(IOERR|CANTOPEN)/.test(code) && diskIsFull(file) ? " (the disk is full)" : "";
   return {
     name: "SqliteError",
     code,
-    message: aboutTheFile.test(code) ? `${message}${cause}: ${file}` : message,
+    message: aboutTheFile.test(code) ? `${message}${causeOf(code, file)}: ${file}` : message,
     outcome,
   };
 }
@@ -37,6 +42,13 @@ export function toError({ name, code, message, outcome }: WireFailure): Error {
   if (name === "FairgateError") return new FairgateError(code as ErrorCode, message, outcome);
   if (name === "TypeError") return Object.assign(new TypeError(message), { outcome });
   return Object.assign(new SqliteError(message), { code, outcome });
+}
+
+/** Says what the error of a last checkpoint means. */
+export function incomplete(error: unknown): unknown {
+  const meaning = "Nothing is lost, but the database is not complete without its -wal file, so copy both";
+  if (error instanceof Error) error.message = `${meaning}. The last checkpoint failed with ${error.message}`;
+  return error;
 }
 
 export function isBusy(error: unknown): boolean {

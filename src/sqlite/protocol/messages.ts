@@ -41,6 +41,10 @@ export interface Hello {
   /** An `open()` handle: the database stays open while there is one. */
   attach: boolean;
   maxWaiting: number;
+  /** The value of TZ, or null if that is not set. */
+  timeZone?: string | null;
+  /** As `ownLimits` gives them. */
+  limits?: number[];
 }
 
 export interface WireFailure {

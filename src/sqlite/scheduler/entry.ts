@@ -7,6 +7,8 @@ export interface Peer {
   readonly command: string;
   /** Names its event loop, if it said. */
   readonly loop?: string | undefined;
+  /** As in its hello. */
+  readonly timeZone?: string | null | undefined;
   readonly maxWaiting: number;
   /** Its requests that are waiting, running or holding, by id. Only the scheduler writes it. */
   readonly entries: Map<number, Entry>;

@@ -20,7 +20,7 @@ export class Job {
   running = 0;
   #statement = 0;
   #statementSeenAt = 0;
-  #condemned: WireFailure | undefined;
+  #aborted = false;
 
   constructor(entries: Entry[], frames: readonly Frame[], now: number) {
     this.entries = entries;
@@ -29,8 +29,8 @@ export class Job {
     this.nextLookAt = now + lookEveryMs;
   }
 
-  /** Takes in a sighting. True if its statement should be killed. */
-  condemns({ reached, statement }: Sighting, now: number): boolean {
+  /** Takes in a sighting. True if its statement should be stopped. */
+  mustStop({ reached, statement }: Sighting, now: number): boolean {
     this.running = reached - 1;
     if (statement !== this.#statement) {
       // Timing from the first sighting is a little late, and never early.
@@ -39,27 +39,16 @@ export class Job {
     }
     const frame = this.frames[this.running];
     if (statement === 0 || !frame) return false;
-    // A script commits as it goes.
-    const outcome = frame.type === Type.exec ? "unknown" : "rolled-back";
-    if (this.entries[this.running]?.value.unwanted) {
-      this.#condemned = failure("FAIRGATE_ABORTED", "The statement was stopped by its signal.", outcome);
-    } else if (frame.run > 0 && now - this.#statementSeenAt >= frame.run) {
-      this.#condemned = failure(
-        "FAIRGATE_STATEMENT_TIMEOUT",
-        `The statement was stopped after ${duration(frame.run)}, since all other writers wait for it. ` +
-          "Make it smaller, or raise statementTimeoutMs for this call.",
-        outcome,
-      );
-    } else return false;
-    return true;
+    this.#aborted ||= this.entries[this.running]?.value.unwanted === true;
+    return this.#aborted || (frame.run > 0 && now - this.#statementSeenAt >= frame.run);
   }
 
   /** What to tell the request at `index` when the runner has ended. Undefined if it may wait again. */
   fateOf(index: number, end: RunnerEnd): WireFailure | undefined {
     if (end.how === "stillborn") return undefined;
-    if (end.how === "killed") return index === this.running ? this.#condemned : undefined;
+    if (end.how === "stopped") return index === this.running ? this.#whyStopped() : undefined;
     if (end.how === "broken")
-      return failure("FAIRGATE_CONFIG", `The broker cannot start its SQL process: ${end.reason}`);
+      return failure("FAIRGATE_CONFIG", `The broker cannot start its SQL thread: ${end.reason}`);
     const request = this.entries[index]?.value;
     // Its receipt makes another try safe. One is enough: the request itself may be what crashes the runner.
     if (
@@ -73,16 +62,26 @@ export class Job {
     }
     return runnerLost(end.reason, mayCommit(this.frames[index]) ? "unknown" : "rolled-back");
   }
+
+  #whyStopped(): WireFailure {
+    const frame = this.frames[this.running];
+    // A script commits as it goes.
+    const outcome = frame?.type === Type.exec ? "unknown" : "rolled-back";
+    if (this.#aborted)
+      return failure("FAIRGATE_ABORTED", "The statement was stopped by its signal.", outcome);
+    return failure(
+      "FAIRGATE_STATEMENT_TIMEOUT",
+      `The statement was stopped after ${duration(frame?.run ?? 0)}, since all other writers wait for it. ` +
+        "Make it smaller, or raise statementTimeoutMs for this call.",
+      outcome,
+    );
+  }
 }
 
 export function runnerLost(reason: string, outcome: Outcome): WireFailure {
   const advice =
     outcome === "unknown" ? "Check whether the write is there before you repeat it." : "Nothing was stored.";
-  return failure(
-    "FAIRGATE_CONNECTION_LOST",
-    `The broker's SQL process ended (${reason}). ${advice}`,
-    outcome,
-  );
+  return failure("FAIRGATE_CONNECTION_LOST", `The broker's SQL thread ended (${reason}). ${advice}`, outcome);
 }
 
 function mayCommit(frame: Frame | undefined): boolean {

@@ -1,13 +1,15 @@
 import type { Findings } from "../engine/report.js";
 import type { Frame } from "../protocol/frames.js";
+import type { Peer } from "./entry.js";
 
 /** What runs jobs, one at a time. It answers through a `RunnerListener`, never during these calls. */
 export interface Runner {
-  run(requests: readonly Frame[]): void;
+  /** `caller` sent the first request. The others share its time zone. */
+  run(requests: readonly Frame[], caller: Peer | undefined): void;
   /** Asks how far the job is, and closes it to the requests that it has not reached. May go unanswered. */
   look(): void;
-  /** Ends the runner if it is still in that statement. */
-  kill(statement: number): void;
+  /** Ends the job if it is still in that statement. */
+  stop(statement: number): void;
 }
 
 export interface Sighting {
@@ -18,8 +20,8 @@ export interface Sighting {
 }
 
 export type RunnerEnd =
-  /** By `kill`, in the statement named: nothing of the job was committed. */
-  | { readonly how: "killed" }
+  /** In a statement, by `stop` or its timeout: nothing of the job was committed. */
+  | { readonly how: "stopped" }
   /** Before it could read a job. Another try may work. */
   | { readonly how: "stillborn" }
   /** It cannot start. */

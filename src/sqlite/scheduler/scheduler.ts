@@ -188,6 +188,11 @@ export class Scheduler implements RunnerListener {
     const state = this.#state;
     const { job } = state;
     invariant(job, "the runner finishes only a job that it was given");
+    if (findings.stopped !== undefined) {
+      job.running = findings.stopped;
+      this.ended({ how: "stopped" });
+      return;
+    }
     this.#outsideSince = findings.busy ? (this.#outsideSince ?? job.startedAt) : undefined;
     const [first] = job.entries;
     if (findings.inTransaction) {
@@ -224,7 +229,7 @@ export class Scheduler implements RunnerListener {
     const now = this.#now();
     // Behind a slow statement, the rest of its group must be free to time out or be aborted.
     this.#room.putBack(job.entries.splice(sighting.reached), now);
-    if (job.condemns(sighting, now)) this.#runner.kill(sighting.statement);
+    if (job.mustStop(sighting, now)) this.#runner.stop(sighting.statement);
     this.#nameHolder();
   }
 
@@ -274,7 +279,7 @@ export class Scheduler implements RunnerListener {
   #transition(next: State): void {
     invariant(!next.job || !this.#state.job, "the runner has one job at a time");
     this.#state = next;
-    if (next.job) this.#runner.run(next.job.frames);
+    if (next.job) this.#runner.run(next.job.frames, next.job.entries[0]?.value.peer);
     if (next.kind !== "free") this.#nameHolder();
   }
 

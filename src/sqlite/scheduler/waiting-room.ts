@@ -101,11 +101,12 @@ export class WaitingRoom {
     const comesFirst = this.#turns.comesFirst();
     let bytes = 0;
     for (let entry = this.queue.first; leader && entry; entry = this.queue.first) {
-      const { frame, alone, ticket } = entry.value;
+      const { frame, alone, ticket, peer } = entry.value;
       bytes += frame.end - frame.start;
       const fits =
         !leader.alone &&
         !alone &&
+        peer.timeZone === leader.peer.timeZone &&
         bytes <= maxGroupBytes &&
         group.length < maxGroupRequests &&
         comesFirst(ticket);

@@ -83,12 +83,11 @@ export const turns: Case[] = [
       await a.sql("BEGIN", "INSERT INTO t VALUES ('a')");
       const waiting = b.insert("b");
       await untilWaiting(1);
-      // The waiter is polling all the while.
-      for (let look = 0; look < 20; look++)
-        expect(await status()).toMatchObject({
-          holder: { pid: a.pid, outside: true },
-          stats: { waiting: 1 },
-        });
+      // The waiter is polling all the while. Loaded by hand, it has no place between two calls of its busy handler.
+      for (let look = 0; look < 20; look++) {
+        expect((await status()).holder).toMatchObject({ pid: a.pid, outside: true });
+        await untilWaiting(1);
+      }
       await Promise.all([a.sql("COMMIT"), waiting]);
       expect(await b.values()).toEqual(["a", "b"]);
     },

@@ -24,9 +24,17 @@ CASE(IN_BOTH_MODES, "a transaction on a database that was replaced keeps nobody 
   sqlite3_close(old);
 }
 
+static void insert_in_vain(int unused) {
+  (void)unused;
+  sqlite3 *db = open_gated(FOREVER);
+  EQUAL(attempt(db, "INSERT INTO rows VALUES (0)") & 0xff, SQLITE_READONLY);
+  sqlite3_close(db);
+}
+
 CASE(ONCE, "the new database's writers queue, with no regard for the old one's") {
   sqlite3 *old = open_in_turn();
-  struct worker *old_writer = queue_a_writer();
+  struct worker *old_writer = start(prepare(THREAD, insert_in_vain, 0));
+  await_waiters(1);
   replace_database();
   sqlite3 *db = open_gated(FOREVER);
   run(db, "BEGIN IMMEDIATE");

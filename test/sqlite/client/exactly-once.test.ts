@@ -1,4 +1,5 @@
-import { readFileSync, statSync } from "node:fs";
+import { statSync } from "node:fs";
+import { Socket } from "node:net";
 import Sqlite from "better-sqlite3";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { brokerStatus } from "../../../dist/sqlite/client/control.js";
@@ -12,17 +13,19 @@ import {
   plainFrame,
   Type,
 } from "../../../dist/sqlite/protocol/frames.js";
+import { killNow } from "../../support/brokers.js";
 import { failureOf, hold, opened, openedDirect, untilWaiting } from "../../support/databases.js";
 import { until } from "../../support/processes.js";
 import { scratchFile } from "../../support/scratch.js";
 
-const slowOne =
-  "(WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 1500000) SELECT min(i) FROM n)";
-const slowIncrement = `UPDATE counter SET n = n + ${slowOne} RETURNING n`;
+const increment = "UPDATE counter SET n = n + 1 RETURNING n";
 
 async function counter(options = { exactlyOnce: true }) {
   const file = scratchFile();
+  const connects = vi.spyOn(Socket.prototype, "connect");
   const db = await opened(file, options);
+  const socket = connects.mock.contexts.at(-1) as Socket;
+  connects.mockRestore();
   await db.exec("CREATE TABLE counter (n); INSERT INTO counter VALUES (0); CREATE TABLE names (name UNIQUE)");
   const outside = new Sqlite(file, { timeout: 0 });
   onTestFinished(() => void outside.close());
@@ -30,23 +33,20 @@ async function counter(options = { exactlyOnce: true }) {
   const count = () => outside.prepare("SELECT n FROM counter").pluck().get();
   const receipts = () => outside.prepare("SELECT count(*) FROM fairgate_receipts").pluck().get();
 
-  /** Freezes the broker while its SQL process works, lets that commit, and kills the broker before it can answer. */
-  async function killAfterCommit(holderSql: RegExp, committed: () => unknown) {
-    await until(async () => holderSql.test((await brokerStatus(file)).holder?.sql ?? ""));
-    process.kill(broker, "SIGSTOP");
-    try {
-      await until(committed);
-    } finally {
-      process.kill(broker, "SIGKILL");
-    }
+  /** Leaves the answer to what has been sent unread, and kills the broker once that is committed. */
+  async function killAfterCommit(committed: () => unknown) {
+    socket.pause();
+    await until(committed);
+    killNow(broker);
+    socket.destroy();
   }
   return { file, db, outside, broker, count, receipts, killAfterCommit };
 }
 
 test("a write whose answer was lost gives its original rows, and is not applied again (R1)", async () => {
   const { db, count, killAfterCommit } = await counter();
-  const write = db.get(slowIncrement);
-  await killAfterCommit(/UPDATE/, () => count() === 1);
+  const write = db.get(increment);
+  await killAfterCommit(() => count() === 1);
   expect(await write).toEqual({ n: 1 });
   expect(count()).toBe(1);
 });
@@ -54,8 +54,8 @@ test("a write whose answer was lost gives its original rows, and is not applied 
 test("a failure whose answer was lost fails again, though it would now succeed", async () => {
   const { db, outside, receipts, killAfterCommit } = await counter();
   await db.run("INSERT INTO names VALUES ('1')");
-  const duplicate = failureOf(db.run(`INSERT INTO names VALUES (CAST(${slowOne} AS TEXT))`));
-  await killAfterCommit(/INSERT/, () => {
+  const duplicate = failureOf(db.run("INSERT INTO names VALUES ('1')"));
+  await killAfterCommit(() => {
     if (!receipts() || !outside.prepare("SELECT 1 FROM fairgate_receipts WHERE failed").get()) return false;
     return outside.exec("DELETE FROM names");
   });
@@ -65,9 +65,9 @@ test("a failure whose answer was lost fails again, though it would now succeed",
 
 test("migrations whose answer was lost give the names that they applied", async () => {
   const { db, count, killAfterCommit } = await counter();
-  const applied = db.migrate([{ name: "slow", sql: slowIncrement }]);
-  await killAfterCommit(/migrations/, () => count() === 1);
-  expect(await applied).toEqual(["slow"]);
+  const applied = db.migrate([{ name: "one", sql: increment }]);
+  await killAfterCommit(() => count() === 1);
+  expect(await applied).toEqual(["one"]);
 });
 
 test("writes that waited in a killed broker are made once, in order, with no error", async () => {
@@ -93,39 +93,17 @@ test("a COMMIT that a killed broker never read is known to be rolled back", asyn
   expect(count()).toBe(0);
 });
 
-test.runIf(process.platform === "linux")("a COMMIT whose answer was lost is known to be stored", async () => {
-  const { file, db, broker, count } = await counter();
-  const sql = Number(readFileSync(`/proc/${broker}/task/${broker}/children`, "utf8"));
-  let reached: () => void;
-  const committing = new Promise<void>((resolve) => (reached = resolve));
+test("a COMMIT whose answer was lost is known to be stored", async () => {
+  const { file, db, broker, count, killAfterCommit } = await counter();
   const transaction = db.transaction(async (tx) => {
     await tx.run("UPDATE counter SET n = n + 1");
-    process.kill(sql, "SIGSTOP");
-    setImmediate(reached);
+    void killAfterCommit(() => count() === 1);
     return "result";
   });
-  await committing;
-  // The broker has passed the COMMIT on by the time that it answers this.
-  await brokerStatus(file);
-  process.kill(broker, "SIGSTOP");
-  process.kill(sql, "SIGCONT");
-  await until(() => count() === 1).finally(() => process.kill(broker, "SIGKILL"));
   expect(await transaction).toBe("result");
   expect(count()).toBe(1);
+  expect((await brokerStatus(file)).pid).not.toBe(broker);
 });
-
-test.runIf(process.platform === "linux")(
-  "a write survives the crash of the broker's SQL process",
-  async () => {
-    const { file, db, broker, count } = await counter();
-    const sql = Number(readFileSync(`/proc/${broker}/task/${broker}/children`, "utf8"));
-    process.kill(sql, "SIGSTOP");
-    const write = db.get("UPDATE counter SET n = n + 1 RETURNING n");
-    await until(async () => (await brokerStatus(file)).holder).finally(() => process.kill(sql, "SIGKILL"));
-    expect(await write).toEqual({ n: 1 });
-    expect(count()).toBe(1);
-  },
-);
 
 test("a write that was sent again and then aborted is unknown, since it may be stored", async () => {
   const { file, db, outside, broker } = await counter();

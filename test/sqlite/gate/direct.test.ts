@@ -93,7 +93,7 @@ test("a broker that fails as it starts has its reason in the warning", async () 
   );
 });
 
-test("a broker that cannot start its SQL process is no broker", async () => {
+test("a broker that cannot start its SQL thread is no broker", async () => {
   const cwd = publicCopy();
   rmSync(join(cwd, "dist/sqlite/broker/sql-main.js"));
   await expectDirect(startNode(twoHandles(), [scratchFile()], { cwd }), "sql-main.js");
@@ -118,19 +118,24 @@ test.for(["esm", "cjs"] as const)(
   },
 );
 
-test("on NFS the journal mode is kept, and writes go direct with a warning", async (context) => {
+test.for([
+  ["NFS", "0x6969"],
+  ["GPFS", "0x47504653"],
+  ["BeeGFS", "0x19830326"],
+  ["a FUSE mount", "0x65735546"],
+])("on %s the journal mode is kept, and writes go direct with a warning", async ([name, magic], context) => {
   const file = scratchFile();
   const shim = join(scratchFolder(), "nfs.so");
   const input = `
     #define _GNU_SOURCE
     #include <sys/vfs.h>
-    int statfs64(const char *path, struct statfs64 *facts) { *facts = (struct statfs64){ .f_type = 0x6969 }; return 0; }`;
+    int statfs64(const char *path, struct statfs64 *facts) { *facts = (struct statfs64){ .f_type = ${magic} }; return 0; }`;
   if (
     process.platform !== "linux" ||
     spawnSync("cc", ["-shared", "-fPIC", "-xc", "-o", shim, "-"], { input }).status !== 0
   )
     skipLoudly(context, "it needs Linux and a C compiler");
-  await expectDirect(startNode(twoHandles(), [file], { env: { LD_PRELOAD: shim } }), "on NFS");
+  await expectDirect(startNode(twoHandles(), [file], { env: { LD_PRELOAD: shim } }), `on ${name}`);
   expect(readdirSync(dirname(file))).toEqual(["test.db"]);
   const check = new Sqlite(file);
   expect(check.pragma("journal_mode", { simple: true })).toBe("delete");

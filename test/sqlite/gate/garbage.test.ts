@@ -3,20 +3,19 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { brokerStatus } from "../../../dist/sqlite/client/control.js";
 import { Flag, Type } from "../../../dist/sqlite/protocol/frames.js";
-import { brokerPid, gated, insert, pidsOf, valuesIn } from "../../support/brokers.js";
+import { brokerPid, gated, insert, valuesIn } from "../../support/brokers.js";
 import { hold, untilWaiting } from "../../support/databases.js";
 import { until } from "../../support/processes.js";
 import { frame, hello, rawClient, statement } from "./raw-client.js";
 
-/** Runs `abuse`, then checks that the same two processes still serve a bystander. */
+/** Runs `abuse`, then checks that the same broker still serves a bystander. */
 async function harmless(abuse: (file: string, db) => Promise<unknown>) {
   const { file, db } = await gated();
-  const processes = async () => [await brokerPid(file), pidsOf("sql-main.js", file)];
-  const before = await processes();
+  const before = await brokerPid(file);
   await abuse(file, db);
   await db.run(insert, ["bystander"]);
   expect(await valuesIn(db)).toEqual(["bystander"]);
-  expect(await processes()).toEqual(before);
+  expect(await brokerPid(file)).toEqual(before);
 }
 
 test("bytes that are not the protocol cost that connection, with a line in the log", () =>

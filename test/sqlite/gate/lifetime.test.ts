@@ -8,8 +8,6 @@ import {
   gated,
   insert,
   isGone,
-  killNow,
-  pidsOf,
   runaway,
   served,
   serveScript,
@@ -26,21 +24,21 @@ const untilStopping = (file: string) =>
 
 test("a broker with no client exits, and leaves a complete file and no socket", async () => {
   const { file, db } = await gated();
-  const pids = [await brokerPid(file), ...pidsOf("sql-main.js", file)];
+  const pid = await brokerPid(file);
   await db.close();
   await until(() => !existsSync(`${file}-gate/socket`));
-  await until(() => pids.every(isGone));
+  await until(() => isGone(pid));
   expect(readdirSync(dirname(file))).toEqual(["test.db", "test.db-gate"]);
   expect(readdirSync(`${file}-gate`)).toEqual([".gitignore", "lock", "log"]);
 });
 
-test("SIGTERM to both processes drains the queue, and what comes later goes to the next broker", async () => {
+test("SIGTERM drains the queue, and what comes later goes to the next broker", async () => {
   const { file, db } = await gated();
   const pid = await brokerPid(file);
   const release = await hold(await opened(file));
   const queued = [1, 2, 3].map((value) => db.run(insert, [value]));
   await untilWaiting(file, 3);
-  for (const each of [pid, ...pidsOf("sql-main.js", file)]) process.kill(each, "SIGTERM");
+  process.kill(pid, "SIGTERM");
   await untilStopping(file);
   await release();
   await Promise.all(queued);
@@ -88,7 +86,7 @@ test("a new broker waits out a holder that survived the old one", async () => {
   await stopBroker(file);
   const survivor = new Sqlite(file).exec("BEGIN IMMEDIATE; INSERT INTO t (v) VALUES (1)");
   const write = db.run(insert, [2]);
-  await until(() => pidsOf("sql-main.js", file).length > 0);
+  await until(async () => (await brokerStatus(file)).clients > 0);
   expect((await failureOf(db.run(insert, [0], { acquireTimeoutMs: 500 }))).outcome).toBe("not-started");
   survivor.exec("COMMIT").close();
   await write;
@@ -254,12 +252,8 @@ test("when a deploy has removed a broker's code, the writes that it cannot run g
     file,
     startNode(serveScript.replace(/"file:.*\/dist/, '"./dist'), [file], { cwd: oldRelease }),
   );
-  let stderr = "";
-  server.child.stderr.on("data", (text) => (stderr += text));
-  const { db } = await gated(file);
   rmSync(join(oldRelease, "dist"), { recursive: true });
-  killNow(pidsOf("sql-main.js", file)[0]);
-  await until(() => stderr.includes("the SQL process ended"));
+  const { db } = await gated(file);
   await db.run(insert, [1]);
   expect((await server.ended).stderr).toContain("stopping: it cannot run SQL");
   expect(await valuesIn(db)).toEqual([1]);

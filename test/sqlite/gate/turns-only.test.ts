@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { brokerStatus } from "../../../dist/sqlite/client/control.js";
 import { summonBroker } from "../../../dist/sqlite/client/summon.js";
 import { Type } from "../../../dist/sqlite/protocol/frames.js";
-import { brokerPid, gated, pidsOf } from "../../support/brokers.js";
+import { brokerPid, gated } from "../../support/brokers.js";
 import { publicCopy } from "../../support/privileges.js";
 import { root, start, until } from "../../support/processes.js";
 import { scratchFile } from "../../support/scratch.js";
@@ -21,11 +21,10 @@ async function takeTurn(file: string) {
   return client;
 }
 
-test("a broker that only gives out turns starts no SQL process, and never opens the database", async () => {
+test("a broker that only gives out turns never opens the database", async () => {
   const file = scratchFile();
   await summonBroker(file);
   await takeTurn(file);
-  expect(pidsOf("sql-main.js", file)).toEqual([]);
   expect(readdirSync(dirname(file))).toEqual(["test.db-gate", "test.db-queue"]);
 });
 

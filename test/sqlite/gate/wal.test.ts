@@ -2,7 +2,8 @@ import { copyFileSync, existsSync, mkdirSync, rmSync, statSync, symlinkSync, wri
 import { join } from "node:path";
 import Sqlite from "better-sqlite3";
 import { expect, onTestFinished, test } from "vitest";
-import { maxWalBytes, WriteConnection } from "../../../dist/sqlite/engine/write-connection.js";
+import { maxWalBytes } from "../../../dist/sqlite/engine/wal.js";
+import { WriteConnection } from "../../../dist/sqlite/engine/write-connection.js";
 import { brokerPid, built, gated, insert, killNow, valuesIn } from "../../support/brokers.js";
 import { failureOf, opened, openedDirect } from "../../support/databases.js";
 import { publicCopy } from "../../support/privileges.js";
@@ -178,13 +179,13 @@ test("short reads, one after another, do not outlast a trim of the WAL", async (
   );
   await reader.line();
   const walBytesLeft = Array.from({ length: 16 }, () => {
-    const writer = new WriteConnection(file, 1000);
+    const writer = new WriteConnection(file, { busyMs: 1000 });
     writer.db.exec("PRAGMA synchronous = OFF; PRAGMA wal_autocheckpoint = 0");
     writer.db.exec(`UPDATE t SET v = randomblob(${maxWalBytes})`);
     // The trim must begin while the reader is one commit behind.
     writer.db.exec("UPDATE later SET v = v + 1");
     expect(statSync(`${file}-wal`).size).toBeGreaterThan(maxWalBytes);
-    writer.trimWal();
+    writer.wal!.trim();
     writer.db.close();
     return statSync(`${file}-wal`).size;
   });

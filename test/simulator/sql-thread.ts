@@ -8,16 +8,16 @@ import type { Scene } from "./simulate.js";
 import { Wire } from "./world.js";
 
 /**
- * One life of the SQL process: the real engine, and the real memory that it shares with its watchdog.
+ * One life of the SQL thread: the real engine, and the real memory that it shares with the main thread.
  * The engine is synchronous, so the rest of the world runs inside its statements and its commits.
  */
-export class SimulatedProcess {
+export class SimulatedThread {
   phase: "starting" | "ready" | "dead" = "starting";
   readonly #scene: Scene;
   readonly #listener: RunnerListener;
   readonly #progress = new SharedProgress();
   readonly #engine: Engine;
-  readonly #wires: Record<"jobs" | "reports" | "orders" | "sightings", Wire>;
+  readonly #wires: Record<"jobs" | "reports", Wire>;
   #connection: Sqlite.Database | undefined;
   #unsent: (() => void) | undefined;
   #job = 0;
@@ -29,10 +29,9 @@ export class SimulatedProcess {
   constructor(scene: Scene, fileId: string | null, listener: RunnerListener) {
     const { world, disk } = (this.#scene = scene);
     const wire = () => new Wire(world);
-    this.#wires = { jobs: wire(), reports: wire(), orders: wire(), sightings: wire() };
+    this.#wires = { jobs: wire(), reports: wire() };
     this.#listener = listener;
     const progress = {
-      locked: () => undefined,
       admit: () => {
         this.#statementMs = this.#unreached.shift()?.call?.statementMs ?? 0;
         return this.#progress.admit();
@@ -60,52 +59,45 @@ export class SimulatedProcess {
   }
 
   run(requests: readonly Sent[]) {
-    const job = ++this.#job;
+    this.#job++;
     this.#awaited = true;
-    const send = () => this.#wires.jobs.send(() => this.#work(job, requests));
+    this.#progress.startJob();
+    const send = () => this.#wires.jobs.send(() => this.#work(requests));
     if (this.phase === "starting") this.#unsent = send;
     else send();
   }
 
   look() {
     const job = this.#job;
-    if (this.phase === "starting") return;
-    this.#wires.orders.send(() => {
-      const sighting = this.phase === "ready" && this.#progress.look(job);
-      if (sighting)
-        this.#wires.sightings.send(
-          () => this.#awaited && job === this.#job && this.#listener.sighted(sighting),
-        );
+    this.#scene.world.after(0, () => {
+      const sighting = this.phase === "ready" && this.#awaited && job === this.#job && this.#progress.look();
+      if (sighting) this.#listener.sighted(sighting);
     });
   }
 
-  kill(statement: number) {
-    // The worst moment for a statement to end is while the order to kill it is on its way.
-    this.#endsNow = this.#scene.world.chance(0.4);
-    this.#wires.orders.send(() => {
-      if (this.phase === "dead") return;
-      if (this.#progress.condemn(statement)) this.die({ how: "killed" });
-      else this.#scene.world.note("a kill came too late");
+  stop(statement: number) {
+    const { world } = this.#scene;
+    // The worst moment for a statement to end is while the order to stop it is on its way.
+    this.#endsNow = world.chance(0.4);
+    world.after(world.below(2), () => {
+      const stopped = this.phase === "ready" && this.#progress.stop(statement);
+      this.#endsNow ||= stopped;
+      world.note(stopped ? "a statement was stopped" : "a stop came too late");
     });
   }
 
-  die(end: RunnerEnd = { how: "crashed", reason: "SIGKILL" }) {
+  die(end: RunnerEnd = { how: "crashed", reason: "out of memory" }) {
     if (this.phase === "dead") return;
     const { world } = this.#scene;
     const told: RunnerEnd = this.phase === "starting" ? { how: "stillborn" } : end;
-    world.note(`the SQL process ended: ${told.how}`);
+    world.note(`the SQL thread ended: ${told.how}`);
     this.phase = "dead";
     this.#connection?.close();
-    // A condemned thread would sleep for ever, and this one has to unwind.
-    new Int32Array(this.#progress.memory).fill(0);
-    const { reports, sightings } = this.#wires;
-    reports.busyUntil = Math.max(reports.busyUntil, sightings.busyUntil);
-    reports.send(() => this.#listener.ended(told));
+    this.#wires.reports.send(() => this.#listener.ended(told));
   }
 
-  #work(job: number, requests: readonly Sent[]) {
+  #work(requests: readonly Sent[]) {
     if (this.phase === "dead") return;
-    this.#progress.startJob(job);
     this.#unreached = [...requests];
     try {
       const { answers, ...findings } = this.#engine.run(requests);
@@ -150,7 +142,7 @@ export class SimulatedProcess {
     const { world } = this.#scene;
     world.pass(ms, () => this.phase === "dead" || over());
     if (world.failure) this.die();
-    if (this.phase === "dead") throw new Error("The process is dead.");
+    if (this.phase === "dead") throw new Error("The thread is dead.");
   }
 
   #mayFail(what: string) {

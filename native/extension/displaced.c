@@ -1,0 +1,252 @@
+// SQLite finds a database's WAL and index by name, and never looks again. So after `rm FILE-wal` it commits
+// to a file that nobody else can see, and after `mv backup.db FILE` it lays the old WAL over the backup.
+//
+// Invariants:
+//  M1. A commit is written only while the database, its WAL and its index all have their names.
+//  M2. No connection reads through a WAL or an index whose name has gone to another.
+//  M3. No connection adopts the WAL of another database that is still open.
+//  M4. A WAL that holds commits is never deleted. If it cannot stay, it becomes FILE-wal.kept-TIME.
+#include "displaced.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "locks.h"
+
+// To look costs as much as a small read, or a tenth of a commit that needs no fsync.
+#define LOOK_EVERY MS
+
+enum { MAX_PATH_BYTES = 4200, COPY_BYTES = 8192, TRIES_FOR_LOCK = 12 };
+
+static const char *name_of(const struct connection *connection, const char *suffix,
+                           char path[MAX_PATH_BYTES]) {
+  (void)snprintf(path, MAX_PATH_BYTES, "%s%s", connection->member.database, suffix);
+  return path;
+}
+
+// Its inode is 0 if there is none.
+static struct stat find(const struct connection *connection, const char *suffix) {
+  char path[MAX_PATH_BYTES];
+  struct stat file;
+  return stat(name_of(connection, suffix, path), &file) == 0 ? file : (struct stat){0};
+}
+
+// A process that has given up its rights may no longer be allowed to look.
+static enum whereabouts locate(const struct connection *connection, const char *suffix, uint64_t inode) {
+  uint64_t found = inode ? find(connection, suffix).st_ino : 0;
+  return found == inode ? IN_PLACE : found ? REPLACED : errno == ENOENT ? GONE : IN_PLACE;
+}
+
+// Whether any is out of place.
+static bool look(struct connection *connection, micros now, bool afresh) {
+  struct open_files *files = &connection->files;
+  if (afresh || files->displaced || now - files->looked_at >= LOOK_EVERY) {
+    files->looked_at = now;
+    files->database_is = locate(connection, "", files->database);
+    files->wal_is = locate(connection, "-wal", files->wal);
+    files->index_is = locate(connection, "-shm", files->index);
+    files->displaced = files->database_is || files->wal_is || files->index_is;
+  }
+  return files->displaced;
+}
+
+static const char *kept_name(const struct connection *connection, char path[MAX_PATH_BYTES]) {
+  struct timespec now = {0};
+  char suffix[48];
+  clock_gettime(CLOCK_REALTIME, &now);
+  (void)snprintf(suffix, sizeof suffix, "-wal.kept-%lld", now.tv_sec * 1000LL + now.tv_nsec / 1000000);
+  return name_of(connection, suffix, path);
+}
+
+static void set_wal_aside(const struct connection *connection) {
+  char path[MAX_PATH_BYTES];
+  char kept[MAX_PATH_BYTES];
+  name_of(connection, "-wal", path);
+  if (find(connection, "-wal").st_size == 0) {
+    unlink(path);
+  } else if (rename(path, kept_name(connection, kept)) == 0) {
+    warn_once(&(bool){false}, "the database was replaced while it was open. The old one's WAL is kept as ",
+              kept, "");
+  }
+  unlink(name_of(connection, "-shm", path));
+}
+
+// The index that another connection of this process has open, for the same database or else for an earlier
+// one of its name. 0 if there is none.
+static uint64_t index_of_sibling(const struct connection *self, bool same_database) {
+  uint64_t index = 0;
+  connections_lock();
+  for (struct connection *each = connections; each && !index; each = each->next) {
+    if (each->api == self->api && (each->files.database == self->files.database) == same_database &&
+        strcmp(each->member.database, self->member.database) == 0) {
+      index = LOAD(each->files.index);
+    }
+  }
+  connections_unlock();
+  return index;
+}
+
+// Call it with a shared lock. SQLite empties an index that nobody is using, so only a living one has a mark.
+static bool index_is_foreign(struct connection *connection) {
+  uint64_t index = find(connection, "-shm").st_ino;
+  if (!index) return false;
+  // This process's own locks do not show it that an index is in use, and SQLite would empty it.
+  if (index_of_sibling(connection, false) == index) return true;
+  volatile void *address = NULL;
+  connection->files.mapped_early = true;
+  connection->real->shm_map(connection->file, 0, INDEX_REGION_BYTES, false, &address);
+  uint64_t mark = address ? ((volatile struct wal_index *)address)->database : 0;
+  return mark && mark != connection->files.database;
+}
+
+void displaced_unmap(struct connection *connection) {
+  if (connection->files.mapped_early) connection->real->shm_unmap(connection->file, false);
+  connection->files.mapped_early = false;
+}
+
+static void note_database(struct connection *connection) {
+  struct open_files *files = &connection->files;
+  if (files->database) return;
+  files->database = find(connection, "").st_ino;
+  if (connection->member.has_moved(&connection->member)) files->database = UINT64_MAX;
+}
+
+// M3. If others keep this database open, they have adopted that WAL already, and it has to stay.
+int displaced_inspect(struct connection *connection) {
+  const struct file_methods *real = connection->real;
+  struct file *file = connection->file;
+  if (!connection->files.are_plain || !real->shm_map || !find(connection, "-shm").st_ino) return RESULT_OK;
+  note_database(connection);
+  if (connection->files.database == UINT64_MAX) return RESULT_OK;
+  int result = RESULT_BUSY;
+  for (int tries = 0; result == RESULT_BUSY && tries < TRIES_FOR_LOCK; tries++) {
+    if (tries > 0) pause_for(unique_number() % (8 * MS));
+    result = real->lock(file, FILE_SHARED);
+    if (result != RESULT_OK && tries == 0) return result;
+    if (result != RESULT_OK) continue;
+    bool foreign = index_is_foreign(connection);
+    if (!foreign && file_is_in_wal(file)) return RESULT_OK;
+    displaced_unmap(connection);
+    if (foreign) result = real->lock(file, FILE_EXCLUSIVE);
+    if (foreign && result == RESULT_OK) set_wal_aside(connection);
+    real->unlock(file, FILE_UNLOCKED);
+  }
+  if (result == RESULT_OK || result == RESULT_BUSY) return RESULT_OK;
+  warn_once(
+      &connection->files.warned, "", connection->member.database,
+      " was replaced while other programs have the old one open, and the WAL beside it is the old one's. "
+      "A read-only connection cannot set that aside: close those programs, or open it once for writing.");
+  return RESULT_IOERR_VNODE;
+}
+
+void displaced_note_files(struct connection *connection) {
+  struct open_files *files = &connection->files;
+  if (!files->are_plain) return;
+  note_database(connection);
+  files->wal = find(connection, "-wal").st_ino;
+  // SQLite gives a process's connections one index, whatever has its name by now.
+  uint64_t shared = index_of_sibling(connection, true);
+  uint64_t named = find(connection, "-shm").st_ino;
+  STORE(files->index, shared ? shared : named);
+  files->looked_at = clock_now();
+  files->displaced = files->database == UINT64_MAX || files->index != named;
+  // It gives another result if the index may only be read.
+  volatile void *address = NULL;
+  int result = connection->real->shm_map(connection->file, 0, INDEX_REGION_BYTES, false, &address);
+  if (result == RESULT_OK && address && !files->displaced)
+    SWAP(((volatile struct wal_index *)address)->database, 0, files->database);
+}
+
+static int refuse(struct connection *connection, int result) {
+  struct open_files *files = &connection->files;
+  char rest[160];
+  (void)snprintf(
+      rest, sizeof rest,
+      "%s was moved, deleted or replaced while it was open, so this connection is refused. Close it, "
+      "and open the database again.",
+      files->database_is ? ""
+      : files->wal_is    ? "-wal"
+                         : "-shm");
+  if (!(connection->options & OWNED)) warn_once(&files->warned, "", connection->member.database, rest);
+  return result;
+}
+
+int displaced_check_read(struct connection *connection, micros now) {
+  struct open_files *files = &connection->files;
+  // An `open()` handle's writer reads them to save their commits.
+  if ((connection->options & OWNED) && !connection->query_only) return RESULT_OK;
+  if (!files->wal || !look(connection, now, false)) return RESULT_OK;
+  // A database that has lost its name has no newer commits to miss.
+  bool superseded = !files->database_is && (files->wal_is == REPLACED || files->index_is == REPLACED);
+  return superseded ? refuse(connection, RESULT_IOERR_VNODE) : RESULT_OK;
+}
+
+void displaced_miss_frame(struct connection *connection) {
+  if (connection->options & OWNED) return;
+  warn_once(
+      &connection->files.warned, "", connection->member.database,
+      "-wal was deleted or cut short while other programs had it open. Close them, so that they can save "
+      "its commits.");
+}
+
+int displaced_check_write(struct connection *connection, int64_t offset, bool commits) {
+  struct open_files *files = &connection->files;
+  if (!files->wal) return RESULT_OK;
+  // If the WAL was deleted before this connection came, the index tells of frames that its own does not have.
+  int64_t size = offset;
+  if (!files->wal_is_whole) connection->real_wal->size(connection->wal, &size);
+  files->wal_is_whole = size >= offset;
+  if (!files->wal_is_whole) {
+    displaced_miss_frame(connection);
+    return RESULT_READONLY_DBMOVED;
+  }
+  bool afresh = commits && !files->skips_syncs;
+  if (commits) files->skips_syncs = true;
+  return look(connection, clock_now(), afresh) ? refuse(connection, RESULT_READONLY_DBMOVED) : RESULT_OK;
+}
+
+// SQLite would copy this connection's frames into the database, and delete whatever has the WAL's name. That
+// saves the commits of a WAL that was deleted, unless later ones have been made without them.
+bool displaced_may_tidy(struct connection *connection) {
+  struct open_files *files = &connection->files;
+  if (!files->wal || !look(connection, clock_now(), true)) return true;
+  return !files->database_is && files->wal_is && find(connection, "-wal").st_size == 0;
+}
+
+static void copy_wal(struct connection *connection) {
+  char path[MAX_PATH_BYTES];
+  char bytes[COPY_BYTES];
+  int64_t size = 0;
+  if (connection->real_wal->size(connection->wal, &size) != RESULT_OK || size == 0) return;
+  int copy = open(kept_name(connection, path), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  bool whole = copy >= 0;
+  for (int64_t at = 0; whole && at < size; at += COPY_BYTES) {
+    int length = (int)earlier(COPY_BYTES, (uint64_t)(size - at));
+    whole = connection->real_wal->read(connection->wal, bytes, length, at) == RESULT_OK &&
+            write(copy, bytes, (size_t)length) == length;
+  }
+  whole = whole && fsync(copy) == 0;
+  if (copy >= 0) close(copy);
+  warn_once(&(bool){false}, "a WAL was deleted while it was open, with commits that the database lacks. ",
+            path,
+            whole ? " is a copy of it." : " could not be written, so they are lost with its last user.");
+}
+
+// M4.
+void displaced_save_wal(struct connection *connection) {
+  struct open_files *files = &connection->files;
+  volatile struct wal_index *index = connection->index;
+  if (files->wal && index && connection->wal && !(connection->options & OWNED) &&
+      look(connection, clock_now(), false)) {
+    if (files->database_is == REPLACED && !files->wal_is) set_wal_aside(connection);
+    if (!files->database_is && files->wal_is && index->backfilled < index->header->frames)
+      copy_wal(connection);
+  }
+  files->wal = 0;
+  STORE(files->index, 0);
+}

@@ -1,0 +1,162 @@
+import { Alarm, maxTimerMs, now } from "../../core/alarm.js";
+import { Engine } from "../engine/engine.js";
+import { type Report, unwatched } from "../engine/report.js";
+import { encodeFrame, type Frame, frameAt, type Header, plainFrame, Type } from "../protocol/frames.js";
+import { queueTurns } from "../queue-turns.js";
+import type { Peer } from "../scheduler/entry.js";
+import { Scheduler } from "../scheduler/scheduler.js";
+import { noTurns, type Turns } from "../scheduler/turns.js";
+import { helloFrom } from "./gate-link.js";
+import type { Link, LinkListener } from "./link.js";
+
+/** The queue passes over a waiter that has not answered for 50 ms. */
+const maxBusyPauseMs = 20;
+
+export interface LocalOptions {
+  readonly file: string;
+  readonly fileId: string | null;
+  readonly maxWaiting: number;
+  /** It loads the extension, which gives it turns, the shared fsync and statement timeouts. */
+  readonly takesTurns: boolean;
+  readonly onUse: () => void;
+}
+
+/**
+ * The broker's scheduler and engine, in this process, for this handle alone. Results and errors are the same as
+ * through the broker. It never waits for a lock in SQLite: that would block the event loop, and perhaps the holder.
+ */
+export class LocalLink implements Link {
+  delivered = 0;
+  readonly #engine: Engine;
+  readonly #scheduler: Scheduler;
+  readonly #peer: Peer;
+  readonly #onUse: () => void;
+  readonly #presence = setInterval(() => undefined, maxTimerMs).unref();
+  readonly #alarm = new Alarm(() => {
+    this.#advance();
+  });
+  #listener: LinkListener | undefined;
+  #answers: Buffer[] = [];
+  /** What the scheduler has given it to run. */
+  #job: readonly Frame[] | undefined;
+  #mayTakeTurn = false;
+  #advanceDue = false;
+  #retiring = false;
+  #busyPauseMs = 1;
+
+  constructor({ file, fileId, maxWaiting, takesTurns, onUse }: LocalOptions, listener: LinkListener) {
+    this.#listener = listener;
+    this.#onUse = onUse;
+    this.#engine = new Engine({ file, fileId, busyMs: 0, takesTurns, progress: unwatched });
+    const runner = {
+      run: (requests: readonly Frame[]) => void (this.#job = requests),
+      look: () => undefined,
+      stop: () => undefined,
+    };
+    this.#scheduler = new Scheduler(file, runner, now, takesTurns ? this.#turns(file) : noTurns);
+    this.#peer = {
+      ...helloFrom(true, maxWaiting),
+      entries: new Map(),
+      send: (frame) => this.#answers.push(frame),
+    };
+  }
+
+  send(header: Header, json: string): number {
+    this.#scheduler.receive(this.#peer, frameAt(encodeFrame(header, json), 0));
+    this.#onUse();
+    this.#advanceSoon();
+    return ++this.delivered;
+  }
+
+  /** Finishes what it has, then says goodbye. */
+  retire(): void {
+    this.#retiring = true;
+    this.#scheduler.close();
+    this.#advance();
+  }
+
+  keepAlive(on: boolean): void {
+    if (on) this.#presence.ref();
+    else this.#presence.unref();
+  }
+
+  close(): void {
+    this.#listener = undefined;
+    clearInterval(this.#presence);
+    this.#alarm.clear();
+    this.#engine.run([frameAt(plainFrame(Type.detach), 0)]);
+  }
+
+  /** A turn is taken only when its job runs at once. Otherwise everybody would wait for this process's other work. */
+  #turns(file: string): Turns {
+    const onWake = (): void => {
+      this.#advance();
+    };
+    const turns = queueTurns(file, () => this.#engine.member, onWake);
+    return {
+      ...turns,
+      take: (ticket) => {
+        if (this.#mayTakeTurn) return turns.take(ticket);
+        turns.release();
+        this.#advanceSoon();
+        return false;
+      },
+    };
+  }
+
+  /** The rest of the program gets a look in between two jobs, and its writes join the same group. */
+  #advanceSoon(): void {
+    if (this.#advanceDue) return;
+    this.#advanceDue = true;
+    setImmediate(() => {
+      this.#advanceDue = false;
+      this.#advance();
+    });
+  }
+
+  #advance(): void {
+    const listener = this.#listener;
+    if (!listener) return;
+    this.#mayTakeTurn = true;
+    this.#scheduler.advance();
+    this.#mayTakeTurn = false;
+    if (this.#job) this.#run(this.#job);
+    if (this.#job) this.#advanceSoon();
+    this.#alarm.ringBy(this.#scheduler.wakeAt);
+    for (const answer of this.#answers.splice(0)) listener.onFrame(frameAt(answer, 0));
+    if (this.#retiring && this.#scheduler.idle) {
+      this.close();
+      listener.onEnd(true);
+    }
+  }
+
+  #run(requests: readonly Frame[]): void {
+    this.#job = undefined;
+    const report = this.#engine.run(requests);
+    this.#busyPauseMs = report.busy ? Math.min(this.#busyPauseMs * 1.5, maxBusyPauseMs) : 1;
+    if (report.busy) {
+      const { member } = this.#engine;
+      // Nobody calls it when a lock that was taken outside the queue comes free.
+      if (requests[0]?.type !== Type.attach) member?.native.stepBack(member.place);
+      const retry = (): void => {
+        if (this.#listener) this.#finish(report);
+        this.#advance();
+      };
+      setTimeout(retry, this.#busyPauseMs * Math.random());
+    } else {
+      this.#finish(report);
+      this.#engine.tidy();
+    }
+  }
+
+  #finish(report: Report): void {
+    const answers = report.answers.map((answer) => frameAt(answer, 0));
+    this.#scheduler.finished(report, answers);
+    if (report.moved) {
+      this.#retiring = true;
+      this.#scheduler.abandon();
+    }
+    // This gives up the turn, if the commit has not.
+    if (!report.busy) this.#scheduler.advance();
+  }
+}
