@@ -1,5 +1,6 @@
 /** The servers that a pool's options name. pg knows of one host only, so each gets options of its own. */
 import type pg from "pg";
+import { FairgateError } from "../../core/errors.js";
 import { type Host, pairHosts, readTarget, splitUrl, type Target } from "../hosts.js";
 
 export interface Destination {
@@ -29,6 +30,12 @@ export function destinationOf(config: pg.PoolConfig): Destination {
   const hostList = given ? given.hostList || PGHOST : "";
   if (!given || !`${hostList}${given.portList}`.includes(","))
     return { hosts: undefined, target, at: () => config };
+  // What looks like a list would then be the start of the password, and messages name each host.
+  if (url && /^[^/]*\/\/\/[^?]*@/.test(url.rest)) {
+    const message =
+      "The URL has an @ after its hosts. Write a / in the password as %2F, and an @ elsewhere as %40.";
+    throw new FairgateError("FAIRGATE_CONFIG", message);
+  }
   return {
     hosts: pairHosts(hostList, given.portList || PGPORT),
     target,

@@ -119,6 +119,8 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("a list of hosts", () => {
     [{ host: "a,b", target_session_attrs: "rw" }, "must be one of"],
     [{ host: "a,b,c", port: "1,2" }, "2 port numbers to 3 hosts"],
     [{ connectionString: "postgres://app:secret@a:1,b:x/db" }, "a port must be"],
+    [{ connectionString: "postgres://app:1,secret/x@a/db" }, "%2F"],
+    [{ deadPeerTimeoutMs: 10 }, "deadPeerTimeoutMs"],
   ])("%j throws at construction", async (config, words) => {
     const error = await failureOf((async () => newPool(config))());
     expect(error).toMatchObject({ code: "FAIRGATE_CONFIG", message: expect.stringContaining(words) });
