@@ -1,16 +1,17 @@
-"""`fairgate.open`: one contract, through the gate and in direct mode."""
+"""`fairgate.open`: what is Python's own, in each mode. The rest is in test/conformance/open."""
 
 import datetime
 import enum
+import gc
 import json
 import math
 import os
 import pickle
 import shutil
 import sqlite3
-import sys
+from contextlib import suppress
 
-from support import Background, Case, crowd
+from support import Background, Case, crowd, until
 
 import fairgate
 
@@ -29,17 +30,6 @@ class Contract:
         error = caught.exception
         self.assertEqual((getattr(error, "code", None), error.outcome), (code, outcome), error)
         return error
-
-    def test_run_get_and_all_read_and_write(self):
-        db = self.db
-        result = db.run(INSERT, ["a"])
-        self.assertEqual((result.changes, result.last_insert_rowid), (1, 1))
-        self.assertEqual(db.get(f"{INSERT}, ('c') RETURNING *", ("b",)), {"id": 2, "v": "b"})
-        self.assertEqual(db.all("SELECT v FROM t WHERE id > 1"), [{"v": "b"}, {"v": "c"}])
-        self.assertEqual(db.all("DELETE FROM t WHERE id = 3 RETURNING v"), [{"v": "c"}])
-        self.assertIsNone(db.get("SELECT * FROM t WHERE 0"))
-        self.assertEqual(db.run("WITH a AS (SELECT 1) UPDATE t SET v = v || '!'").changes, 2)
-        self.assertEqual((db.run("CREATE TABLE u (a)").changes, db.run("VACUUM").changes), (0, 0))
 
     def test_values_come_back_exactly(self):
         class Level(enum.IntEnum):
@@ -70,123 +60,84 @@ class Contract:
                 "Parameter 1 is",
                 str(self.fails(TypeError, None, "not-started", self.db.run, INSERT, [value])),
             )
-        for sql, params in [
-            (INSERT, "a"),
-            (b"SELECT 1", []),
-            ("", []),
-            ("SELECT 1; SELECT 2", []),
-            ("SELECT\0", []),
-        ]:
-            self.fails(TypeError, None, "not-started", self.db.run, sql, params)
         self.assertEqual(self.values(), [])
 
-    def test_every_style_of_parameter_binds(self):
-        for marks, params in [
-            ("?, ?", [1, 2]),
-            ("?2, ?1", [2, 1]),
-            ("$2, $1", [2, 1]),
-            (":a, @b", {"a": 1, "@b": 2, "unused": 3}),
-        ]:
-            self.assertEqual(list(self.db.get(f"VALUES ({marks})", params).values()), [1, 2])
-            self.assertEqual(
-                self.db.get(f"REPLACE INTO t VALUES ({marks}) RETURNING *", params), {"id": 1, "v": 2}
-            )
-        for marks, params in [("?, ?", [1]), ("?, :a", [1, 2]), (":a, :b", {"a": 1}), ("?, ?", {"a": 1})]:
-            self.fails(TypeError, None, "not-started", self.db.get, f"VALUES ({marks})", params)
-            self.fails(
-                TypeError, None, "rolled-back", self.db.run, f"REPLACE INTO t VALUES ({marks})", params
-            )
+    def test_a_batch_takes_tuples(self):
+        results = self.db.batch([(INSERT, ("a",)), ("SELECT v FROM t",)])
+        self.assertEqual([result.rows for result in results], [[], [{"v": "a"}]])
 
-    def test_last_insert_rowid_is_only_for_a_row_that_the_statement_inserted(self):
-        self.db.run("CREATE TABLE u (id INTEGER PRIMARY KEY, v UNIQUE)")
-        self.db.run("CREATE TABLE w (v PRIMARY KEY) WITHOUT ROWID")
-        upsert = "INSERT INTO u (v) VALUES ('a') ON CONFLICT (v) DO UPDATE SET v = v"
-        for sql, rowid in [
-            ("INSERT INTO t (v) VALUES ('a')", 1),
-            (upsert, 1),
-            (upsert, None),
-            ("REPLACE INTO t VALUES (1, 'b')", 1),
-            ("INSERT OR IGNORE INTO t VALUES (1, 'b')", None),
-            ("INSERT INTO w VALUES (1)", None),
-            ("UPDATE t SET v = 'c'", None),
-            (f"INSERT INTO t VALUES ({2**62}, 'd')", 2**62),
-        ]:
-            self.assertEqual(self.db.run(sql).last_insert_rowid, rowid, sql)
-
-    def test_a_batch_is_atomic(self):
-        results = self.db.batch(
-            [
-                (INSERT, ["a"]),
-                {"sql": "SELECT last_insert_rowid() AS id, changes() AS n"},
-                ("SELECT v FROM t",),
-            ]
+    def test_errors_can_be_pickled(self):
+        error = self.fails(
+            sqlite3.IntegrityError,
+            "SQLITE_MISMATCH",
+            "rolled-back",
+            self.db.run,
+            "INSERT INTO t (id) VALUES ('a')",
         )
-        self.assertEqual([result.rows for result in results], [[], [{"id": 1, "n": 1}], [{"v": "a"}]])
-        missed = [(INSERT, ["b"]), {"sql": "DELETE FROM t WHERE 0", "expect_changes": 1}]
-        self.fails(
-            fairgate.FairgateError, "FAIRGATE_UNEXPECTED_CHANGES", "rolled-back", self.db.batch, missed
-        )
-        for wrong in [
-            INSERT,
-            [INSERT],
-            [{"sql": INSERT, "expectChanges": 1}],
-            [{"sql": INSERT, "expect_changes": -1}],
-        ]:
-            self.fails(TypeError, None, "not-started", self.db.batch, wrong)
-        self.assertEqual((self.db.batch([]), self.values()), ([], ["a"]))
-
-    def test_errors_have_sqlite3s_class_a_code_and_an_outcome(self):
-        db = self.db
-        db.run("CREATE TABLE c (t REFERENCES t, late REFERENCES t DEFERRABLE INITIALLY DEFERRED)")
-        for sql, kind, code in [
-            ("INSERT OR FAIL INTO t (v) VALUES (1), (1)", sqlite3.IntegrityError, "SQLITE_CONSTRAINT_UNIQUE"),
-            (
-                "INSERT OR ROLLBACK INTO t (v) VALUES (1), (1)",
-                sqlite3.IntegrityError,
-                "SQLITE_CONSTRAINT_UNIQUE",
-            ),
-            ("INSERT INTO c (t) VALUES (9)", sqlite3.IntegrityError, "SQLITE_CONSTRAINT_FOREIGNKEY"),
-            ("INSERT INTO c (late) VALUES (9)", sqlite3.IntegrityError, "SQLITE_CONSTRAINT_FOREIGNKEY"),
-            ("INSERT INTO missing VALUES (1)", sqlite3.OperationalError, "SQLITE_ERROR"),
-        ]:
-            error = pickle.loads(pickle.dumps(self.fails(kind, code, "rolled-back", db.run, sql)))
-            self.assertEqual((error.code, fairgate.is_overload(error)), (code, False))
-        self.fails(sqlite3.OperationalError, "SQLITE_ERROR", "not-started", db.get, "SELECT * FROM missing")
-        self.assertEqual(self.values(), [])
-        self.assertEqual(self.open(foreign_keys=False).run("INSERT INTO c (t) VALUES (9)").changes, 1)
-
-    def test_what_would_outlive_a_call_is_refused(self):
-        for sql in [
-            "BEGIN",
-            "ATTACH ':memory:' AS a",
-            "PRAGMA foreign_keys = OFF",
-            "CREATE TEMP TABLE a (b)",
-            "CREATE TABLE IF NOT EXISTS temp.a (b)",
-            "SELECT last_insert_rowid()",
-            "VACUUM INTO 'relative.db'",
-        ]:
-            self.fails(fairgate.FairgateError, "FAIRGATE_UNSUPPORTED", "not-started", self.db.run, sql)
-        self.assertEqual(self.db.get("PRAGMA journal_mode = WAL"), {"journal_mode": "wal"})
-        self.db.run("CREATE TRIGGER g AFTER INSERT ON t BEGIN SELECT ';'; SELECT 'end'; END;")
-
-    def test_a_read_sees_a_change_of_schema(self):
-        for count in (2, 3):
-            self.assertEqual(len(self.db.all("PRAGMA table_info(t)")), count)
-            self.db.run(f"ALTER TABLE t ADD COLUMN c{count}")
-
-    def test_a_timeout_stores_nothing_and_reads_do_not_wait(self):
-        holder = self.spawn_holder()
+        self.assertEqual(vars(pickle.loads(pickle.dumps(error))), vars(error))
+        self.spawn_holder()
         code = "FAIRGATE_ACQUIRE_TIMEOUT"
         error = self.fails(
-            fairgate.FairgateError, code, "not-started", self.db.run, INSERT, [1], acquire_timeout_ms=50
+            fairgate.FairgateError, code, "not-started", self.db.run, INSERT, [1], acquire_timeout_ms=1
         )
         self.assertRegex(str(error), "raise acquire_timeout_ms")
-        if sys.platform == "linux":
-            self.assertIn(f"pid {holder.pid} ", str(error))
         self.assertTrue(fairgate.is_overload(pickle.loads(pickle.dumps(error))))
-        self.assertEqual(self.db.all("SELECT * FROM t"), [])
+
+    def test_a_handle_that_is_dropped_frees_its_descriptors_at_once(self):
+        def use():
+            db = fairgate.open(self.file, broker=self.mode != "local")
+            db.run("REPLACE INTO t VALUES (1, 1)")
+            db.get("SELECT * FROM t")
+            with suppress(sqlite3.Error):
+                db.run("INSERT INTO t VALUES (1, 1)")
+
+        gc.disable()
+        self.addCleanup(gc.enable)
+        use()
+        before = len(os.listdir("/dev/fd"))
+        for _ in range(20):
+            use()
+        self.assertLessEqual(len(os.listdir("/dev/fd")), before)
+
+    def test_past_max_waiting_a_call_is_refused_and_those_that_wait_still_run(self):
+        db = self.open(max_waiting=1)
+        holder = self.spawn_holder()
+        waiter = Background(lambda: db.run(INSERT, ["waits"]))
+        if self.mode == "direct":
+            until(lambda: db._settings.waiting)
+        else:
+            self.until_waiting(1)
+        self.fails(fairgate.FairgateError, "FAIRGATE_QUEUE_FULL", "not-started", db.run, INSERT, ["refused"])
         self.output(holder)
-        self.assertEqual(self.values(), ["holder"])
+        waiter.result()
+        self.assertEqual(self.values(), ["holder", "waits"])
+
+    def test_a_thread_that_would_wait_for_itself_is_told_at_once(self):
+        conn = self.connect()
+        conn.execute(INSERT, [1])
+        self.fails(fairgate.FairgateError, "FAIRGATE_SELF_DEADLOCK", "not-started", self.db.run, INSERT, [2])
+
+    def test_a_child_that_is_forked_while_other_threads_write_can_write(self):
+        parent = self.spawn(f"""
+            import os, sys, threading, warnings, fairgate
+            warnings.simplefilter("ignore", DeprecationWarning)
+            db = fairgate.open(sys.argv[1], broker={self.mode != "local"}, synchronous="normal")
+            stop = threading.Event()
+            def write():
+                while not stop.is_set():
+                    db.run("REPLACE INTO t VALUES (0, 'thread')")
+                    stop.wait(0.001 * (db.mode == "direct"))
+            threads = [threading.Thread(target=write) for _ in range(2)]
+            for thread in threads: thread.start()
+            for number in range(15):
+                if os.fork() == 0:
+                    db.run("INSERT INTO t (v) VALUES (?)", [number], acquire_timeout_ms=10_000)
+                    os._exit(0)
+                os.wait()
+            stop.set()
+        """)
+        self.output(parent)
+        self.assertEqual([value for value in self.values() if value != "thread"], list(range(15)))
 
     def test_threads_share_a_handle(self):
         def work(n):
@@ -200,7 +151,7 @@ class Contract:
     def test_forked_children_use_their_parents_handle(self):
         work = """
             import sys, fairgate
-            db = fairgate.open(sys.argv[1], exactly_once=True)
+            db = fairgate.open(sys.argv[1], exactly_once=True, broker=sys.argv[2] != "local")
             db.run("DELETE FROM t")
             db.get("SELECT * FROM t")
             def work(index):
@@ -209,7 +160,7 @@ class Contract:
                     assert db.get("SELECT v FROM t WHERE v = ?", [value])
                 db.close()
         """
-        self.output(self.spawn(crowd(4, work)))
+        self.output(self.spawn(crowd(4, work), self.mode))
         self.assertCountEqual(self.values(), range(40))
 
     def test_after_close_the_one_file_is_complete(self):
@@ -219,11 +170,6 @@ class Contract:
         self.fails(fairgate.FairgateError, "FAIRGATE_CLOSED", "not-started", self.db.get, "SELECT 1")
         copy = shutil.copy(self.file, self.folder / "copy.db")
         self.assertEqual(self.stock(copy).execute("SELECT v FROM t").fetchall(), [(1,)])
-
-    def test_a_read_only_handle_only_reads(self):
-        db = self.open(readonly=True)
-        self.assertEqual(db.all("SELECT * FROM t"), [])
-        self.fails(sqlite3.OperationalError, "SQLITE_READONLY", "not-started", db.run, INSERT, [1])
 
     def test_a_request_past_the_limit_is_refused(self):
         self.fails(
@@ -246,12 +192,6 @@ class Contract:
 class ThroughTheGate(Contract, Case):
     mode = "gate"
     shares_broker = True
-
-    def test_a_runaway_write_is_stopped(self):
-        endless = "INSERT INTO t (v) WITH n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT max(i) FROM n"
-        code = "FAIRGATE_STATEMENT_TIMEOUT"
-        self.fails(fairgate.FairgateError, code, "rolled-back", self.db.run, endless, statement_timeout_ms=50)
-        self.assertEqual(self.db.run(INSERT, [1]).changes, 1)
 
 
 class Direct(Contract, Case):
@@ -292,3 +232,30 @@ class Local(Contract, Case):
 
     def open(self, file=None, **options):
         return super().open(file, broker=False, **options)
+
+    def test_it_starts_no_process_and_makes_no_folder(self):
+        self.without_node()
+        self.open().run(INSERT, [1])
+        self.assertFalse(os.path.exists(f"{self.file}-gate"))
+
+    def test_without_the_library_it_warns_and_runs_in_direct_mode_unless_that_is_forbidden(self):
+        child = self.spawn(
+            """
+            import sys, warnings, fairgate
+            warnings.showwarning = lambda message, *_: print(message)
+            print(fairgate.open(sys.argv[1], broker=False).mode)
+            try:
+                fairgate.open(sys.argv[1], broker=False, fallback=False)
+            except fairgate.FairgateError as error:
+                print(error.code)
+            """,
+            env={"FAIRGATE_EXTENSION": "/missing.so"},
+        )
+        self.assertRegex(self.output(child), "^Writes .*missing.so.*\ndirect\nFAIRGATE_CONFIG$")
+
+    def test_vacuum_is_stopped_at_the_statement_timeout(self):
+        numbers = "WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 200000) SELECT i FROM n"
+        self.db.run(f"INSERT INTO t (v) {numbers}")
+        code = "FAIRGATE_STATEMENT_TIMEOUT"
+        self.fails(fairgate.FairgateError, code, "rolled-back", self.db.run, "VACUUM", statement_timeout_ms=1)
+        self.assertIsNone(self.holder())

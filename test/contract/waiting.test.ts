@@ -2,9 +2,9 @@ import { getEventListeners } from "node:events";
 import { expect, test } from "vitest";
 import { isOverload } from "../../dist/index.js";
 import { failureOf, hold } from "../support/databases.js";
-import { insert, onEveryBackend, runaway } from "./backends.js";
+import { insert, onEveryBackend } from "./backends.js";
 
-onEveryBackend(({ backend, handle, names }) => {
+onEveryBackend(({ handle, names }) => {
   test("every kind of call gives up at its acquire timeout, names the holder, and never runs", async () => {
     const db = await handle();
     const release = await hold(db);
@@ -147,19 +147,6 @@ onEveryBackend(({ backend, handle, names }) => {
     expect(getEventListeners(signal, "abort").length).toBeLessThanOrEqual(1);
   });
 
-  test.runIf(backend.stopsStatements)(
-    "a runaway statement is stopped at the handle's statement timeout",
-    async () => {
-      const db = await handle({ statementTimeoutMs: 50 });
-      expect(await failureOf(db.run(runaway))).toMatchObject({
-        code: "FAIRGATE_STATEMENT_TIMEOUT",
-        outcome: "rolled-back",
-      });
-      await db.run(insert, [1, "a"], { statementTimeoutMs: 0 });
-      expect(await names()).toEqual(["a"]);
-    },
-  );
-
   test("stats is synchronous, has one shape, and follows this handle's calls", async () => {
     const db = await handle();
     const times = { waitMs: { p50: 0, p99: 0, max: 0 }, holdMs: { mean: 0, p99: 0 } };
@@ -214,8 +201,6 @@ onEveryBackend(({ backend, handle, names }) => {
 
   test.each<[string, any]>([
     ["acquireTimeoutMs", -1],
-    ["acquireTimeoutMs", NaN],
-    ["statementTimeoutMs", "soon"],
     ["idleInTransactionTimeoutMs", 2 ** 31],
     ["maxWaiting", 0],
     ["signal", {}],

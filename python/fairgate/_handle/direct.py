@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from .statements import Step
     from .values import Row
 
+# VACUUM with no queue may end so after it has begun, and has then done nothing.
+_TIMED_OUT = "FAIRGATE_ACQUIRE_TIMEOUT"
 _COMMIT_WAIT_MS = 60_000
 # How many of SQLite's instructions run between two looks at the clock, where each look needs the GIL.
 _CLOCK_EVERY = 10_000
@@ -78,7 +80,7 @@ class Direct(Reader):
                 raise
         except BaseException as error:
             self._abandon()
-            if not isinstance(error, sqlite3.Error):
+            if not isinstance(error, sqlite3.Error) and getattr(error, "code", "") != _TIMED_OUT:
                 vars(error)["outcome"] = self._outcome
             if hasattr(error, "outcome"):
                 raise

@@ -120,7 +120,17 @@ def fetch(cursor: sqlite3.Cursor, step: Step, rows_flag: int) -> list[Row]:
         # and sqlite3 would give a statement that it prepared before the change.
         cursor.execute(TOUCH[0]).fetchall()
         sql = f"/* {cursor.execute('PRAGMA schema_version').fetchall()} */ {sql}"
-    cursor.execute(sql, bind(statement, params))
+    try:
+        values = bind(statement, params)
+    except TypeError:
+        # An error in the statement itself comes first, as it does through the broker.
+        if not statement.introspects:
+            try:
+                cursor.execute(f"EXPLAIN {sql}")
+            except sqlite3.ProgrammingError:
+                pass
+        raise
+    cursor.execute(sql, values)
     if not cursor.description:
         return []
     # A write's constraints are checked at its end, and stopping early would hide their errors.

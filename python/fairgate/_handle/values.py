@@ -118,9 +118,11 @@ def check_request_size(steps: list[Step]) -> None:
 
 def check_result_size(results: list[Result]) -> None:
     rows = [row.values() for result in results for row in result.rows]
-    if sum(map(_length, rows)) > _SURELY_SMALL:
-        if sum(len(_to_json([*map(_encode, row)]).encode()) for row in rows) > _MAX_BODY_BYTES:
-            raise too_large("result")
+    length = sum(map(_length, rows))
+    if _SURELY_SMALL < length <= _MAX_BODY_BYTES:
+        length = sum(len(_to_json([*map(_encode, row)]).encode()) for row in rows)
+    if length > _MAX_BODY_BYTES:
+        raise too_large("result")
 
 
 def _length(values: Iterable[Any]) -> int:

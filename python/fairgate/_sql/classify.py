@@ -26,7 +26,11 @@ _VERBS = _kinds(
     control="begin commit end rollback savepoint release",
     session="attach detach",
 )
-_PRAGMA_ACTIONS = _kinds(schema="optimize incremental_vacuum", maintenance="wal_checkpoint")
+_PRAGMA_ACTIONS = _kinds(
+    schema="optimize incremental_vacuum",
+    maintenance="wal_checkpoint",
+    session="fairgate_hold fairgate_release fairgate_resume",
+)
 _PRAGMAS_WITH_VALUE = _kinds(
     read="table_info table_xinfo table_list index_list index_info index_xinfo foreign_key_list "
     "foreign_key_check integrity_check quick_check",

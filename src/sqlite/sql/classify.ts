@@ -48,6 +48,7 @@ const verbs = new Map([
 const pragmaActions = new Map([
   ...kinds("schema", "optimize incremental_vacuum"),
   ...kinds("maintenance", "wal_checkpoint"),
+  ...kinds("session", "fairgate_hold fairgate_release fairgate_resume"),
 ]);
 const pragmasWithValue = new Map([
   ...kinds("read", "table_info table_xinfo table_list index_list index_info index_xinfo foreign_key_list"),
