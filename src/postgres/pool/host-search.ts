@@ -2,9 +2,9 @@
  * One attempt to connect: goes through the hosts until one suits. A host that says nothing does not hold up the rest.
  *
  * Invariants:
- *  J1. An attempt has at most one socket to each host, and all but the winner's have closed when it ends.
- *  J2. Each socket is given up by a deadline, and the attempt ends when each host has had its first turn.
- *  J3. While one host is silent, the others are tried again and again, so a promotion is seen within `againMs`.
+ *  Z1. An attempt has at most one socket to each host, and all but the winner's have closed when it ends.
+ *  Z2. Each socket is given up by a deadline, and the attempt ends when each host has had its first turn.
+ *  Z3. While one host is silent, the others are tried again and again, so a promotion is seen within `againMs`.
  */
 import { onAbort } from "../../core/abort-watch.js";
 import { now } from "../../core/alarm.js";
