@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { promisify } from "node:util";
 import pg from "pg";
 import { count } from "../dist/bench/table.js";
+import { listenerLoad, measureListeners } from "./listeners.js";
 import { importSupport, withPostgres } from "./test-servers.js";
 
 const seconds = 3;
@@ -48,12 +49,20 @@ export const proxyRows = {
     load: `proxy: ${count(idleClients)} idle clients`,
     measure: () => withPoolers("md5", measureIdle),
   },
+  "proxy-listen": {
+    load: `proxy: ${listenerLoad}, all on one channel`,
+    measure: () => withPoolers("md5", (all) => measureListeners(all, 1), 1050),
+  },
+  "proxy-listen-own": {
+    load: `proxy: ${listenerLoad}, each on its own channel`,
+    measure: () => withPoolers("md5", (all) => measureListeners(all, 1000), 1050),
+  },
 };
 
 /** The server and both poolers ask for a password in the same way. */
-function withPoolers(auth_type, work) {
+function withPoolers(auth_type, work, max_connections = 450) {
   const serverSettings = {
-    max_connections: 450,
+    max_connections,
     shared_buffers: "256MB",
     fsync: "on",
     password_encryption: auth_type,

@@ -22,8 +22,13 @@ export async function examineUrl(address: Address, options: DoctorOptions): Prom
   // A shared pool's proxy may have left meanwhile.
   const findings = pooler.status === "fulfilled" ? pooler.value.findings : [];
   const queueing = findings.filter(({ id }) => id !== "limited-view");
-  if (server.status === "fulfilled")
-    return { ...server.value, findings: [...server.value.findings, ...queueing] };
+  if (server.status === "fulfilled") {
+    // The proxy's list of functions has what its config declares.
+    const ownFindings = server.value.findings.filter(
+      ({ id }) => !id.endsWith("-functions") || !queueing.some((other) => other.id.endsWith("-functions")),
+    );
+    return { ...server.value, findings: [...ownFindings, ...queueing] };
+  }
   // The queue that kept us from the server is the very thing to report.
   if (pooler.status === "rejected" || !queueing.some(({ id }) => id === "pool-waiting")) throw server.reason;
   const unseen = { what: messageOf(server.reason), fix: "-- Run doctor on the server's own URL." };

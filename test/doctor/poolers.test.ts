@@ -1,3 +1,4 @@
+import pg from "pg";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { Pool } from "../../dist/pg.js";
 import { fairgate } from "../cli/fairgate.js";
@@ -10,6 +11,7 @@ import {
   connections,
   doctor,
   expectRefusal,
+  hostile,
   finding,
   findings,
   leaveRunning,
@@ -185,19 +187,50 @@ describe.skipIf(lacks("PgBouncer", pgbouncerProgram) || lacks("PostgreSQL", post
 
     test("pinned clients are named with their reasons, and the fix frees their connections", async () => {
       const proxy = await proxyForTest(postgres, { settings: { default_pool_size: 4 } });
-      const [listener, locker] = await connections(proxy.url(), 2);
-      await listener!.query("LISTEN jobs");
+      const [preparer, locker] = await connections(proxy.url(), 2);
+      await preparer!.query("PREPARE p AS SELECT 1");
       expect((await finding(proxy.ini, "pinned-clients")).severity).toBe("info");
       await locker!.query("SELECT pg_advisory_lock(1); CREATE TEMP TABLE t ()");
       const report = await doctor(consoleOf(proxy));
       expect(report).toMatchObject({ status: 1, engine: "proxy", findings: [{ id: "pinned-clients" }] });
       const { evidence, fix } = report.findings[0]!;
       expect(evidence.map((line) => line.split("): ")[1])).toEqual([
-        "LISTEN",
+        "PREPARE",
         "advisory lock, temporary object",
       ]);
-      for (const client of [listener!, locker!]) await client.query(fix);
+      for (const client of [preparer!, locker!]) await client.query(fix);
       await until(async () => (await findings(proxy.ini, "pinned-clients")).length === 0);
+    });
+
+    test("functions that leave state are listed, by the server and by the proxy, with what the operator declares", async () => {
+      await postgres.admin("CREATE DATABASE coded OWNER app");
+      const schema = `CREATE EXTENSION pgcrypto;
+        CREATE FUNCTION ${pg.escapeIdentifier(hostile)}() RETURNS text LANGUAGE sql AS $$SELECT set_config('app.x', '1', false)$$;
+        CREATE FUNCTION fire() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN PERFORM pg_advisory_lock(1); END$$;
+        CREATE TABLE t (); CREATE TRIGGER t AFTER INSERT ON t EXECUTE FUNCTION fire();
+        CREATE FUNCTION safe() RETURNS text LANGUAGE sql AS $$SELECT set_config('app.x', '1', true)$$;
+        CREATE FUNCTION native(text, text, bool) RETURNS text LANGUAGE internal AS 'set_config_by_name'`;
+      await postgres.admin(schema, undefined, "coded");
+      const direct = postgres.url.replace("appdb", "coded");
+      expect((await finding(direct, "session-functions")).evidence).toEqual([
+        "function fire: leaves: advisory lock",
+        expect.stringMatching(/^function x.*: sets app\.x$/),
+        "trigger of t: leaves: advisory lock",
+      ]);
+      expect((await finding(direct, "unread-functions")).evidence).toEqual([
+        "function native: it is in the language internal",
+      ]);
+      const proxy = await proxyForTest(postgres, {
+        databases: { coded: "" },
+        settings: { stateful_functions: "native:app.y" },
+      });
+      await proxy.connect("coded");
+      for (const target of [proxy.url("coded"), proxy.ini]) {
+        expect((await finding(target, "session-functions")).evidence).toContain(
+          "function native in coded: sets app.y",
+        );
+        expect(await findings(target, "unread-functions")).toEqual([]);
+      }
     });
 
     test("its queue shows in doctor and top, even by a URL that leads through that queue", async () => {

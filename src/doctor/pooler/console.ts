@@ -1,6 +1,7 @@
 /** What the console of PgBouncer, or of fairgate's proxy, shows. A column that a version lacks is absent. */
 import type { SqlSession } from "../../servers/session.js";
 import { groupBy } from "../sampling.js";
+import type { SessionFunction } from "../session-functions.js";
 import { nameOf } from "../wording.js";
 
 type Row = Readonly<Record<string, string | number | null | undefined>>;
@@ -114,6 +115,11 @@ export async function readClients(session: SqlSession): Promise<Client[]> {
       sinceRequestMs: now - timeOf(row.request_time),
       pinned: text(row.pinned),
     }));
+}
+
+/** A proxy of an earlier release refuses the command. */
+export async function readFunctions(session: SqlSession, { isFairgate }: Pooler): Promise<SessionFunction[]> {
+  return isFairgate ? session.query<SessionFunction>("SHOW FUNCTIONS").catch(() => []) : [];
 }
 
 export function poolKey(database: string, user: string): string {

@@ -1,6 +1,7 @@
 import type { Limit } from "../../servers/budget.js";
 import { lines } from "../finding.js";
 import type { Samples } from "../sampling.js";
+import type { SessionFunction } from "../session-functions.js";
 import type { Client, Database, Pool, Pooler } from "./console.js";
 
 export interface Evidence {
@@ -13,6 +14,7 @@ export interface Evidence {
   /** By server, for those that could be asked. */
   readonly budgets: ReadonlyMap<string, Limit>;
   readonly stuckMs: number;
+  readonly functions: readonly SessionFunction[];
 }
 
 /** The lines that change a setting of `[pgbouncer]`. Only PgBouncer's console has SET. */

@@ -4,16 +4,33 @@ import { ServerFull } from "../../servers/failure.js";
 import { connectPostgres } from "../../servers/postgres.js";
 import { type Diagnosis, type DoctorOptions, type Finding, limitedView } from "../finding.js";
 import { groupBy, sum, takeSamples } from "../sampling.js";
+import { checkSessionFunctions } from "../session-functions.js";
 import { counted, nameOf } from "../wording.js";
 import { checkClientLimit, clientsRefused } from "./client-limit.js";
-import { type Database, type Pool, poolKey, readClients, readPooler, readPools } from "./console.js";
+import {
+  type Database,
+  type Pool,
+  poolKey,
+  readClients,
+  readFunctions,
+  readPooler,
+  readPools,
+} from "./console.js";
 import type { Evidence } from "./evidence.js";
 import { checkPinned } from "./pinned.js";
 import { checkPoolBudget } from "./pool-budget.js";
 import { checkSessionMode } from "./session-mode.js";
 import { checkWaiting } from "./waiting.js";
 
-const checks = [checkWaiting, checkClientLimit, checkPoolBudget, checkSessionMode, checkPinned, checkView];
+const checks = [
+  checkWaiting,
+  checkClientLimit,
+  checkPoolBudget,
+  checkSessionMode,
+  checkPinned,
+  checkSessionFunctions,
+  checkView,
+];
 const maxServersAsked = 8;
 
 export async function examinePooler(address: Address, options: DoctorOptions): Promise<Diagnosis> {
@@ -24,17 +41,22 @@ export async function examinePooler(address: Address, options: DoctorOptions): P
   if (session instanceof ServerFull) {
     return { engine: "pgbouncer", subject: address.label, findings: [clientsRefused(session.reason)] };
   }
-  const { pooler, samples, clients } = await readOnce(session, async () => ({
-    pooler: await readPooler(session),
-    samples: await takeSamples(options.watchMs, () => readPools(session)),
-    clients: await readClients(session),
-  }));
+  const { pooler, samples, clients, functions } = await readOnce(session, async () => {
+    const pooler = await readPooler(session);
+    return {
+      pooler,
+      samples: await takeSamples(options.watchMs, () => readPools(session)),
+      clients: await readClients(session),
+      functions: await readFunctions(session, pooler),
+    };
+  });
   const { databases, pools } = samples.last;
   const evidence: Evidence = {
     pooler,
     login: session.user,
     samples,
     clients,
+    functions,
     clientsByPool: groupBy(clients, ({ database, user }) => poolKey(database, user)),
     budgets: await readBudgets(address, session.user, databases, pools, options),
     stuckMs: options.stuckMs,

@@ -8,7 +8,7 @@ const releases = new Map([
     "advisory lock",
     "SELECT pg_advisory_unlock_all(); -- or take pg_advisory_xact_lock, which ends by itself",
   ],
-  ["LISTEN", "UNLISTEN *; -- or listen on one connection for each process, straight to the server"],
+  ["LISTEN", "UNLISTEN *; -- or listen on a connection that keeps nothing else, and shares its backend"],
   ["temporary object", "DISCARD TEMP; -- or create it with ON COMMIT DROP"],
   ["held cursor", "CLOSE ALL;"],
   ["PREPARE", "DEALLOCATE ALL; -- the driver's own prepared statements do not pin"],

@@ -6,12 +6,14 @@ import { type Diagnosis, type DoctorOptions, type Finding, limitedView } from ".
 import { hostOf } from "../host.js";
 import { clientsRefused } from "../pooler/client-limit.js";
 import { takeSamples } from "../sampling.js";
+import { checkSessionFunctions } from "../session-functions.js";
 import { counted } from "../wording.js";
 import { readActivity } from "./activity.js";
 import { checkBlocked } from "./blocked.js";
 import { checkBudget, refused } from "./budget.js";
 import { checkChurn } from "./churn.js";
 import { type Evidence, readFacts } from "./facts.js";
+import { readFunctions } from "./functions.js";
 import { checkIdleInTransaction } from "./idle-in-transaction.js";
 import { checkLeak } from "./leak.js";
 import { checkMemory } from "./memory.js";
@@ -30,6 +32,7 @@ const checks = [
   checkMemory,
   checkSuperuser,
   checkTimeouts,
+  checkSessionFunctions,
   checkView,
 ];
 
@@ -56,17 +59,20 @@ export async function examinePostgres(address: Address, options: DoctorOptions):
 }
 
 async function gather(session: PostgresSession, options: DoctorOptions): Promise<Evidence> {
+  const budget = (await postgresBudget(session)).server;
+  const facts = await readFacts(session);
   return {
-    budget: (await postgresBudget(session)).server,
-    facts: await readFacts(session),
+    budget,
+    facts,
     host: hostOf(session.local, options),
     samples: await takeSamples(options.watchMs, () => readActivity(session, false)),
     activity: await readActivity(session, true),
+    functions: await readFunctions(session, facts.versionNumber),
     stuckMs: options.stuckMs,
   };
 }
 
-function checkView({ activity, facts, host }: Evidence): Finding[] {
+function checkView({ activity, facts, host, functions }: Evidence): Finding[] {
   const hidden = activity.clients.filter((client) => client.state === null).length;
   return limitedView([
     hidden > 0 && {
@@ -74,6 +80,10 @@ function checkView({ activity, facts, host }: Evidence): Finding[] {
         `This login cannot see the state, host or query of ${counted(hidden, "session")} of other roles, ` +
         "so idle-in-transaction and oversubscribed leave them out.",
       fix: `GRANT pg_monitor TO ${identifier(facts.login)};`,
+    },
+    !functions && {
+      what: "The catalogue of functions could not be read, so session-functions was not checked.",
+      fix: "-- Run doctor as a login that may read pg_catalog, or with a longer --timeout.",
     },
     host.cores === undefined && {
       what: "The server does not tell its cores, so oversubscribed was not checked.",

@@ -1,5 +1,6 @@
 /** What does not change from one moment to the next, and all that the checks are given. */
 import { invariant } from "../../core/errors.js";
+import type { Entry } from "../../postgres/proxy/catalogue/report.js";
 import type { Limit } from "../../servers/budget.js";
 import { readCatalog } from "../../servers/postgres.js";
 import type { SqlSession } from "../../servers/session.js";
@@ -41,6 +42,8 @@ export interface Evidence {
   /** The present, in detail. */
   readonly activity: Activity;
   readonly stuckMs: number;
+  /** Undefined where the catalogue may not be read. */
+  readonly functions: readonly Entry[] | undefined;
 }
 
 const factsSql = `

@@ -52,7 +52,7 @@ export class Clients {
     // Those who wait go first, or each backend that comes free would start another's statement.
     const chosen = [...this.byId.values()]
       .filter(which)
-      .sort((a, b) => Number(!a.ticket) - Number(!b.ticket));
+      .sort((a, b) => Number(a.waitingSince === undefined) - Number(b.waitingSince === undefined));
     for (const client of chosen) client.refuse(error);
   }
 

@@ -4,6 +4,7 @@ import type { Pages } from "../../daemon/http-pages.js";
 import type { Database, Traffic } from "./pool/database.js";
 import type { Pool } from "./pool/pool.js";
 import type { Proxy } from "./proxy.js";
+import { pinRoomOf } from "./relay/pin-room.js";
 import { livePools, pinnedCount } from "./view.js";
 
 export function metricsPages(proxy: Proxy): Pages {
@@ -43,7 +44,7 @@ function page(proxy: Proxy): string {
     gauge(
       name("waiting"),
       "Clients and logins in the queue.",
-      perPool((pool) => pool.queue.length),
+      perPool((pool) => pool.queue.length + pinRoomOf(pool).waitingIn(pool)),
     ),
     gauge(name("pinned"), "Clients that keep a backend for their session state.", perPool(pinnedCount)),
     gauge(

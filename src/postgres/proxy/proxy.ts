@@ -8,6 +8,7 @@ import type { Config } from "./config/config.js";
 import type { Controls, Shutdown } from "./console/commands.js";
 import { Console, consoleSettings } from "./console/console.js";
 import { averages } from "./console/show-stats.js";
+import { hubOf } from "./listen/hub.js";
 import { Door } from "./login/door.js";
 import type { Database } from "./pool/database.js";
 import { Pools } from "./pool/pools.js";
@@ -124,7 +125,8 @@ export class Proxy implements Controls {
     this.#pauses = this.#pauses.filter((pause) => {
       if (!(pause.database ?? pools).paused)
         pause.reject(new ProtocolError("it was resumed meanwhile", "57014"));
-      else if (pools.all(pause.database).every(({ size }) => size === 0)) pause.resolve();
+      else if (pools.all(pause.database).every((pool) => pool.size === (hubOf(pool) ? 1 : 0)))
+        pause.resolve();
       else return true;
       return false;
     });

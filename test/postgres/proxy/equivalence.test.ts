@@ -1,8 +1,9 @@
 import fc from "fast-check";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { type Postgres, postgresBin, startPostgres } from "../../support/postgres.js";
+import { postgresBin } from "../../support/postgres.js";
+import { caughtUp, type Pair, startPair } from "../../support/standby.js";
 import { lacks } from "../../support/tools.js";
-import { startProxy, type TestProxy } from "./harness.js";
+import { proxyForTest } from "./harness.js";
 import { B, C, copyData, copyDone, D, E, P, Q, rawClient, S } from "./raw.js";
 
 const clients = 3;
@@ -56,6 +57,30 @@ const statement = fc.oneof(
     ...["DECLARE c CURSOR WITH HOLD FOR SELECT generate_series(1, 9)", "FETCH c", "CLOSE c"],
     ...["PREPARE q AS SELECT 5", "EXECUTE q", "DEALLOCATE q", "DEALLOCATE a", "DEALLOCATE ALL"],
   ),
+  fc.constantFrom(
+    ...[
+      "SELECT public.enter('d')",
+      "SELECT public.enter('e')",
+      "CALL public.become()",
+      "SELECT public.leave()",
+    ],
+    ...[
+      "TABLE public.entering",
+      "INSERT INTO public.sink VALUES (1)",
+      "SELECT public.take()",
+      "SELECT public.give()",
+    ],
+    ...["PREPARE q AS SELECT public.enter('f')", "SELECT public.put('app.tenant', 'g')"],
+  ),
+  // "own" stands for a word that only this client uses.
+  fc.constantFrom(
+    "LISTEN own",
+    "LISTEN own2",
+    "UNLISTEN own",
+    "NOTIFY own, 'x'",
+    "NOTIFY own2, 'y'",
+    "SELECT public.subscribe('own')",
+  ),
 );
 const name = fc.constantFrom("", "a", "b");
 const extended = fc.oneof(
@@ -82,10 +107,7 @@ const batch = fc.oneof(
       .map((line) => [["Q", "COPY public.sink FROM STDIN"], ["d", line], ["c"]]),
   },
 );
-const step = fc.tuple(
-  fc.nat(clients - 1),
-  fc.array(batch, { minLength: 1, maxLength: 3 }).map((list) => list.flat()),
-);
+const script = fc.array(batch, { minLength: 1, maxLength: 3 }).map((list) => list.flat());
 const builders: Record<string, (...args: any[]) => Buffer> = {
   Q,
   P,
@@ -98,61 +120,116 @@ const builders: Record<string, (...args: any[]) => Buffer> = {
   c: copyDone,
 };
 
-describe.skipIf(lacks("PostgreSQL", postgresBin))("interleaved clients", () => {
-  let server: Postgres;
-  let proxy: TestProxy;
+const ending = [
+  ["Q", "COMMIT"],
+  ["Q", look],
+];
 
-  beforeAll(async () => {
-    server = await startPostgres({ hba: "host all all 127.0.0.1/32 trust" });
-    await server.admin(`CREATE ROLE reader; GRANT reader TO app; SET ROLE app; CREATE TABLE sink (n int);
-      CREATE VIEW place AS SELECT 'public' AS name;
-      CREATE SCHEMA east CREATE VIEW place AS SELECT 'east' AS name; CREATE SCHEMA west CREATE VIEW place AS SELECT 'west' AS name`);
-    const settings = {
-      default_pool_size: clients,
-      min_pool_size: clients,
-      server_round_robin: 1,
-      max_prepared_statements: 2,
-    };
-    proxy = await startProxy(server, { settings });
-  });
-  afterAll(async () => {
-    await proxy?.remove();
-    await server?.remove();
-  });
+const schema = `CREATE ROLE reader; GRANT reader TO app; SET ROLE app; CREATE TABLE sink (n int);
+  CREATE VIEW place AS SELECT 'public' AS name;
+  CREATE SCHEMA east CREATE VIEW place AS SELECT 'east' AS name; CREATE SCHEMA west CREATE VIEW place AS SELECT 'west' AS name;
+  CREATE FUNCTION put(name text, value text) RETURNS text LANGUAGE sql AS 'SELECT set_config(name, value, false)';
+  CREATE FUNCTION enter(text) RETURNS text LANGUAGE sql AS $$SELECT public.put('app.tenant', $1)$$;
+  CREATE PROCEDURE become() LANGUAGE plpgsql AS $$BEGIN SET work_mem = '7MB'; SET ROLE reader; END$$;
+  CREATE FUNCTION leave() RETURNS void LANGUAGE plpgsql AS $$BEGIN RESET ROLE; RESET app.tenant; END$$;
+  CREATE FUNCTION take() RETURNS void LANGUAGE sql AS 'SELECT pg_advisory_lock_shared(1)';
+  CREATE FUNCTION give() RETURNS bool LANGUAGE sql AS 'SELECT pg_advisory_unlock_shared(1)';
+  CREATE FUNCTION subscribe(text) RETURNS void LANGUAGE plpgsql AS $$BEGIN EXECUTE 'LISTEN ' || $1; END$$;
+  CREATE VIEW entering AS SELECT enter('view');
+  CREATE FUNCTION fire() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN SET app.tenant = 'trigger'; RETURN NULL; END$$;
+  CREATE TRIGGER t AFTER INSERT ON sink EXECUTE FUNCTION fire()`;
 
-  test("get the same answers through the proxy as on connections of their own", async () => {
-    const open = (port: number) => Promise.all(Array.from({ length: clients }, () => rawClient(port)));
-    const property = fc.asyncProperty(
-      fc.array(step, { minLength: 1, maxLength: 40, size: "max" }),
-      async (steps) => {
-        const [direct, proxied] = await Promise.all([open(server.port), open(proxy.port)]);
-        try {
-          const ending = direct.map(
-            (_, who) =>
-              [
-                who,
-                [
-                  ["Q", "COMMIT"],
-                  ["Q", look],
-                ],
-              ] as const,
-          );
-          for (const [who, script] of [...steps, ...ending]) {
-            const messages = script.map(([type, ...args]) => builders[type](...args));
-            const [expected, got] = await Promise.all([
-              direct[who].run(...messages),
-              proxied[who].run(...messages),
-            ]);
-            expect(got).toEqual(expected);
-          }
-        } finally {
-          for (const { socket } of [...direct, ...proxied]) socket.destroy();
-        }
-      },
-    );
-    await fc.assert(property, {
-      seed: Number(process.env.SEED ?? 6),
-      numRuns: Number(process.env.RUNS ?? 50),
-    });
-  });
+const options = (numRuns: number) => ({
+  seed: Number(process.env.SEED ?? 6),
+  numRuns: Number(process.env.RUNS ?? numRuns),
 });
+
+describe.skipIf(lacks("PostgreSQL", postgresBin))(
+  "random clients see just what a connection of their own shows",
+  () => {
+    let pair: Pair;
+    let lastWord = 0;
+
+    beforeAll(async () => {
+      pair = await startPair({ hba: "host all all 127.0.0.1/32 trust" });
+      await pair.primary.admin(schema);
+      await caughtUp(pair.standby, pair.primary);
+    });
+    afterAll(() => pair?.remove());
+
+    /** A client of the proxy, and its twin on the server. */
+    async function twins(...ports: number[]) {
+      const both = await Promise.all(ports.map((port) => rawClient(port)));
+      const words = ports.map(() => `w${++lastWord}_`);
+      return {
+        async compare(messages: string[][]) {
+          const [expected, got] = await Promise.all(
+            both.map(async (client, side) => {
+              const own = (text: string) => text.replace(/\bown/g, words[side]);
+              const replies = await client.run(
+                ...messages.map(([type, ...args]) => builders[type](...args.map(own))),
+              );
+              return replies.map((reply) => reply.replaceAll(words[side], "own"));
+            }),
+          );
+          expect(got).toEqual(expected);
+        },
+        close: () => both.forEach(({ socket }) => socket.destroy()),
+      };
+    }
+
+    describe.each(["primary", "standby"] as const)("on a %s", (role) => {
+      const start = (size: number) =>
+        proxyForTest(pair[role], {
+          settings: {
+            default_pool_size: size,
+            min_pool_size: size,
+            server_round_robin: 1,
+            max_prepared_statements: 2,
+          },
+        });
+
+      test("when they take turns", async () => {
+        // Nobody may wait, since the others stand still meanwhile. Two more are for the listeners, and kept unpinned.
+        const proxy = await start(clients + 2);
+        const steps = fc.array(fc.tuple(fc.nat(clients - 1), script), {
+          minLength: 1,
+          maxLength: 40,
+          size: "max",
+        });
+        const property = fc.asyncProperty(steps, async (steps) => {
+          const all = await Promise.all(
+            Array.from({ length: clients }, () => twins(pair[role].port, proxy.port)),
+          );
+          try {
+            for (const [who, messages] of steps) await all[who].compare(messages);
+            for (const client of all) await client.compare(ending);
+          } finally {
+            for (const client of all) client.close();
+          }
+        });
+        await fc.assert(property, options(30));
+      });
+
+      test("when eight at once share three backends", async () => {
+        const proxy = await start(3);
+        const lives = fc.array(fc.array(script, { maxLength: 15, size: "max" }), {
+          minLength: 8,
+          maxLength: 8,
+        });
+        const property = fc.asyncProperty(lives, async (lives) => {
+          const live = async (steps: string[][][]) => {
+            const client = await twins(pair[role].port, proxy.port);
+            try {
+              for (const messages of [...steps, ending]) await client.compare(messages);
+            } finally {
+              client.close();
+            }
+          };
+          await Promise.all(lives.map(live));
+        });
+        await fc.assert(property, options(15));
+      });
+    });
+  },
+);

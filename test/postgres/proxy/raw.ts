@@ -33,6 +33,7 @@ function brief(reply: any): string {
   if (reply.name === "error" || reply.name === "notice") return `${reply.name} ${reply.code}`;
   if (reply.name === "dataRow") return `row ${reply.fields.map(String).join("|")}`;
   if (reply.name === "rowDescription") return `columns ${reply.fields.map((it: any) => it.name).join("|")}`;
+  if (reply.name === "notification") return `notification ${reply.channel} ${reply.payload}`;
   if (reply.name === "readyForQuery") return `ready ${reply.status}`;
   if (reply.name === "parameterStatus") return `status ${reply.parameterName}=${reply.parameterValue}`;
   return reply.name === "commandComplete" ? reply.text : reply.name;

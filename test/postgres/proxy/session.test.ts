@@ -2,7 +2,7 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { type Postgres, postgresBin, startPostgres } from "../../support/postgres.js";
 import { lacks } from "../../support/tools.js";
 import { startProxy, type TestProxy } from "./harness.js";
-import { B, E, P, Q, rawClient, S } from "./raw.js";
+import { B, E, ints, P, Q, rawClient, S } from "./raw.js";
 
 describe.skipIf(lacks("PostgreSQL", postgresBin))("session state in transaction mode", () => {
   let server: Postgres;
@@ -67,6 +67,39 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("session state in transaction 
       before,
     ]);
     expect(before).not.toBe(value);
+  });
+
+  /** A Query of these very bytes. */
+  const bytesQ = (sql: string) =>
+    Buffer.concat([Buffer.from("Q"), ints(sql.length + 5), Buffer.from(`${sql}\0`, "latin1")]);
+
+  test.each([
+    ["SJIS", "\x95\x5c"],
+    ["SJIS", "\xb1\\\\"],
+    ["BIG5", "\xb3\x5c"],
+    ["GBK", "\x95\x5c"],
+    ["GB18030", "\x81\x30\x81\x30\x95\x5c"],
+  ])("in %s, the bytes %j hide no SET, even right behind the change of encoding", async (encoding, text) => {
+    const other = await proxy.connect("one");
+    const statement = bytesQ(`select E'${text}'; set app.tenant = 'first'`);
+    for (const ahead of [[], [Q(`SET NAMES '${encoding}'`)]]) {
+      const mine = await rawClient(proxy.port, {
+        database: "one",
+        client_encoding: ahead[0] ? "UTF8" : encoding,
+      });
+      expect((await mine.run(...ahead, statement)).slice(-2)).toEqual(["SET", "ready I"]);
+      expect(await other.value("SHOW app.tenant")).toBe("");
+      expect(await mine.run(Q("SHOW app.tenant"))).toContain("row first");
+    }
+  });
+
+  test("nor does a backslash, right behind a change of standard_conforming_strings", async () => {
+    const [mine, other] = [await rawClient(proxy.port, { database: "one" }), await proxy.connect("one")];
+    await mine.run(
+      Q("SET standard_conforming_strings = off"),
+      Q(String.raw`SELECT '\''; SET app.tenant = 'first'`),
+    );
+    expect(await other.value("SHOW app.tenant")).toBe("");
   });
 
   test("portals that are bound and never run cannot pile up without limit", async () => {
@@ -152,7 +185,6 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("session state in transaction 
       "SELECT pg_advisory_unlock(1)",
       "SELECT pg_advisory_unlock(1)",
     ],
-    ["LISTEN", "LISTEN a; LISTEN b", "UNLISTEN a", "UNLISTEN *"],
     ["temporary object", "CREATE TEMP TABLE a (); SELECT 1 INTO TEMP b", "DROP TABLE a", "DISCARD TEMP"],
     [
       "held cursor",
@@ -184,14 +216,6 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("session state in transaction 
     const client = await proxy.connect("one", { application_name: "free" });
     await client.query(sql);
     expect(await pinOf("free")).toBeNull();
-  });
-
-  test("a listener gets notifications while it is idle", async () => {
-    const [listener, other] = [await proxy.connect(), await proxy.connect()];
-    await listener.query("LISTEN jobs");
-    const heard = new Promise((resolve) => listener.once("notification", resolve));
-    await other.query("NOTIFY jobs, 'seven'");
-    expect(await heard).toMatchObject({ channel: "jobs", payload: "seven" });
   });
 
   test.each(["one", "session"])("all that a client leaves behind in %s is wiped (U2)", async (database) => {
@@ -260,7 +284,7 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("session state in transaction 
   });
 
   test("server_reset_query_always wipes what a function set, and replays what is tracked", async () => {
-    proxy.configure({ databases, settings: { server_reset_query_always: 1 } });
+    proxy.configure({ databases, settings: { server_reset_query_always: 1, inspect_functions: 0 } });
     await proxy.admin("RELOAD");
     const [mine, other] = [await proxy.connect("one"), await proxy.connect("one")];
     await mine.query("SET search_path = tenant, public");

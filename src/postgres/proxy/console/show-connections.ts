@@ -72,11 +72,11 @@ export function showClients({ clients, pools }: View): Buffer[] {
   const of = ({ id, user, database, link, arrivedAt }: Visitor) =>
     ({ type: "C", id, user, database, link, port, connectedAt: arrivedAt }) as const;
   const rows: Connection[] = [
-    ...[...clients.byId.values()].map(({ visitor, ticket, lease, idleSince, reported, requests }) => ({
+    ...[...clients.byId.values()].map(({ visitor, waitingSince, lease, idleSince, reported, requests }) => ({
       ...of(visitor),
-      state: ticket ? "waiting" : "active",
-      requestAt: ticket?.arrivedAt ?? lease?.changedAt ?? idleSince,
-      waitMs: time - (ticket?.arrivedAt ?? time),
+      state: waitingSince === undefined ? "active" : "waiting",
+      requestAt: waitingSince ?? lease?.changedAt ?? idleSince,
+      waitMs: time - (waitingSince ?? time),
       partner: lease?.backend.pid,
       application: reported.map.get("application_name"),
       pins: requests.session.reasons,

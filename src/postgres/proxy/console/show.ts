@@ -1,10 +1,12 @@
 /** What SHOW gives. The columns are those of PgBouncer 1.18, in its order, because exporters read them. */
 import { createRequire } from "node:module";
 import { now } from "../../../core/alarm.js";
+import { lastCatalogueOf } from "../catalogue/inspection.js";
 import { isFixedAtStart, settingKeys, settingNames } from "../config/settings.js";
 import { limitsOf } from "../pool/limits.js";
 import type { Pool } from "../pool/pool.js";
 import type { Backend } from "../relay/backend.js";
+import { pinRoomOf } from "../relay/pin-room.js";
 import { livePools, pinnedCount, statusOf, type View } from "../view.js";
 import { showClients, showServers } from "./show-connections.js";
 import { showStats, showStatsAverages, showStatsTotals, showTotals } from "./show-stats.js";
@@ -20,7 +22,7 @@ function showPools(view: View): Buffer[] {
   const time = now();
   const waitMs = (pool: Pool): number => time - (pool.queue.first?.arrivedAt ?? time);
   const waiting = (pool: Pool): number => {
-    let clients = 0;
+    let clients = pinRoomOf(pool).waitingIn(pool);
     for (let ticket = pool.queue.first; ticket; ticket = ticket.behind) if (ticket.value.id !== 0) clients++;
     return clients;
   };
@@ -29,7 +31,7 @@ function showPools(view: View): Buffer[] {
     database: text((pool) => pool.database.name),
     user: text((pool) => pool.user),
     cl_active: int((pool) => pool.clients - waiting(pool)),
-    cl_waiting: int((pool) => pool.queue.length),
+    cl_waiting: int((pool) => pool.queue.length + pinRoomOf(pool).waitingIn(pool)),
     cl_active_cancel_req: cancelling,
     cl_waiting_cancel_req: int(() => 0),
     sv_active: int((pool) => count(pool, ({ state }) => state === "leased")),
@@ -125,11 +127,27 @@ function showWaits(view: View): Buffer[] {
   });
 }
 
+/** Ours: what may leave state in a session, in each database that has been used. */
+function showFunctions(view: View): Buffer[] {
+  const catalogues = new Map(livePools(view).map((pool) => [lastCatalogueOf(pool), pool.database.dbname]));
+  const rows = [...catalogues].flatMap(([catalogue, database]) =>
+    (catalogue?.entries ?? []).map((entry) => ({ ...entry, database })),
+  );
+  return table(rows, {
+    database: text((row) => row.database),
+    kind: text((row) => row.kind),
+    name: text((row) => row.name),
+    handling: text((row) => row.handling),
+    detail: text((row) => row.detail),
+  });
+}
+
 export const shows = new Map<string, (view: View, isAdmin: boolean) => Buffer[]>(
   Object.entries({
     CLIENTS: showClients,
     CONFIG: showConfig,
     DATABASES: showDatabases,
+    FUNCTIONS: showFunctions,
     LISTS: showLists,
     POOLS: showPools,
     SERVERS: showServers,

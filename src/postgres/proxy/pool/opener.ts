@@ -6,20 +6,19 @@ import { identitySql, mayBeRealPid, readIdentity } from "../../backend-check.js"
 import { Credentials } from "../../wire/credentials.js";
 import { utf8 } from "../../wire/messages.js";
 import { asProtocolError, ProtocolError } from "../../wire/protocol-error.js";
+import { inspect } from "../catalogue/inspection.js";
 import type { Config } from "../config/config.js";
 import { hostsOf } from "../config/entries.js";
 import { Backend, type Keeper } from "../relay/backend.js";
-import type { SequenceHabits } from "../relay/sequences.js";
 import { troubleOf } from "../servers/connect.js";
 import { Route } from "../servers/route.js";
 import type { Servers } from "../servers/servers.js";
-import { cachedSequencesSql } from "../session/questions.js";
 import { Suspicion } from "../session/suspicion.js";
 import { Values } from "../session/values.js";
 import { scan } from "../sql/scan.js";
 import type { Database } from "./database.js";
 import { type Failure, nextFailure } from "./failure.js";
-import type { Quota } from "./limits.js";
+import type { Limits, Quota } from "./limits.js";
 
 /** A pool, as its opener sees it. */
 interface PoolView extends Keeper {
@@ -28,7 +27,7 @@ interface PoolView extends Keeper {
   readonly user: string;
   readonly label: string;
   readonly backends: Map<Backend, readonly Quota[]>;
-  readonly habits: SequenceHabits;
+  readonly limits: Limits;
   readonly quotas: readonly [Quota, Quota, Quota];
   readonly openCount: number;
   release(backend: Backend): void;
@@ -130,14 +129,14 @@ export class Opener {
   }
 
   async #prepare(backend: Backend): Promise<void> {
-    const { database, habits } = this.#pool;
-    // A server that only speaks PostgreSQL's protocol may have neither these functions nor that catalog.
+    const { database } = this.#pool;
+    // A server that only speaks PostgreSQL's protocol may have none of these functions.
     if (mayBeRealPid(backend.pid)) {
       const [row] = await backend.ask(identitySql).catch(() => []);
       backend.identity = row && readIdentity(row, backend.pid);
     }
     if (database.entry.connect_query) await runConnectQuery(backend, database.entry.connect_query);
-    habits.cached = (await backend.ask(cachedSequencesSql).catch(() => [])).length > 0;
+    await inspect(this.#pool, backend);
     if (!backend.isOpen) throw new ProtocolError("the server closed the connection", "57P01");
   }
 

@@ -11,6 +11,8 @@ import type { Borrower, Pool } from "../pool/pool.js";
 import type { Welcome } from "../pool/welcome.js";
 import { Session } from "../session/session.js";
 import type { Values } from "../session/values.js";
+import { dialectOf } from "../sql/dialect.js";
+import { Admission } from "./admission.js";
 import { type Backend, maxWholeBytes } from "./backend.js";
 import { Lease, type Tenant } from "./lease.js";
 import { isIgnoredAtRest, Requests } from "./requests.js";
@@ -22,6 +24,8 @@ import type { Visitor } from "./visitor.js";
 const maxSmallBytes = 10_000;
 /** A Bind that is longer than this passes through without being held. */
 const bindHeadBytes = 65_536;
+/** As far as the id of the function. */
+const callHeadBytes = headerBytes + 4;
 /** A client whose backends fail this often before its request is sent is told so. */
 const maxFailedStarts = 100;
 const cancelledInQueue = errorResponse("ERROR", "57014", "canceling statement due to user request", {
@@ -58,11 +62,9 @@ export class Client implements Peer, Borrower, Tenant {
     this.reported = welcome.reported;
     this.#onGone = onGone;
     const cacheLimit = this.mode === "session" ? 0 : pool.site.config.settings.max_prepared_statements;
-    this.requests = new Requests(
-      new Session(welcome.settings),
-      new Statements(cacheLimit, pool.texts),
-      new Sequences(this.id, pool.habits),
-    );
+    const [session, sequences] = [new Session(welcome.settings), new Sequences(this.id, pool.habits)];
+    const admission = new Admission(this, session, sequences, this.mode !== "session");
+    this.requests = new Requests(session, new Statements(cacheLimit, pool.texts), sequences, admission);
   }
 
   get who(): string {
@@ -80,13 +82,26 @@ export class Client implements Peer, Borrower, Tenant {
 
   /** Between transactions, with nothing asked. */
   get isIdle(): boolean {
-    return this.lease ? this.lease.isResting : !this.ticket;
+    return this.lease ? this.lease.isResting : !this.ticket && !this.requests.admission.claim?.isDeferred;
+  }
+
+  /** Since when it has waited for a backend, or for a place among the pinned. */
+  get waitingSince(): number | undefined {
+    return this.ticket?.arrivedAt ?? this.requests.admission.claim?.waitingSince;
+  }
+
+  get canBeNotified(): boolean {
+    return this.lease ? this.lease.isResting : !this.requests.admission.claim?.opening;
   }
 
   headBytes(type: number, size: number): number {
     this.#check(type, size);
     if (type === Request.bind) return Math.min(size, bindHeadBytes);
-    return type === Request.copyData || type === Request.functionCall ? headerBytes : size;
+    return type === Request.copyData
+      ? headerBytes
+      : type === Request.functionCall
+        ? Math.min(size, callHeadBytes)
+        : size;
   }
 
   onMessage(type: number, bytes: Buffer, start: number, end: number): boolean {
@@ -107,6 +122,7 @@ export class Client implements Peer, Borrower, Tenant {
   }
 
   onDrain(): void {
+    this.requests.admission.subscription?.onRested();
     this.link.resume();
   }
 
@@ -141,10 +157,14 @@ export class Client implements Peer, Borrower, Tenant {
 
   /** Resolves when whatever the client is running has been told to stop. */
   async cancel(): Promise<void> {
-    if (!this.ticket) return this.lease?.cancel();
-    this.#leaveQueue();
-    this.cancelled = true;
-    this.link.resume();
+    const { claim } = this.requests.admission;
+    if (claim?.isDeferred) claim.cancel();
+    else if (!this.ticket) await this.lease?.cancel();
+    else {
+      this.#leaveQueue();
+      this.cancelled = true;
+      this.link.resume();
+    }
   }
 
   refuse(error: ProtocolError): void {
@@ -160,6 +180,7 @@ export class Client implements Peer, Borrower, Tenant {
     this.#leaveQueue();
     this.lease = undefined;
     lease?.abandon();
+    this.requests.admission.close();
     this.#onGone(this, reason, error !== undefined);
   }
 
@@ -175,7 +196,7 @@ export class Client implements Peer, Borrower, Tenant {
     }
     if (this.lease?.forward(type, bytes, start, end)) return true;
     // A client that does not read its replies is given no more.
-    if (this.lease || this.ticket || this.link.congested) return false;
+    if (this.lease || this.waitingSince !== undefined || this.link.congested) return false;
     if (this.#answerAlone(type, bytes, start, end)) return true;
     this.ticket = this.pool.acquire(this);
     return this.#forwardIfLeased(type, bytes, start, end);
@@ -202,7 +223,8 @@ export class Client implements Peer, Borrower, Tenant {
         type === Request.parse && end < link.framer.available && bytes[end] === Request.sync;
       if (!isLoneParse || this.pool.hasSpare) return false;
       const fields = new Fields(bytes, start, end);
-      if (!this.requests.statements.adopt(fields.string(), fields.take())) return false;
+      if (!this.requests.statements.adopt(fields.string(), fields.take(), dialectOf(this.reported)))
+        return false;
       link.send(parseComplete);
     }
     this.idleSince = now();

@@ -20,11 +20,13 @@ import type { Link } from "../../wire/link.js";
 import { closeStatement, parameterStatus, readyIdle, sync } from "../../wire/messages.js";
 import { asProtocolError, ProtocolError } from "../../wire/protocol-error.js";
 import { idleStatus, Reply } from "../../wire/types.js";
+import { mayHoldStrayState, noteClean } from "../catalogue/inspection.js";
 import type { PoolMode } from "../config/settings.js";
+import { hubOf } from "../listen/hub.js";
 import type { Pool } from "../pool/pool.js";
 import { replay } from "../session/session.js";
 import type { Values } from "../session/values.js";
-import { Pin } from "../sql/effects.js";
+import { lastingPins, Pin } from "../sql/effects.js";
 import type { Backend, Holder, Holding } from "./backend.js";
 import { isIgnoredAtRest, type Requests } from "./requests.js";
 
@@ -71,6 +73,8 @@ export class Lease implements Holder {
   #reportedAtRest: Values;
   #turnStart: number;
   #hasRested = false;
+  /** When the lease ended, the backend was listening to the channels that the hub has for this client. */
+  #listens = false;
   #lingerUntil = 0;
   #timer: NodeJS.Timeout | undefined;
   #onMessageEnd: (() => void) | undefined;
@@ -106,7 +110,10 @@ export class Lease implements Holder {
     const { id, pool, requests } = this.#tenant;
     const { settings } = pool.site.config;
     const changesHands = backend.lastClient !== id && backend.lastClient !== 0;
-    const reset = changesHands && settings.server_reset_query_always ? settings.server_reset_query : "";
+    const always = settings.server_reset_query_always ? settings.server_reset_query : "";
+    const wipes = changesHands && this.#tenant.mode !== "session" && mayHoldStrayState(pool, backend);
+    const reset = wipes ? "DISCARD ALL" : changesHands ? always : "";
+    if (wipes) noteClean(backend);
     const isStale = this.since - backend.restingSince > settings.server_check_delay * 1000;
     const check = isStale ? settings.server_check_query : "";
     if (reset !== "" || check !== "" || backend.settings?.key !== requests.session.settings.key) {
@@ -128,7 +135,8 @@ export class Lease implements Holder {
       if (!replies.inBatch && pool.queue.length > 0) return requests.hold(backend);
     }
     const taken = requests.forward(backend, type, bytes, start, end);
-    if (wasIdle && replies.sent > sent) {
+    if (requests.flow === "deferring") void this.#defer();
+    else if (wasIdle && replies.sent > sent) {
       this.changedAt = now();
       this.transactionSince ??= this.changedAt;
     }
@@ -157,6 +165,11 @@ export class Lease implements Holder {
 
   onReply(type: number, bytes: Buffer, start: number, end: number, passes: boolean): void {
     const { link, requests, pool } = this.#tenant;
+    if (
+      type === Reply.notification &&
+      requests.admission.subscription?.takes(this.backend, bytes, start, end)
+    )
+      return;
     if (passes) {
       pool.database.traffic.sentBytes += end - start;
       if (type === Reply.ready) {
@@ -171,6 +184,7 @@ export class Lease implements Holder {
         link.resume();
       } else if (type === Reply.error) {
         if (requests.flow === "copying") requests.flow = "holding";
+        requests.admission.trail.onError(this.backend, new ServerError(bytes, start, end).code);
         if (requests.session.suspicion) requests.session.suspicion.vague = true;
       }
     }
@@ -222,7 +236,12 @@ export class Lease implements Holder {
       if (reset !== "") await backend.reset(reset);
       if (check !== "") await backend.ask(check);
       replaying = true;
-      await replay(backend, tenant.requests.session.settings);
+      await replay(backend, tenant.requests.session.settings).catch(async (error: unknown) => {
+        // A function may have left a setting that this login has no right to reset.
+        if (!(error instanceof ServerError) || error.code !== "42501") throw error;
+        backend.settings = undefined;
+        await replay(backend, tenant.requests.session.settings);
+      });
     } catch (caught) {
       const { message, code } = asProtocolError(caught);
       // The last client's statement_timeout or temporary tables may be the cause, and another backend will do.
@@ -248,6 +267,7 @@ export class Lease implements Holder {
     const { pool, mode } = this.#tenant;
     const { traffic } = pool.database;
     const time = now();
+    if (backend.replies.isEmpty) this.#tenant.requests.admission.claim?.answered();
     traffic.queries++;
     traffic.queryMs += time - this.changedAt;
     this.changedAt = time;
@@ -263,7 +283,8 @@ export class Lease implements Holder {
     if (!backend.isAtRest) {
       this.#sendReady(bytes, start, end);
       if (backend.replies.isEmpty) this.#goOn();
-    } else if (this.#isUnsettled() || backend.cancelling || this.#isMidMessage) void this.#settle();
+    } else if (this.#isUnsettled() || this.#mustAsk() || backend.cancelling || this.#isMidMessage)
+      void this.#settle();
     else {
       this.#sendReady(bytes, start, end);
       this.#rest(time);
@@ -277,7 +298,9 @@ export class Lease implements Holder {
 
   #sendReady(bytes: Buffer, start: number, end: number): void {
     const tenant = this.#tenant;
-    const { reported } = this.backend;
+    const { reported, status } = this.backend;
+    const { admission, session } = tenant.requests;
+    admission.subscription?.onReady(status !== idleStatus, session.suspicion?.listens ?? false);
     if (tenant.reported.key !== reported.key) {
       for (const [name, value] of reported.map) {
         if (tenant.reported.map.get(name) !== value) tenant.link.send(parameterStatus(name, value));
@@ -301,9 +324,15 @@ export class Lease implements Holder {
     );
   }
 
+  #mustAsk(): boolean {
+    const { trail, subscription } = this.#tenant.requests.admission;
+    return trail.isUnsettled(this.backend) || subscription?.isUnsettled === true;
+  }
+
   async #settle(): Promise<void> {
     const { backend } = this;
     const { requests, mode } = this.#tenant;
+    let firstChannels: ReadonlySet<string> | undefined;
     this.#transition("settling");
     try {
       if (this.#isMidMessage) await new Promise<void>((resolve) => (this.#onMessageEnd = resolve));
@@ -311,8 +340,11 @@ export class Lease implements Holder {
       if (!this.#isOver()) {
         const standIns = requests.statements.standIns.splice(0);
         if (standIns.length > 0) await backend.converse([...standIns.map(closeStatement), sync]);
+        await requests.admission.trail.settle(backend, requests.session);
+        const listens = requests.session.suspicion?.listens ?? false;
         await requests.session.settle(backend, mode !== "session");
         this.#reportedAtRest = backend.reported;
+        firstChannels = await requests.admission.shareListening(backend, listens);
       }
     } catch (error) {
       const cause = error instanceof ServerError ? "the session's settings cannot be restored: " : "";
@@ -323,12 +355,33 @@ export class Lease implements Holder {
       return;
     }
     this.#sendReady(readyIdle, 0, readyIdle.length);
-    this.#rest(now());
+    if (firstChannels && !hubOf(this.#tenant.pool)) this.#endAsHub(firstChannels);
+    else this.#rest(now());
+  }
+
+  /** The client's next statement must wait for a place among the pinned. Its transaction, if any, is only a BEGIN. */
+  async #defer(): Promise<void> {
+    const { backend } = this;
+    const { requests } = this.#tenant;
+    this.#transition("settling");
+    try {
+      if (backend.replies.inBatch) await backend.converse([sync]);
+      await backend.cancelling;
+      if (backend.status !== idleStatus) await backend.ask("ROLLBACK");
+    } catch (error) {
+      backend.close(asProtocolError(error).message);
+    }
+    if (this.#isOver()) {
+      this.#clearUp();
+      return;
+    }
+    requests.rest();
+    this.#end();
   }
 
   /** Between transactions: keeps the backend, or gives it back. */
   #rest(time: number): void {
-    const { mode, pool, link, requests } = this.#tenant;
+    const { mode, pool, requests } = this.#tenant;
     const { sequences } = requests;
     requests.rest();
     this.#hasRested = true;
@@ -338,14 +391,14 @@ export class Lease implements Holder {
 
     if (mode === "session" || requests.session.reasons !== 0) {
       if (this.#state === "settling") this.#transition("relaying");
-      link.resume();
+      this.#resumeAtRest();
     } else if (this.#lingerUntil > time) {
       this.#transition("lingering");
       this.#timer = setTimeout(() => {
         pool.habits.credit--;
         this.#end();
       }, this.#lingerUntil - time);
-      link.resume();
+      this.#resumeAtRest();
     } else this.#end();
   }
 
@@ -364,8 +417,25 @@ export class Lease implements Holder {
     const tenant = this.#tenant;
     this.#leave();
     tenant.onLeaseEnd();
-    tenant.pool.release(this.backend);
-    tenant.link.resume();
+    if (this.#listens) void stopListening(tenant.pool, this.backend);
+    else tenant.pool.release(this.backend);
+    this.#resumeAtRest();
+  }
+
+  /** The backend goes on listening, for this client and for all later ones. */
+  #endAsHub(channels: ReadonlySet<string>): void {
+    const { requests } = this.#tenant;
+    this.#leave();
+    this.#tenant.onLeaseEnd();
+    requests.admission.subscribe().found(this.backend, channels);
+    requests.session.pins &= ~Pin.listen;
+    requests.rest();
+    this.#resumeAtRest();
+  }
+
+  #resumeAtRest(): void {
+    this.#tenant.requests.admission.subscription?.onRested();
+    this.#tenant.link.resume();
   }
 
   #leave(): void {
@@ -374,6 +444,7 @@ export class Lease implements Holder {
     this.backend.holder = undefined;
     this.backend.link.unpair();
     this.#tenant.pool.noteHold(this.since);
+    this.#listens = this.#tenant.requests.admission.leaveBackend();
   }
 
   #clearUp(): void {
@@ -386,10 +457,10 @@ export class Lease implements Holder {
       backend.close("its client left in the middle of a request", {
         midMessage: this.#isMidMessage || mayCopy,
       });
-    } else if ((session.pins | (session.suspicion?.pins ?? 0)) & Pin.load) {
-      backend.close("its client loaded a library");
+    } else if ((session.pins | (session.suspicion?.pins ?? 0)) & lastingPins) {
+      backend.close("its client loaded a library, or called a function that leaves state");
     } else {
-      const isDirty = this.#isUnsettled() || session.reasons !== 0;
+      const isDirty = this.#isUnsettled() || this.#mustAsk() || this.#listens || session.reasons !== 0;
       if (isDirty) backend.settings = undefined;
       const ownReset = isDirty ? "DISCARD ALL" : "";
       void pool.recycle(
@@ -398,4 +469,14 @@ export class Lease implements Holder {
       );
     }
   }
+}
+
+async function stopListening(pool: Pool, backend: Backend): Promise<void> {
+  backend.transition("own");
+  await backend.ask("UNLISTEN *").then(
+    () => pool.recycle(backend, ""),
+    (error: unknown) => {
+      backend.close(`it could not stop listening: ${asProtocolError(error).message}`);
+    },
+  );
 }

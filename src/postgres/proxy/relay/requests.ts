@@ -4,8 +4,10 @@ import { describeStatement, message, sync } from "../../wire/messages.js";
 import { ProtocolError } from "../../wire/protocol-error.js";
 import { headerBytes, Reply, Request, statementTarget } from "../../wire/types.js";
 import type { Session } from "../session/session.js";
+import { dialectOf, mask } from "../sql/dialect.js";
 import { type Effects, Pin } from "../sql/effects.js";
 import { advancing, noEffects, scan } from "../sql/scan.js";
+import type { Admission, Verdict } from "./admission.js";
 import type { Backend } from "./backend.js";
 import { expect, type Expected, plain } from "./replies.js";
 import type { Sequences } from "./sequences.js";
@@ -13,6 +15,9 @@ import type { Statements } from "./statements.js";
 
 const certainFailure = describeStatement("fairgate refused a statement");
 const maxPortals = 1000;
+/** Of a named Parse, where names go to the server as they are. */
+const preparing = advancing.copy();
+preparing.keep(Pin.prepare);
 
 function isCopyMessage(type: number): boolean {
   return type === Request.copyData || type === Request.copyDone || type === Request.copyFail;
@@ -24,18 +29,23 @@ export function isIgnoredAtRest(type: number): boolean {
 }
 
 export class Requests {
-  /** "holding" takes no message until the backend owes nothing, or asks for COPY data. */
-  flow: "open" | "holding" | "copying" = "open";
+  /**
+   * "holding" takes no message until the backend owes nothing, or asks for COPY data. "deferring" tells the lease to
+   * give the backend back.
+   */
+  flow: "open" | "holding" | "copying" | "deferring" = "open";
   /** The last message went to the backend, so the rest of it must too. */
   streams = false;
   lastSql = "";
   readonly session: Session;
   readonly statements: Statements;
   readonly sequences: Sequences;
+  readonly admission: Admission;
   /** The portals whose statements are decisive, and have not yet run. */
   #portals: Map<string, Readonly<Effects>> | undefined;
 
-  constructor(session: Session, statements: Statements, sequences: Sequences) {
+  constructor(session: Session, statements: Statements, sequences: Sequences, admission: Admission) {
+    this.admission = admission;
     this.session = session;
     this.statements = statements;
     this.sequences = sequences;
@@ -46,6 +56,7 @@ export class Requests {
     this.flow = "open";
     this.streams = false;
     this.#portals = undefined;
+    this.admission.rest();
   }
 
   /** False if the message must wait. */
@@ -62,6 +73,12 @@ export class Requests {
         return this.#parse(backend, bytes, start, end);
       case Request.bind:
         return this.#bind(backend, bytes, start, end);
+      case Request.flush:
+        backend.flush();
+        return true;
+    }
+    if (type !== Request.sync && backend.isAtRest) this.admission.lead(backend, noEffects, "");
+    switch (type) {
       case Request.describe:
       case Request.close:
         return this.#describeOrClose(backend, type, bytes, start, end);
@@ -73,12 +90,11 @@ export class Requests {
         this.#portals.delete(portal);
         return this.#decisive(backend, effects, type, bytes, start, end);
       }
-      case Request.flush:
-        backend.flush();
-        return true;
-      case Request.functionCall:
+      case Request.functionCall: {
+        const effects = this.admission.trail.judgeCall(backend, new Fields(bytes, start, end).int32());
+        if (effects) this.session.suspect().add(effects);
         this.streams = true;
-        break;
+      }
     }
     backend.request(plain(type), bytes, start, end);
     if (type === Request.sync) this.#endBatch();
@@ -98,32 +114,44 @@ export class Requests {
     const fields = new Fields(bytes, start, end);
     const first = fields.string();
     if (type === Request.bind) return this.statements.textOf(fields.string())?.effects ?? advancing;
-    return scan(type === Request.query ? first : fields.string(), backend.backslashes);
+    const dialect = dialectOf(backend.reported);
+    return scan(mask(type === Request.query ? first : fields.string(), dialect), dialect.backslashes);
   }
 
   #query(backend: Backend, bytes: Buffer, start: number, end: number): boolean {
-    const sql = bytes.toString("latin1", start + headerBytes, end - 1);
-    const effects = scan(sql, backend.backslashes);
+    const { admission } = this;
+    const dialect = dialectOf(backend.reported);
+    const sql = mask(bytes.toString("latin1", start + headerBytes, end - 1), dialect);
+    const effects = admission.trail.judge(backend, sql, scan(sql, dialect.backslashes));
     if (effects.decisive && !backend.replies.isEmpty) return this.hold(backend);
+    const verdict = admission.admit(backend, effects, sql, true);
+    if (verdict === "hold" || verdict === "defer") return this.#wait(backend, verdict);
     this.lastSql = sql;
     this.statements.forgetUnnamed();
-    this.sequences.clear(backend, effects);
-    const refusal = this.sequences.admit(backend, effects);
+    const refusal = verdict === "go" ? this.sequences.admit(backend, effects) : verdict;
     if (refusal) {
       refuse(backend, refusal);
       backend.request(plain(Request.sync), sync);
       return true;
     }
-    if (effects.touchesSession) this.session.suspect().add(effects);
+    admission.note(backend, effects, sql);
     if (effects.decisive) return this.#decisive(backend, effects, Request.query, bytes, start, end);
     backend.request(plain(Request.query), bytes, start, end);
     this.#endBatch();
     return true;
   }
 
-  /** After a RESET, the settings of the login must be put back before the next transaction (U4). */
+  #wait(backend: Backend, verdict: Extract<Verdict, string>): false {
+    if (verdict === "hold") return this.hold(backend);
+    this.flow = "deferring";
+    return false;
+  }
+
+  /** Before the next transaction, a RESET must have the login's settings put back (U4), and a listener be served (I4). */
   #endBatch(): void {
-    if (this.session.suspicion?.resetsAnything) this.flow = "holding";
+    const { suspicion } = this.session;
+    const listens = suspicion?.listens === true || this.admission.subscription?.isShared === true;
+    if (listens || suspicion?.resetsAnything) this.flow = "holding";
   }
 
   #parse(backend: Backend, bytes: Buffer, start: number, end: number): boolean {
@@ -131,8 +159,14 @@ export class Requests {
     const fields = new Fields(bytes, start, end);
     const name = fields.string();
     if (name !== "" && statements.mustWait(backend, name)) return this.hold(backend);
-    const text = statements.read(name, fields.take(), backend.backslashes);
-    this.sequences.clear(backend, text.effects);
+    const text = statements.read(name, fields.take(), dialectOf(backend.reported));
+    if (name === "" || statements.renames)
+      this.admission.lead(backend, text.effects, text.parsed ? "" : text.sql);
+    else {
+      const verdict = this.admission.admit(backend, preparing, text.sql, true);
+      if (verdict !== "go")
+        return Buffer.isBuffer(verdict) ? refuse(backend, verdict) : this.#wait(backend, verdict);
+    }
     if (name === "") {
       backend.request(statements.parseUnnamed(backend, text), bytes, start, end);
       return true;
@@ -149,8 +183,10 @@ export class Requests {
     if (this.statements.mustWait(backend, name)) return this.hold(backend);
     const text = this.statements.textOf(name);
     // A name that the proxy does not know may be one from PREPARE.
-    const effects = text?.effects ?? advancing;
-    this.sequences.clear(backend, effects);
+    const effects = text ? this.admission.trail.judge(backend, text.sql, text.effects, text) : advancing;
+    const verdict = this.admission.admit(backend, effects, text?.sql ?? "", false);
+    if (verdict !== "go")
+      return Buffer.isBuffer(verdict) ? refuse(backend, verdict) : this.#wait(backend, verdict);
     const ready = this.statements.use(backend, name, false);
     if (ready === "wait") return this.hold(backend);
     if (Buffer.isBuffer(ready)) return refuse(backend, ready);
@@ -159,7 +195,8 @@ export class Requests {
 
     this.lastSql = text?.sql ?? "";
     const rest = fields.at;
-    if (effects.touchesSession) this.#suspect(effects, fields);
+    this.admission.note(backend, effects, this.lastSql);
+    if (effects.setsByParameter.size > 0) this.#suspectNamed(effects, fields);
     if (effects.decisive) (this.#portals ??= new Map()).set(portal, effects);
     else this.#portals?.delete(portal);
     if (this.#portals && this.#portals.size > maxPortals) {
@@ -178,11 +215,9 @@ export class Requests {
     return true;
   }
 
-  /** `bind` is at the formats of the parameters. */
-  #suspect(effects: Readonly<Effects>, bind: Fields): void {
+  /** Suspects the settings that parameters name. `bind` is at their formats. */
+  #suspectNamed(effects: Readonly<Effects>, bind: Fields): void {
     const suspicion = this.session.suspect();
-    suspicion.add(effects);
-    if (effects.setsByParameter.size === 0) return;
     try {
       bind.skip(2 * bind.int16());
       const values = bind.valueList();
@@ -240,6 +275,7 @@ export class Requests {
       if (tag !== "DISCARD ALL") return;
       this.session.discarded();
       this.sequences.discarded();
+      if (this.admission.subscription?.isShared) this.session.suspect().listens = true;
     };
     backend.request(expect(type, "all", { onReply }), bytes, start, end);
     this.hold(backend);

@@ -7,14 +7,14 @@
  */
 import { errorResponse, query } from "../../wire/messages.js";
 import { Reply, Request } from "../../wire/types.js";
+import { hasCachedSequences } from "../catalogue/inspection.js";
 import type { Effects } from "../sql/effects.js";
 import type { Backend } from "./backend.js";
 import { expect } from "./replies.js";
 
 /** What a pool has learnt of its clients' habits. */
 export class SequenceHabits {
-  /** To discard would skip the values that a sequence has cached, so it waits until somebody reads. */
-  cached = false;
+  /** To discard would skip the values that a sequence has cached, so where there is one it waits for this. */
   everRead = false;
   /** While this is above 0, a backend waits a moment for a read after a write. A read earns more than a wait costs. */
   credit = 0;
@@ -47,10 +47,10 @@ export class Sequences {
     this.#habits = habits;
   }
 
-  /** Call this before a statement is parsed or run. The discard goes ahead of it, and costs no round trip. */
+  /** Call this on a backend at rest, before a statement is parsed or run. The discard goes ahead of it, and costs no round trip. */
   clear(backend: Backend, { advances, begins, readsSequence }: Readonly<Effects>): void {
-    if (!(advances || begins || readsSequence) || !this.#isForeign(backend) || !backend.isAtRest) return;
-    if (this.#habits.cached && !this.#habits.everRead) return;
+    if (!(advances || begins || readsSequence) || !this.#isForeign(backend)) return;
+    if (hasCachedSequences(backend) && !this.#habits.everRead) return;
     const onReply = (type: number): void => {
       if (type === Reply.error) backend.sequenceOwner = nobodyKnown;
     };

@@ -17,6 +17,8 @@ import type { BoundedCache } from "../../../core/bounded-cache.js";
 import { Fields } from "../../wire/fields.js";
 import { closeStatement, describeStatement, errorResponse, fromUtf8, message } from "../../wire/messages.js";
 import { failedStatus, Reply, Request } from "../../wire/types.js";
+import type { Graph } from "../catalogue/graph.js";
+import { type Dialect, dialectOf, mask } from "../sql/dialect.js";
 import type { Effects } from "../sql/effects.js";
 import { scan } from "../sql/scan.js";
 import type { Backend } from "./backend.js";
@@ -26,6 +28,7 @@ import { expect, type Expected } from "./replies.js";
 /** What follows the name in a Parse. The clients of a pool share one for each text. */
 export interface Text {
   readonly body: string;
+  /** Masked. */
   readonly sql: string;
   readonly effects: Readonly<Effects>;
   readonly digest: string;
@@ -33,6 +36,8 @@ export interface Text {
   parsed: boolean;
   /** Its parameters' types, if it gave no rows when it was last described. */
   rowless?: string | undefined;
+  /** Its effects with those that it hides, by the catalogue as it last was. */
+  judged?: { graph: Graph; sharesEncoding: boolean; effects: Readonly<Effects> };
 }
 
 interface Statement {
@@ -83,11 +88,12 @@ export class Statements {
   }
 
   /** Unnamed statements often hold their values, and are not worth sharing. */
-  read(name: string, body: string, backslashes: boolean): Text {
-    const shared = name !== "" && !backslashes;
+  read(name: string, body: string, dialect: Dialect): Text {
+    const { backslashes } = dialect;
+    const shared = name !== "" && isPlain(dialect);
     const known = shared ? this.#texts.get(body) : undefined;
     if (known) return known;
-    const sql = body.slice(0, Math.max(body.indexOf("\0"), 0));
+    const sql = mask(body.slice(0, Math.max(body.indexOf("\0"), 0)), dialect);
     const text = { body, sql, effects: scan(sql, backslashes), digest: name && digest(body), parsed: false };
     return shared ? this.#texts.keep(body, text) : text;
   }
@@ -96,8 +102,8 @@ export class Statements {
    * Takes a statement that the server has accepted before, without a backend. A program that prepares on one
    * connection while its others hold every backend, as pgbench does, would otherwise wait for itself.
    */
-  adopt(name: string, body: string): boolean {
-    const text = this.#texts.get(body);
+  adopt(name: string, body: string, dialect: Dialect): boolean {
+    const text = isPlain(dialect) ? this.#texts.get(body) : undefined;
     if (!this.renames || name === "" || !text?.parsed || this.#refusal(name, text)) return false;
     this.#put(name, { text, shape: undefined, described: false });
     return true;
@@ -105,12 +111,13 @@ export class Statements {
 
   /** The caller sends the client's own Parse with this entry. */
   parseUnnamed(backend: Backend, text: Text): Expected {
-    const before = this.#unnamed;
+    const [before, onServer] = [this.#unnamed, backend.prepared.unnamed];
     this.#unnamed = backend.prepared.unnamed = text;
     backend.prepared.unnamedChangedAt = backend.replies.sent + 1;
     return expect(Request.parse, "all", {
       onFailure: (code) => {
-        if (backend.prepared.unnamed === text) backend.prepared.unnamed = unknown;
+        if (backend.prepared.unnamed === text)
+          backend.prepared.unnamed = code === undefined ? onServer : unknown;
         if (this.#unnamed === text) this.#unnamed = code === undefined ? before : undefined;
       },
     });
@@ -143,14 +150,18 @@ export class Statements {
 
   /** The caller sends the client's own Close with this entry. The backend keeps its statement for others. */
   close(backend: Backend, name: string): Expected {
-    const [statement, unnamed] = [this.#named.get(name), this.#unnamed];
+    const [statement, unnamed, onServer] = [this.#named.get(name), this.#unnamed, backend.prepared.unnamed];
     if (name === "") this.#unnamed = backend.prepared.unnamed = undefined;
     else this.#put(name, undefined);
     backend.prepared[name === "" ? "unnamedChangedAt" : "namedChangedAt"] = backend.replies.sent + 1;
     return expect(Request.close, "all", {
       onFailure: () => {
         if (name !== "") this.#put(name, statement);
-        else [this.#unnamed, backend.prepared.unnamed] = [this.#unnamed ?? unnamed, unknown];
+        else
+          [this.#unnamed, backend.prepared.unnamed] = [
+            this.#unnamed ?? unnamed,
+            backend.prepared.unnamed ?? onServer,
+          ];
       },
     });
   }
@@ -237,7 +248,7 @@ export class Statements {
     const cached = backend.prepared.use(backend.context + text.digest);
     if (rowless === undefined || (cached && cached.shape === shape)) return text;
     const fits = shape === undefined ? backend.status === failedStatus : shape === digest(rowless);
-    return fits ? this.read("empty", `\0${rowless}`, false) : text;
+    return fits ? this.read("empty", `\0${rowless}`, dialectOf(backend.reported)) : text;
   }
 
   #restoreUnnamed(backend: Backend): void {
@@ -285,6 +296,11 @@ export class Statements {
     );
     return prepared;
   }
+}
+
+/** Only in the usual dialect do the same bytes have the same effects for every client. */
+function isPlain({ backslashes, pairs }: Dialect): boolean {
+  return !backslashes && !pairs;
 }
 
 function parseMessage(name: string, body: string): Buffer {

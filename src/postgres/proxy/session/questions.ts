@@ -55,11 +55,17 @@ export function valuesSql(names: readonly string[]): string {
   return `SELECT 'value', n, ${asHex("pg_catalog.current_setting(n, true)")} FROM (VALUES ${rows}) names (n)`;
 }
 
-/** Rows of (source, name, hex), for all that the session has set and for `names`. It takes about a millisecond. */
+/**
+ * Rows of (source, name, hex, rights), for all that the session has set and for `names`. `rights` is null, unless only a
+ * superuser may set it and the login is none. It takes about a millisecond.
+ */
 export function sourcesSql(names: readonly string[]): string {
   const listed = `ANY (ARRAY[${names.map(literal).join(", ")}]::pg_catalog.text[])`;
+  const rights =
+    `CASE WHEN context ${equals} 'superuser' AND NOT (SELECT rolsuper FROM pg_catalog.pg_roles WHERE rolname ${equals} session_user) ` +
+    `THEN CASE WHEN setting ${equals} reset_val THEN 'same' ELSE 'changed' END END`;
   return (
-    `SELECT source, pg_catalog.lower(name COLLATE pg_catalog."C"), ${asHex("setting")} FROM pg_catalog.pg_settings ` +
+    `SELECT source, pg_catalog.lower(name COLLATE pg_catalog."C"), ${asHex("setting")}, ${rights} FROM pg_catalog.pg_settings ` +
     `WHERE source ${equals} 'session' OR pg_catalog.lower(name COLLATE pg_catalog."C") ${equals} ${listed}`
   );
 }

@@ -11,9 +11,9 @@
  *  U4. What a client gave at login is what RESET goes back to, from the end of that transaction on.
  */
 import { ServerError } from "../../wire/fields.js";
-import { Pin } from "../sql/effects.js";
+import { type Effects, lastingPins, Pin } from "../sql/effects.js";
 import { identityNames, pinsSql, replaySql, type Row, visiblePins } from "./questions.js";
-import { Suspicion } from "./suspicion.js";
+import { maxSettings, Suspicion } from "./suspicion.js";
 import { Values } from "./values.js";
 
 /** A backend, as far as its settings go. */
@@ -36,6 +36,8 @@ export class Session {
   suspicion: Suspicion | undefined;
   /** Why the last question to the server failed, while that pins the client (U3). */
   doubt: string | undefined;
+  /** What the statements of PREPARE may do. EXECUTE does not show that, so it is asked about before the pin goes. */
+  #prepared: Effects | undefined;
 
   constructor(initial: Values) {
     this.initial = this.settings = initial;
@@ -50,18 +52,29 @@ export class Session {
     return (this.suspicion ??= new Suspicion());
   }
 
+  prepared(effects: Readonly<Effects>): void {
+    this.#prepared = this.#prepared?.add(effects) ?? effects.copy();
+    this.#prepared.deallocates.length = 0;
+    const { sets, resets } = this.#prepared;
+    if (effects.setsByParameter.size === 0 && sets.size + resets.size <= maxSettings) return;
+    this.#prepared = undefined;
+    this.suspect().pins |= Pin.setting;
+  }
+
   /** DISCARD ALL has run. */
   discarded(): void {
     this.settings = this.initial;
-    this.pins &= Pin.load;
-    this.suspicion = this.doubt = undefined;
+    this.pins = (this.pins | (this.suspicion?.pins ?? 0)) & lastingPins;
+    this.suspicion = this.doubt = this.#prepared = undefined;
   }
 
   /** Turns the suspicion into knowledge. With `tracksPins` off, as in session mode, only settings are read. */
   async settle(seat: Seat, tracksPins: boolean): Promise<void> {
     const { suspicion } = this;
     try {
+      if (suspicion?.unpins && this.#prepared) suspicion.add(this.#prepared);
       if (suspicion) await this.#probe(seat, suspicion, tracksPins);
+      if (!(this.pins & Pin.prepare)) this.#prepared = undefined;
       this.suspicion = this.doubt = undefined;
     } catch (error) {
       if (!(error instanceof ServerError) || error.isFatal) throw error;

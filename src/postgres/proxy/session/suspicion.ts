@@ -3,7 +3,7 @@ import { fromHex, identityNames, type Row, sourcesSql, valuesSql } from "./quest
 import { Values } from "./values.js";
 
 /** A client with more settings than this keeps its backend. */
-const maxSettings = 1000;
+export const maxSettings = 1000;
 /** These end with the transaction, or cannot be read back. */
 const unreplayable = new Set([
   "transaction_isolation",
@@ -16,6 +16,9 @@ const unreplayable = new Set([
 export class Suspicion {
   pins = 0;
   unpins = false;
+  listens = false;
+  /** A function may have set what the client has no right to set, or to reset. */
+  isHidden = false;
   /** Names alone will not do: a statement failed, so a name may be one that the client has no right to set. */
   vague = false;
   readonly #sets = new Set<string>();
@@ -24,6 +27,8 @@ export class Suspicion {
   add(effects: Readonly<Effects>): void {
     this.pins |= effects.pins;
     this.unpins ||= effects.unpins;
+    this.listens ||= effects.listens;
+    this.isHidden ||= effects.isHidden;
     for (const name of effects.sets) this.addSetting(name);
     for (const name of effects.resets) this.addSetting(name, this.#resets);
   }
@@ -59,12 +64,15 @@ export class Suspicion {
   /** The backend's settings, from the answers. A setting that was reset is left out, even where `initial` has it. */
   read(rows: readonly Row[], before: Values, initial: Values): Values {
     const settings = new Map(before.map);
-    for (const [source, name, hex] of rows) {
+    for (const [source, name, hex, rights] of rows) {
       if (source === "pin" || typeof name !== "string") continue;
       const value = typeof hex === "string" ? fromHex(hex) : undefined;
       // The rows with a source come last, and overrule the others.
       const isSet = source === "value" ? this.#isSet(name, value, initial) : source === "session";
-      if (isSet && value !== undefined && !unreplayable.has(name)) settings.set(name, value);
+      const isBeyondRights = this.isHidden && rights && value !== before.map.get(name);
+      if (isSet && isBeyondRights && rights === "changed") this.pins |= Pin.setting;
+      if (isSet && !isBeyondRights && value !== undefined && !unreplayable.has(name))
+        settings.set(name, value);
       else settings.delete(name);
     }
     if (settings.size > maxSettings) this.pins |= Pin.setting;

@@ -1,0 +1,112 @@
+/** One thing in the catalogue that runs code, or leads to some: what it does itself, and what it refers to. */
+import { fromHex } from "../session/questions.js";
+import { Effects } from "../sql/effects.js";
+import { scanBody, scanPiece } from "../sql/scan.js";
+import type { ObjectRow, Occasion } from "./queries.js";
+import { readSetConfigs } from "./trees.js";
+import { innerDepth, lowerName, readUses } from "./uses.js";
+
+export interface CatalogueObject {
+  readonly kind: string;
+  readonly occasion: Occasion;
+  /** The id and the name of the function, relation or type that it belongs to. */
+  readonly owner: string;
+  readonly name: string;
+  readonly own: Readonly<Effects>;
+  /** What its stored expressions refer to, as `idKey`s. */
+  readonly references: readonly string[];
+  /** A function's text, as SQL, and the words in it that may name something. */
+  readonly source: string;
+  readonly words: readonly string[];
+  readonly parameters: readonly string[];
+  /** Why its text does not show all that it does. */
+  readonly unreadable: string | undefined;
+  readonly isExtension: boolean;
+  /** What its comment declares, after `fairgate:`. */
+  readonly declared: readonly string[] | undefined;
+}
+
+export function idKey(occasion: Occasion, id: string | number): string {
+  return `${occasion} ${id}`;
+}
+
+const statementStart =
+  /['$]\s*(?:select|insert|update|delete|merge|with|create|alter|drop|truncate|set|reset|copy|grant|revoke|call|refresh|lock|analyze|vacuum|comment|notify|listen)\b/i;
+const quotedText = /"((?:[^"\\\n]|\\.)*)"|'((?:[^'\\\n]|\\.)*)'|`([^`]*)`/g;
+
+export function readObject(row: ObjectRow): CatalogueObject {
+  const text = (hex: string | null): string => fromHex(hex ?? "");
+  const parameters = text(row.parameters).split(",").map(lowerName);
+  const { own, source, unreadable } = readCode(row.language, text(row.source), parameters);
+  if (row.tree !== null) readSetConfigs(own, text(row.tree));
+  const words = new Set<string>();
+  readUses(source, false, innerDepth(source, 1), (_, name) => words.add(name));
+  return {
+    kind: row.kind ?? "",
+    occasion: row.occasion as Occasion,
+    owner: row.owner ?? "",
+    name: text(row.name),
+    own,
+    references: readReferences(row.references ?? ""),
+    source,
+    words: [...words],
+    parameters: parameters.map((name) => (isAssigned(name, source) ? "" : name)),
+    unreadable,
+    isExtension: row.extension !== null,
+    declared: /^\s*fairgate:(.*)/im
+      .exec(text(row.comment))?.[1]
+      ?.split(/[\s,]+/)
+      .filter(Boolean),
+  };
+}
+
+function readCode(language: string | null, code: string, parameters: readonly string[]) {
+  if (language === null || code === "aggregate_dummy")
+    return { own: new Effects(), source: "", unreadable: undefined };
+  if (language === "c" || language === "internal")
+    return { own: new Effects(), source: "", unreadable: language };
+  if (language === "sql" || language === "plpgsql") {
+    const own = asFunction(
+      scanBody(
+        code,
+        parameters.map((name) => (isAssigned(name, code) ? "" : name)),
+      ),
+    );
+    own.runsAnySql =
+      /\bexecute\s+(?!format\b|function\b|procedure\b|on\b|e?'|\$\w*\$)/i.test(
+        code.replace(/--.*|'[^']*'/g, "''"),
+      ) && !statementStart.test(code);
+    return { own, source: code, unreadable: own.runsAnySql ? "EXECUTE" : undefined };
+  }
+  // Of any other language, only the strings are read.
+  const pieces = [...code.matchAll(quotedText)].map((found) =>
+    (found[1] ?? found[2] ?? found[3] ?? "").replace(/\\(.)/g, "$1"),
+  );
+  const own = new Effects();
+  for (const piece of pieces) scanPiece(own, piece, /\bupdate\b/i.test(code));
+  return { own: asFunction(own), source: pieces.join(";\n"), unreadable: language };
+}
+
+/** Leaves out what concerns only a client's own statements, or is assumed of every call. */
+function asFunction(effects: Effects): Effects {
+  effects.advances = effects.begins = effects.readsSequence = effects.defines = effects.decisive = false;
+  return effects;
+}
+
+function isAssigned(name: string, code: string): boolean {
+  if (!/^\w+$/.test(name)) return true;
+  return new RegExp(
+    `\\b${name}\\s*:=|(?:;|\\b(?:begin|then|else|loop))\\s*${name}\\s*=|\\b(?:into|strict|for|foreach)\\s+${name}\\b`,
+    "i",
+  ).test(code);
+}
+
+function readReferences(list: string): string[] {
+  const writes = /commandType [2-5]\b/.test(list);
+  return list.split(",").flatMap((entry) => {
+    const [field = "", id = ""] = entry.split(" ");
+    if (field === "relid") return writes ? [idKey("read", id), idKey("write", id)] : idKey("read", id);
+    if (field === "resulttype") return idKey("read", `type ${id}`);
+    return field === "" || field === "commandType" ? [] : idKey("call", id);
+  });
+}
