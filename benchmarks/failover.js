@@ -15,14 +15,23 @@ const promoteAfterMs = 2000;
 const giveUpAfterMs = 20_000;
 const settings = { default_pool_size: 10, max_client_conn: 500 };
 
-/** PgBouncer follows no primary, so a script gives it the new one at the moment of promotion, and runs these. */
-const peerCommands = {
-  killed: [["RELOAD"]],
-  silenced: [["RELOAD"], ["RELOAD", "KILL appdb", "RESUME appdb"]],
+/** PgBouncer follows no primary, so a script names the new one in its file at the promotion, and runs `commands`. */
+const peers = {
+  killed: {
+    "PgBouncer, RELOAD": { commands: ["RELOAD"] },
+    "PgBouncer, RELOAD, `server_login_retry = 0`": {
+      commands: ["RELOAD"],
+      tuning: { server_login_retry: 0 },
+    },
+  },
+  silenced: {
+    "PgBouncer, RELOAD": { commands: ["RELOAD"] },
+    "PgBouncer, RELOAD, KILL, RESUME": { commands: ["RELOAD", "KILL appdb", "RESUME appdb"] },
+  },
 };
 
 export const failoverRows = Object.fromEntries(
-  Object.keys(peerCommands).flatMap((fault) => [
+  Object.keys(peers).flatMap((fault) => [
     [
       `failover-${fault}`,
       { load: `proxy: ${writers} writers, the primary ${fault}`, measure: () => compare(fault) },
@@ -36,10 +45,8 @@ export const failoverRows = Object.fromEntries(
 
 async function compare(fault) {
   const results = { fairgate: await run(fault, throughPooler()) };
-  for (const commands of peerCommands[fault]) {
-    const name = `PgBouncer, told ${commands.map((it) => it.split(" ")[0]).join(", ")}`;
-    results[name] = await run(fault, throughPooler(commands));
-  }
+  for (const [name, peer] of Object.entries(peers[fault]))
+    results[name] = await run(fault, throughPooler(peer));
   return report(results, ["fairgate"]);
 }
 
@@ -85,10 +92,10 @@ function report(results, judged) {
 }
 
 /** With `commands` the pooler is PgBouncer. */
-function throughPooler(commands) {
+function throughPooler({ commands, tuning } = {}) {
   return async ({ relay, standby }, keep) => {
     const { startPgBouncer } = await importSupport("pgbouncer");
-    const peer = await keep(startPgBouncer(relay, settings));
+    const peer = await keep(startPgBouncer(relay, { ...settings, ...tuning }));
     const hosts = `host=127.0.0.1,127.0.0.1 port=${relay.port},${standby.port} target_session_attrs=read-write`;
     const pooler = commands ? peer : await keep(startOurs(peer, `[databases]\nappdb = ${hosts}\n`));
     async function repoint() {

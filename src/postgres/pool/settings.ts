@@ -103,14 +103,18 @@ export function settingsFrom(config: PoolConfig & { poolSize?: unknown }): Setti
 /** Gives what a pool asks before each new connection. `config` is read each time, as pg.Pool reads its options. */
 export function routeFor(
   config: PoolConfig,
-  { max, terms, shared }: Settings,
+  { max, terms, shared, deadPeerTimeoutMs }: Settings,
 ): () => PoolConfig | Promise<PoolConfig> {
   if (!shared) return () => config;
   const destination = destinationOf(config);
   const first = destination.at(destination.hosts?.[0]);
   const { host, port } = unconnected(first);
   const { hosts = [{ host, port }], target } = destination;
-  return sharedRoute(first, { max, acquireTimeoutMs: terms.acquireTimeoutMs }, { hosts, target });
+  return sharedRoute(
+    first,
+    { max, acquireTimeoutMs: terms.acquireTimeoutMs, deadPeerTimeoutMs },
+    { hosts, target },
+  );
 }
 
 const urlOrSocket = /^([a-z][a-z\d+.-]*:)?\/|^(socket|postgres(ql)?):(\?|$)/i;

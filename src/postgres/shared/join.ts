@@ -9,7 +9,7 @@ import { reach } from "../../daemon/reach.js";
 import { hostLabel } from "../hosts.js";
 import { command } from "../proxy/console-client.js";
 import { homePort, type Login, proxyHome, sharedHomePrefix } from "../proxy/homes.js";
-import { encodeRequest, type ShareAnswer } from "./protocol.js";
+import { encodeRequest, type ShareAnswer, type ShareRequest } from "./protocol.js";
 
 export interface Destination extends Login {
   readonly tls: ConnectionOptions | undefined;
@@ -18,7 +18,11 @@ export interface Destination extends Login {
 const startWaitMs = 20_000;
 
 /** Finds or starts the proxy of `destination`, and tells it what to serve. */
-export async function join(destination: Destination, max: number, since: number) {
+export async function join(
+  destination: Destination,
+  { max, deadPeerTimeoutMs }: Pick<ShareRequest, "max" | "deadPeerTimeoutMs">,
+  since: number,
+) {
   const { hosts, target, database } = destination;
   const { host = "", port = 0 } = hosts[0] ?? {};
   const tls = destination.tls && withEnvironment(destination.tls);
@@ -30,7 +34,7 @@ export async function join(destination: Destination, max: number, since: number)
   try {
     const home = proxyHome(sharedHomePrefix(destination) + suffix);
     const address = { host: home.folder, port: homePort };
-    const sql = `SHARE ${encodeRequest({ version: 1, host, port, choice: { hosts, target }, tls, max, since })}`;
+    const sql = `SHARE ${encodeRequest({ version: 1, host, port, choice: { hosts, target }, tls, max, deadPeerTimeoutMs, since })}`;
     const program = { script: script(), nodeFlags: [], args: [home.folder] };
     const answer = await reach(home, (limitMs) => command(address, sql, limitMs), startWaitMs, program);
     const { max: holds, replaced = max } = JSON.parse(answer) as ShareAnswer;

@@ -42,7 +42,7 @@ const tlsOptions = new Set(
  */
 export function sharedRoute(
   config: pg.PoolConfig,
-  limits: { readonly max: number; readonly acquireTimeoutMs: number },
+  limits: { readonly max: number; readonly acquireTimeoutMs: number; readonly deadPeerTimeoutMs: number },
   choice?: HostChoice,
 ): () => Promise<pg.PoolConfig> {
   const resolved = (
@@ -92,7 +92,7 @@ export function sharedRoute(
   let hasWarned = false;
   return async () => {
     const { join } = await import("./join.js");
-    const { address, warning } = await join(destination, limits.max, since);
+    const { address, warning } = await join(destination, limits, since);
     if (warning !== undefined && !hasWarned) {
       hasWarned = true;
       process.emitWarning(warning, { type: "FairgateWarning", code: "FAIRGATE_SHARED_MAX" });

@@ -72,6 +72,8 @@ test.each([
   ["[pgbouncer]\nauth_file = /no/such/file", "cannot read /no/such/file"],
   ["[pgbouncer]\nclient_tls_sslmode = require", "needs both client_tls_cert_file and client_tls_key_file"],
   ["\n[database]\na = host=b", "there is no section [database]"],
+  ["[databases]\na = host=a,b,c port=1,2", "could not match 2 port numbers to 3 hosts"],
+  ["[databases]\na = host=a,b target_session_attrs=master", "target_session_attrs must be one of"],
   ["[databases]\na = password='hunter2", "a quote is not closed"],
   ["[databases]\na = password=a hunter2=b", "what follows the password is not a key"],
   ["[databases]\na = postgres://u:hunter2@h/d", "not a URL"],

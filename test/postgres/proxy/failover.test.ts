@@ -1,7 +1,9 @@
-import { writeFileSync } from "node:fs";
+import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { Pool } from "../../../dist/pg.js";
+import { findConsole, stopProxy } from "../../../dist/postgres/proxy/control.js";
 import { type Postgres, postgresBin, startPostgres } from "../../support/postgres.js";
 import { start, until } from "../../support/processes.js";
 import { startRelay } from "../../support/relay.js";
@@ -50,7 +52,7 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("following the primary", () =>
     ["killed", "target_session_attrs=read-write"],
     ["silenced", ""],
   ])(
-    "when it is %s, idle and queued clients carry on at its successor, and nothing runs twice (J1, J2)",
+    "when it is %s, idle and queued clients carry on at its successor, and nothing runs twice (Z1, Z2)",
     async (how, target) => {
       const { primary, standby } = await pairForTest();
       const relay = await relayForTest(primary);
@@ -119,7 +121,48 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("following the primary", () =>
     expect(await reader.value("SHOW default_transaction_read_only")).toBe("on");
   });
 
-  test("reads spread over the standbys, fall back to the primary, and return (J3)", async () => {
+  test("a shared pool follows too, with its clients' settings", async () => {
+    const { primary, standby } = await pairForTest();
+    const relay = await relayForTest(primary);
+    const connectionString = urlOf([relay, standby], "primary");
+    const pool = new Pool({
+      connectionString,
+      shared: true,
+      deadPeerTimeoutMs: 1000,
+      acquireTimeoutMs: 30_000,
+    });
+    onTestFinished(async () => {
+      await pool.end();
+      const found = await findConsole(connectionString);
+      await stopProxy(connectionString);
+      rmSync(found!.host, { recursive: true });
+    });
+    const [client, unlucky] = [await pool.connect(), await pool.connect()];
+    await client.query("SET app.who = 'kept'");
+    await unlucky.query("BEGIN");
+    relay.silence();
+    await expect(unlucky.query("SELECT 1")).rejects.toMatchObject({ code: "08006" });
+    unlucky.release();
+    const written = client
+      .query("INSERT INTO t VALUES (current_setting('app.who'))")
+      .finally(() => client.release());
+    await promote(standby);
+    await written;
+    expect(await standby.admin("SELECT who FROM t")).toEqual([{ who: "kept" }]);
+  });
+
+  test("a primary that is full is waited for, and not passed over for its standby", async () => {
+    const { primary, standby } = await pairForTest();
+    await primary.admin("ALTER ROLE app CONNECTION LIMIT 1");
+    const direct = await connected(primary.url);
+    const proxy = await proxyForTest(primary, { databases: { appdb: hostsOf(primary, standby) } });
+    const port = proxy.connect().then((client) => client.value(portSql));
+    await Promise.race([port, until(() => proxy.log().includes("too many connections"))]);
+    await direct.end();
+    expect(await port).toBe(primary.port);
+  });
+
+  test("reads spread over the standbys, fall back to the primary, and return (Z3)", async () => {
     const { primary, standby } = await pairForTest();
     const second = await startPostgres({ follows: primary });
     onTestFinished(second.remove);
@@ -154,8 +197,12 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("following the primary", () =>
     const proxy = await proxyForTest(standby);
     const writable = `${proxy.url()}?target_session_attrs=read-write`;
     expect(await psql(writable)).toContain("session is read-only");
+    // In session mode no backend may be idle, so the proxy has none to ask.
+    const inSessions = await proxyForTest(standby, { settings: { pool_mode: "session" } });
+    await (await inSessions.connect()).query("SELECT 1");
     await promote(standby);
     expect(await psql(writable)).toBe(standby.port);
+    expect(await psql(`${inSessions.url()}?target_session_attrs=read-write`)).toBe(standby.port);
     await setReadOnly(standby, true);
     expect(await psql(writable)).toContain("session is read-only");
     await demote(standby, primary);

@@ -65,7 +65,7 @@ export interface Site {
   onRoom(pool: Pool): void;
 }
 
-const maxAttempts = 100;
+const maxAttempts = 5;
 /** Beyond `max_client_conn`, this many logins may wait. */
 const maxWaitingLogins = 1000;
 
@@ -189,7 +189,7 @@ export class Pool implements Keeper {
   /** Takes back a backend that is at rest, and has nothing of its client's but settings that are known. */
   release(backend: Backend, wasPinged = false): void {
     const time = now();
-    this.opener.route.observe(backend);
+    this.opener.route.observe(backend, time);
     const reason = reasonToClose(this, backend, time);
     if (reason !== undefined) {
       backend.close(reason);

@@ -1,5 +1,4 @@
 /** What a client starts with. The server checks each new set of startup settings once, so most logins only ping it. */
-import { now } from "../../../core/alarm.js";
 import { BoundedCache } from "../../../core/bounded-cache.js";
 import { ServerError } from "../../wire/fields.js";
 import { parameterStatus } from "../../wire/messages.js";
@@ -7,6 +6,7 @@ import { ProtocolError } from "../../wire/protocol-error.js";
 import type { Backend } from "../relay/backend.js";
 import { replay } from "../session/session.js";
 import { Values } from "../session/values.js";
+import { refresh } from "./freshness.js";
 import type { Pool } from "./pool.js";
 
 export interface Welcome {
@@ -23,25 +23,25 @@ interface Known {
 interface Memory {
   readonly generation: number;
   readonly bySettings: BoundedCache<Known>;
-  /** The look at the server that is under way, which the logins that come meanwhile share. */
-  looking?: Promise<void> | undefined;
+  /** The logins that come while it is under way share it. */
+  refreshing?: Promise<void> | undefined;
 }
 
 const memories = new WeakMap<Pool, Memory>();
-/** What a backend said this recently needs no asking again. */
-const freshMs = 20;
 
 export async function welcomeFor(pool: Pool, startup: ReadonlyMap<string, string>): Promise<Welcome> {
   // Many clients put their pid in their name, and any name is valid.
   const name = startup.get("application_name");
   const asked = new Values([...startup].filter(([key]) => key !== "application_name"));
-  let memory = memories.get(pool);
-  if (memory?.generation !== pool.generation) {
-    memories.set(pool, (memory = { generation: pool.generation, bySettings: new BoundedCache() }));
-  }
+  const memory = memoryOf(pool);
   const cache = memory.bySettings;
-  if (cache.get(asked.key)?.last && (memory.looking ?? isStale(pool))) {
-    await (memory.looking ??= lookAtServer(pool, memory));
+  if (cache.get(asked.key)?.last) {
+    await (memory.refreshing ??= refresh(pool)
+      ?.then((isAfresh) => {
+        // This may be another server, or a database that was made anew.
+        if (isAfresh) cache.clear();
+      })
+      .finally(() => (memory.refreshing = undefined)));
   }
   const known = cache.get(asked.key) ?? cache.keep(asked.key, { checked: undefined });
   try {
@@ -64,6 +64,14 @@ export async function welcomeFor(pool: Pool, startup: ReadonlyMap<string, string
   }
 }
 
+function memoryOf(pool: Pool): Memory {
+  const known = memories.get(pool);
+  if (known?.generation === pool.generation) return known;
+  const memory = { generation: pool.generation, bySettings: new BoundedCache<Known>() };
+  memories.set(pool, memory);
+  return memory;
+}
+
 /** What may have changed since the settings were checked. libpq chooses among its hosts by the first two. */
 function serverFacts({ opener }: Pool, settings: Values): [string, string][] {
   if (!opener.route.latest) return [];
@@ -73,33 +81,6 @@ function serverFacts({ opener }: Pool, settings: Values): [string, string][] {
     facts.push(["default_transaction_read_only", role.readOnly ? "on" : "off"]);
   }
   return version === undefined ? facts : [...facts, ["server_version", version]];
-}
-
-/** A login never waits behind other clients for this, unless their server is in trouble. */
-function isStale(pool: Pool): boolean {
-  const { opener } = pool;
-  const warmest = pool.idle.at(-1);
-  if (pool.isPaused) return false;
-  if (warmest) return now() - Math.max(warmest.restingSince, warmest.pingedAt) > freshMs;
-  const { servers } = opener.route.list;
-  if (opener.isDown || servers.every(({ outage }) => outage)) return true;
-  const isCrowded =
-    pool.openCount >= pool.limits.size || pool.quotas.some((quota) => quota.isFull(pool.limits));
-  return !opener.hasServing && !isCrowded && opener.failure?.error.code !== "53300";
-}
-
-/** Resolves when a backend has just answered. Rejects as a login would, if none can be had. */
-async function lookAtServer(pool: Pool, memory: Memory): Promise<void> {
-  const warmest = pool.idle.at(-1);
-  try {
-    if (warmest) await pool.ping(warmest);
-    if (warmest?.isOpen) return;
-    await pool.use((backend) => backend.ping());
-    // This may be another server, or a database that was made anew.
-    memory.bySettings.clear();
-  } finally {
-    memory.looking = undefined;
-  }
 }
 
 let lastStatus = { reported: Values.none, bytes: Buffer.alloc(0) };

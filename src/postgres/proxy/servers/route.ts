@@ -1,20 +1,21 @@
 /**
- * Which of a database's servers one pool uses. A role is learnt from each login, and from what backends report later.
+ * Keeps one pool on the right servers. A role is learnt from each login, and from what backends report later.
  *
  * Invariants:
- *  J1. A backend serves only while its server has the role that is wanted.
- *  J2. Where one server takes the writes, the pool stays with it for as long as it can be reached and suits.
- *  J3. A second choice is left as soon as a first choice is back.
+ *  Z1. A backend serves only while its server has the role that is wanted.
+ *  Z2. Where one server takes the writes, the pool stays with it for as long as it can be reached and suits.
+ *  Z3. A second choice is left as soon as a first choice is known to be back.
  */
 import { now } from "../../../core/alarm.js";
 import type { Log } from "../../../daemon/log.js";
-import { mismatch, passesOf, type Role, type Target } from "../../hosts.js";
+import { mismatch, type Role, type Target } from "../../hosts.js";
 import type { Credentials } from "../../wire/credentials.js";
 import { asProtocolError, type ProtocolError } from "../../wire/protocol-error.js";
 import type { Config } from "../config/config.js";
 import type { Database } from "../pool/database.js";
 import type { Backend } from "../relay/backend.js";
 import { connect, disconnect, type Opened, troubleOf } from "./connect.js";
+import { isForWrites, Roles } from "./roles.js";
 import { type Server, timeoutOf, Unavailable } from "./server.js";
 import type { ServerList } from "./servers.js";
 
@@ -25,50 +26,66 @@ interface PoolView {
   readonly backends: ReadonlyMap<Backend, unknown>;
 }
 
+/** The operator has ended a login that was under way. */
+class Abandoned extends Unavailable {}
+
 export class Route {
   readonly list: ServerList;
-  /** What a server reported at the last login, and its role as last heard. */
-  latest: { readonly version: string | undefined; readonly role: Role } | undefined;
+  /** The server that the pool last logged in to, as last heard. */
+  latest: { readonly server: Server; readonly version: string | undefined; role: Role } | undefined;
+  /** When a backend or a login last showed a role. */
+  observedAt = 0;
   readonly #pool: PoolView;
-  readonly #roles = new Map<Server, Role>();
+  readonly #roles: Roles;
   readonly #dials = new Map<AbortController, Server>();
-  /** When a server was last known to take writes. */
-  #writableAt = -Infinity;
-  #surveyedAt = now();
+  /** When a login last showed each server to be up. */
+  readonly #visitedAt = new Map<Server, number>();
+  #sweptAt = now();
 
   constructor(pool: PoolView, list: ServerList) {
     this.#pool = pool;
     this.list = list;
+    this.#roles = new Roles(pool, list);
   }
 
   /** Whether a change of role can matter. */
   get follows(): boolean {
-    return this.list.servers.length > 1 || this.#passes[0] !== "any";
+    return this.list.servers.length > 1 || this.#roles.passes[0] !== "any";
   }
 
   /** The pool has had a server, and now knows of none that suits. */
   get isLost(): boolean {
-    return this.follows && this.latest !== undefined && this.#suitable(this.#inForce).length === 0;
+    return this.follows && this.latest !== undefined && this.#roles.suiting(this.#roles.inForce).length === 0;
   }
 
   /** Tries the hosts in turn, and gives the first that suits. */
   async connect(credentials: Credentials): Promise<Opened> {
+    const roles = this.#roles;
     const failures = new Map<Server, ProtocolError>();
-    for (const pass of this.#passes) {
-      for (const server of this.#candidates(pass).filter((each) => !failures.has(each))) {
-        try {
-          const opened = await this.#visit(server, credentials);
-          if (mismatch(pass, opened.role) === undefined) return this.#accept(opened);
-          await disconnect(opened.link);
-        } catch (caught) {
-          const error = asProtocolError(caught);
-          const isWriter = this.#staysPut(pass) && server === this.list.writer;
-          if (error instanceof Abandoned || (isWriter && troubleOf(error) !== "down")) throw error;
-          failures.set(server, error);
-        }
+    const { passes } = roles;
+    // While the pool has backends, `sweep` looks for a better choice.
+    for (const pass of passes.slice(this.#serving().length > 0 ? passes.indexOf(roles.inForce) : 0)) {
+      if (this.#mayHideWriter(failures)) break;
+      const open = this.#serving().map(({ origin }) => origin.server);
+      for (const server of roles.candidates(pass, open, [...this.#dials.values()])) {
+        if (failures.has(server)) continue;
+        const opened = await this.#visit(server, credentials).catch(asProtocolError);
+        if (opened instanceof Error) {
+          const isWriterFull =
+            roles.wantsOne(pass) && server === this.list.writer && troubleOf(opened) === "full";
+          if (opened instanceof Abandoned || isWriterFull) throw opened;
+          failures.set(server, opened);
+        } else if (mismatch(pass, opened.role) === undefined) return this.#accept(opened, pass);
+        else await disconnect(opened.link);
       }
     }
     throw this.#explain(failures);
+  }
+
+  /** Logs in to a server only to learn its role. Never rejects. */
+  async survey(server: Server, credentials: Credentials): Promise<void> {
+    const opened = await this.#visit(server, credentials).catch(() => undefined);
+    if (opened) await disconnect(opened.link);
   }
 
   /** Gives up the logins that are under way. */
@@ -77,91 +94,50 @@ export class Route {
   }
 
   /** Takes note of what a backend that no client has reports of its server. */
-  observe(backend: Backend): void {
+  observe(backend: Backend, time: number): void {
     const role = backend.takeRole();
     if (role) this.#learn(backend.origin.server, role);
+    this.observedAt = time;
   }
 
-  /** Now and then, logs in to the servers that might serve better, to learn their roles. */
+  /** Now and then, surveys the servers that might serve better, and those whose role seems to have changed. */
   sweep(time: number, credentials: Credentials): void {
-    if (!this.follows || this.#pool.backends.size === 0) return;
+    const roles = this.#roles;
+    const timeoutMs = timeoutOf(this.#pool.site.config.settings);
+    for (const server of this.list.servers) if (server.outage) this.#visitedAt.delete(server);
+    if (time - this.#sweptAt < timeoutMs / 10) return;
+    this.#sweptAt = time;
     const serving = this.#serving();
-    if (serving.some(({ origin }) => this.#roles.get(origin.server)?.readOnly === false))
-      this.#writableAt = time;
-    const surveyMs = timeoutOf(this.#pool.site.config.settings) / 5;
-    if (time - this.#surveyedAt < surveyMs || this.#dials.size > 0 || serving.length === 0) return;
-    this.#surveyedAt = time;
-    const [best = "any"] = this.#passes;
-    const isSettled = this.#staysPut(best) && this.#inForce === best;
+    if (serving.some(({ origin }) => roles.of(origin.server)?.readOnly === false)) roles.writableAt = time;
+    if (serving.length === 0 || this.#dials.size > 0) return;
+    const isSettled = roles.wantsOne(roles.inForce);
     for (const server of this.list.servers.filter(({ outage }) => !outage)) {
       const own = serving.filter(({ origin }) => origin.server === server);
       // What a backend reports while a client has it may be that client's own doing.
-      const isHinted = own.some((backend) => backend.takeHint());
-      if (isHinted || (own.length === 0 && !isSettled)) void this.#survey(server, credentials);
+      const isHinted = own.filter((backend) => backend.takeHint()).length > 0;
+      const isDue =
+        !isSettled && own.length === 0 && time - (this.#visitedAt.get(server) ?? -Infinity) > timeoutMs;
+      if (isHinted || isDue) void this.survey(server, credentials);
     }
     this.#rebalance(serving);
-  }
-
-  /** What to ask of each host, best first. */
-  get #passes(): readonly Target[] {
-    const target = this.#pool.database.entry.target_session_attrs;
-    if (target !== undefined) return passesOf(target);
-    if (this.list.servers.length === 1) return ["any"];
-    // Between a primary's death and the promotion, a write is better queued than refused by a standby.
-    const waitMs = this.#pool.site.config.settings.server_connect_timeout * 1000;
-    const lostAt = Math.max(this.#writableAt, this.list.writer?.outage?.since ?? -Infinity);
-    return now() - lostAt < waitMs ? ["read-write"] : ["read-write", "any"];
-  }
-
-  /** The best pass that some server is known to suit. */
-  get #inForce(): Target {
-    const passes = this.#passes;
-    return passes.find((pass) => this.#suitable(pass).length > 0) ?? passes.at(-1) ?? "any";
-  }
-
-  #suitable(pass: Target): Server[] {
-    const suiting = [...this.#roles].filter(([server, role]) => !server.outage && !mismatch(pass, role));
-    return suiting.map(([server]) => server);
-  }
-
-  /** J2. A list with no standby in it may be of equals, such as the nodes of a distributed database. */
-  #staysPut(pass: Target): boolean {
-    const isExplicit = this.#pool.database.entry.target_session_attrs !== undefined;
-    return (pass === "read-write" || pass === "primary") && (isExplicit || this.list.replicates);
-  }
-
-  #spreads(pass: Target): boolean {
-    return !this.#staysPut(pass) && this.#pool.database.entry.load_balance_hosts !== "disable";
   }
 
   #serving(): Backend[] {
     return [...this.#pool.backends.keys()].filter((each) => each.isOpen && each.closeNeeded === undefined);
   }
 
-  #candidates(pass: Target): Server[] {
-    const inUse = this.#serving().map(({ origin }) => origin.server);
-    if (this.#staysPut(pass) && inUse[0] && this.#inForce === pass && this.#suits(inUse[0], pass))
-      return [inUse[0]];
-    const taken = [...inUse, ...this.#dials.values()];
-    const rank = (server: Server): number => {
-      if (this.#staysPut(pass) && server === this.list.writer) return -1;
-      if (server.isLate || server.outage) return 2 ** 31;
-      if (!this.#suits(server, pass)) return 2 ** 30;
-      return this.#spreads(pass) ? taken.filter((each) => each === server).length : 0;
-    };
-    return this.list.servers.toSorted((a, b) => rank(a) - rank(b));
-  }
-
-  /** As far as is known. */
-  #suits(server: Server, pass: Target): boolean {
-    const role = this.#roles.get(server);
-    return !role || mismatch(pass, role) === undefined;
+  /** With no target given, a server that is only full may be the primary, which is no reason to settle for a standby. */
+  #mayHideWriter(failures: ReadonlyMap<Server, ProtocolError>): boolean {
+    const hides = ([server, error]: [Server, ProtocolError]): boolean =>
+      troubleOf(error) === "full" && !this.list.standbys.has(server);
+    return !this.#roles.isExplicit && [...failures].some(hides);
   }
 
   async #visit(server: Server, credentials: Credentials): Promise<Opened> {
     const { site, database } = this.#pool;
     const stop = new AbortController();
     this.#dials.set(stop, server);
+    this.#visitedAt.set(server, now());
     try {
       const opened = await connect(
         { server, credentials, parameters: database.parameters },
@@ -169,68 +145,59 @@ export class Route {
         stop,
       );
       this.#learn(server, opened.role);
+      this.observedAt = now();
       return opened;
     } catch (caught) {
       const error = asProtocolError(caught);
-      if (!this.#serving().some(({ origin }) => origin.server === server)) this.#roles.delete(server);
-      // A smart shutdown waits for our backends to leave, and its successor for the shutdown.
-      else if (error.code === "57P03" && this.follows)
-        this.#retire((each) => (each === server ? error.message : undefined));
+      const own = this.#serving().filter(({ origin }) => origin.server === server);
+      // A smart shutdown waits for our backends to leave, and the successor waits for the shutdown.
+      const isLeaving = error.code === "57P03" && this.list.servers.length > 1;
+      for (const backend of isLeaving ? own : []) backend.closeNeeded = error.message;
+      if (isLeaving || own.length === 0) this.#roles.forget(server);
+      if (troubleOf(error) === "down") this.#visitedAt.delete(server);
       throw error;
     } finally {
       this.#dials.delete(stop);
     }
   }
 
-  #accept(opened: Opened): Opened {
-    const { role, greeting, origin } = opened;
-    this.latest = { version: greeting.reported.get("server_version"), role };
-    if (role.readOnly) return opened;
+  #accept(opened: Opened, pass: Target): Opened {
+    const {
+      role,
+      greeting,
+      origin: { server },
+    } = opened;
     const { list } = this;
-    if (list.writer !== origin.server && list.writer && this.#staysPut(this.#inForce)) {
-      this.#pool.site.log(`writes for ${this.#pool.label} now go to ${origin.server.label}`);
+    this.latest = { server, version: greeting.reported.get("server_version"), role };
+    if (!isForWrites(pass)) return opened;
+    if (list.writer && list.writer !== server && this.#roles.wantsOne(pass)) {
+      this.#pool.site.log(`writes for ${this.#pool.label} now go to ${server.label}`);
     }
-    list.writer = origin.server;
-    this.#writableAt = now();
+    list.writer = server;
+    this.#roles.writableAt = now();
     return opened;
   }
 
-  async #survey(server: Server, credentials: Credentials): Promise<void> {
-    const opened = await this.#visit(server, credentials).catch(() => undefined);
-    if (opened) await disconnect(opened.link);
-  }
-
-  /** J1 and J3. */
+  /** Z1 and Z3. A client that keeps a backend for its state may read on there, but cannot write. */
   #learn(server: Server, role: Role): void {
-    this.#roles.set(server, role);
-    this.list.replicates ||= role.standby;
-    const pass = this.#inForce;
-    const isInUse = this.#serving().some(({ origin }) => origin.server === server);
-    if (this.latest && isInUse) this.latest = { ...this.latest, role };
-    this.#retire(
-      (each) => {
-        const known = this.#roles.get(each);
-        const why = known && mismatch(pass, known);
-        return why && `${each.label} no longer suits: ${why}`;
-      },
-      role.readOnly && (pass === "read-write" || pass === "primary"),
-    );
-  }
-
-  /** With `evicts`, a client that keeps such a backend between transactions is ended too. */
-  #retire(reasonFor: (server: Server) => string | undefined, evicts = false): void {
+    this.#roles.learn(server, role);
+    if (this.latest?.server === server) this.latest.role = role;
+    const pass = this.#roles.inForce;
     for (const backend of this.#pool.backends.keys()) {
-      const reason = reasonFor(backend.origin.server);
+      const why = this.#roles.mismatch(backend.origin.server, pass);
+      if (why === undefined) continue;
+      const reason = `${backend.origin.server.label} no longer suits: ${why}`;
       backend.closeNeeded ??= reason;
-      if (reason !== undefined && evicts) backend.eviction = reason;
+      if (isForWrites(pass)) backend.eviction = reason;
     }
   }
 
   /** A replica that has come back gets its share, one backend at a time. */
   #rebalance(serving: readonly Backend[]): void {
-    const pass = this.#inForce;
-    if (!this.#spreads(pass)) return;
-    const shares = this.#suitable(pass)
+    const pass = this.#roles.inForce;
+    if (!this.#roles.spreads(pass)) return;
+    const shares = this.#roles
+      .suiting(pass)
       .map((server) => serving.filter(({ origin }) => origin.server === server))
       .sort((a, b) => a.length - b.length);
     const [fewest = [], most = []] = [shares[0], shares.at(-1)];
@@ -248,15 +215,11 @@ export class Route {
     const final = errors.find(({ code }) => isAllRefused || /^(28P01|3D000|53300)$/.test(code));
     if (final) return final;
     if (servers.length === 1 && errors[0]) return errors[0];
-    const [pass = "any"] = this.#passes;
     const reasons = servers.flatMap((server) => {
-      const [error, role] = [failures.get(server), this.#roles.get(server)];
-      const why = error?.message ?? (role && mismatch(pass, role));
+      const error = failures.get(server);
+      const why = error?.message ?? this.#roles.mismatch(server, this.#roles.inForce);
       return error instanceof Unavailable ? error.message : why ? `${server.label}: ${why}` : [];
     });
     return new Unavailable(reasons.join("; "));
   }
 }
-
-/** The operator has ended a login that was under way. */
-class Abandoned extends Unavailable {}

@@ -99,6 +99,9 @@ export class Server implements Host {
   /** A new connection has failed. The open ones may still work. */
   noteFailure(error: unknown): Unavailable {
     const text = `cannot connect to ${this.label}: ${messageOf(error) || codeOf(error)}`;
+    // These say nothing of the server: this process has no descriptor left, or only the resolver fails.
+    const unrelated = this.backends.size > 0 ? /^E([MN]FILE|NOTFOUND|AI_AGAIN)$/ : /^E[MN]FILE$/;
+    if (unrelated.test(codeOf(error))) return new Unavailable(text);
     if (!this.outage) {
       this.#log(text);
       this.doubtedAt = now();
@@ -126,13 +129,14 @@ export class Server implements Host {
     const stepMs = Math.min(time - this.#sweptAt, maxStepMs);
     this.#sweptAt = time;
     let isAwaited = this.dials.size > 0;
-    let isStalled = false;
+    let stalledMs = 0;
     for (const backend of this.backends) {
       isAwaited ||= backend.state !== "idle";
       if (backend.heardAt > this.heardAt) [this.heardAt, this.#unansweredMs] = [backend.heardAt, undefined];
-      isStalled ||= backend.owed && backend.silentMs > timeoutMs / 10;
+      if (backend.owed) stalledMs = Math.max(stalledMs, backend.silentMs);
     }
-    if (isStalled && time - Math.max(this.heardAt, this.doubtedAt) > timeoutMs / 10) this.doubtedAt = time;
+    const isStalled = Math.min(stalledMs, time - this.heardAt) > timeoutMs / 10;
+    if (isStalled && this.doubtedAt < time - stalledMs) this.doubtedAt = time;
     if (this.#unansweredMs !== undefined && !this.isDead && settings.server_dead_timeout > 0) {
       this.#unansweredMs += stepMs;
       if (this.#unansweredMs >= timeoutMs * 0.8) this.declareDead(`no answer in ${duration(timeoutMs)}`);
@@ -152,15 +156,15 @@ export class Server implements Host {
   #probe(time: number, limitMs: number): void {
     this.#probedAt = time;
     this.#unansweredMs ??= 0;
-    probe(this, limitMs).then(
+    // Open connections must not pay for a resolver that hangs.
+    probe([...this.backends].at(-1)?.address ?? this, limitMs).then(
       () => {
         this.noteAnswer();
       },
       (error: unknown) => {
         if (codeOf(error) === "ETIMEDOUT" || this.heardAt > time) return;
         this.#unansweredMs = undefined;
-        // To have no descriptor left says nothing of the server.
-        if (!/^E[MN]FILE$/.test(codeOf(error))) this.noteFailure(error);
+        this.noteFailure(error);
       },
     );
   }

@@ -13,8 +13,8 @@ export class ServerList {
   readonly servers: readonly Server[];
   /** Where writes last went. It is tried first, so that an old primary that comes back gets none. */
   writer: Server | undefined;
-  /** One of them has been a standby, so two that take writes are not equals. */
-  replicates = false;
+  /** Those that have ever been seen as standbys. */
+  readonly standbys = new Set<Server>();
 
   constructor(servers: readonly Server[]) {
     this.servers = servers;
