@@ -1,5 +1,4 @@
-// The broker's memory, with that of its child that runs the SQL, under 1,000 busy clients.
-import { execFileSync } from "node:child_process";
+// The broker's memory under 1,000 busy clients.
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { open } from "fairgate";
@@ -10,14 +9,20 @@ import { inScratch } from "./in-scratch.js";
 const processes = 4;
 const clients = 1000;
 const rounds = 20;
-const writesPerRound = 50_000;
 
-export const brokerMemory = {
-  load: "broker with 1,000 clients, over a million writes",
-  measure: () => inScratch(measure),
+export const memoryRows = {
+  memory: {
+    load: "broker with 1,000 clients, over a million writes",
+    measure: () => inScratch((scratch) => measure(scratch, { writesPerRound: 50_000, limit: 120 })),
+  },
+  "memory-lists": {
+    load: "the same, with 20,000 writes that have `IN` lists of 500 to 1,500 values",
+    measure: () =>
+      inScratch((scratch) => measure(scratch, { writesPerRound: 1000, limit: 250, lists: true })),
+  },
 };
 
-async function measure(scratch) {
+async function measure(scratch, { writesPerRound, limit, lists }) {
   const file = join(scratch.folder, "memory.db");
   await withHandle(file, (db) => db.exec("CREATE TABLE events (id INTEGER PRIMARY KEY, note TEXT NOT NULL)"));
   const hosts = Array.from({ length: processes }, () =>
@@ -29,27 +34,25 @@ async function measure(scratch) {
   const { pid, clients: attached } = await brokerStatus(file);
   if (attached < clients) throw new Error(`The broker has only ${attached} clients.`);
 
-  const samples = [residentMegabytes(pid)];
+  const samples = [megabytesOf(pid, "VmRSS")];
   for (let round = 0; round < rounds; round++) {
-    await tellAll({ writesEach: writesPerRound / clients });
-    samples.push(residentMegabytes(pid));
+    await tellAll({ writesEach: writesPerRound / clients, lists });
+    samples.push(megabytesOf(pid, "VmRSS"));
   }
   if ((await brokerStatus(file)).pid !== pid) throw new Error("The broker was replaced during the run.");
   const { rows } = await withHandle(file, (db) => db.get("SELECT count(*) AS rows FROM events"));
   if (rows !== rounds * writesPerRound) throw new Error(`Found ${rows} rows.`);
 
-  const totals = samples.map(({ broker, children }) => broker + children);
-  const peak = Math.max(...totals);
-  const [early, late] = [totals.slice(1, 1 + rounds / 4), totals.slice(-rounds / 4)].map((part) =>
+  const peak = megabytesOf(pid, "VmHWM");
+  const [early, late] = [samples.slice(1, 1 + rounds / 4), samples.slice(-rounds / 4)].map((part) =>
     Math.max(...part),
   );
   const lines = samples
-    .map(({ broker, children }, round) => [round * writesPerRound, broker, children, broker + children])
-    .filter((_, round) => round % (rounds / 4) === 0)
-    .map((cells) => `| ${cells.map(count).join(" | ")} |`);
+    .map((megabytes, round) => `| ${count(round * writesPerRound)} | ${count(megabytes)} |`)
+    .filter((_, round) => round % (rounds / 4) === 0);
   return {
     checks: [
-      { target: "under 150 MB", measured: `${count(peak)} MB at most`, met: peak < 150 },
+      { target: `under ${limit} MB`, measured: `${count(peak)} MB at most`, met: peak < limit },
       {
         target: "flat (within 10%)",
         measured: `${count(early)} MB in the first quarter, ${count(late)} MB in the last`,
@@ -57,17 +60,10 @@ async function measure(scratch) {
       },
       {
         target: "of that, Node's own code and other mapped files: none",
-        measured: samples
-          .at(-1)
-          .mapped.map((megabytes) => `${count(megabytes)} MB`)
-          .join(" + "),
+        measured: `${count(megabytesOf(pid, "RssFile"))} MB`,
       },
     ],
-    details: [
-      "| writes | broker, MB | its child, MB | both, MB |",
-      "| --: | --: | --: | --: |",
-      ...lines,
-    ].join("\n"),
+    details: ["| writes | MB |", "| --: | --: |", ...lines].join("\n"),
   };
 }
 
@@ -76,17 +72,8 @@ async function withHandle(file, work) {
   return work(db).finally(() => db.close());
 }
 
-function residentMegabytes(pid) {
-  const sizes = { broker: 0, children: 0, mapped: [] };
-  const listing = execFileSync("ps", ["-A", "-o", "pid=,ppid=,rss="], { encoding: "utf8" });
-  for (const line of listing.trim().split("\n")) {
-    const [own, parent, kibibytes] = line.trim().split(/\s+/).map(Number);
-    if (own === pid) sizes.broker = (kibibytes * 1024) / 1e6;
-    if (parent === pid) sizes.children += (kibibytes * 1024) / 1e6;
-    if ([own, parent].includes(pid) && process.platform === "linux")
-      sizes.mapped.push(
-        (/RssFile:\s*(\d+)/.exec(readFileSync(`/proc/${own}/status`, "utf8"))[1] * 1024) / 1e6,
-      );
-  }
-  return sizes;
+function megabytesOf(pid, field) {
+  return (
+    (new RegExp(`${field}:\\s*(\\d+)`).exec(readFileSync(`/proc/${pid}/status`, "utf8"))[1] * 1024) / 1e6
+  );
 }

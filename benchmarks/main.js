@@ -2,7 +2,7 @@
 // Exits with 1 if a target is missed. The method is in docs/benchmarks.md.
 import { availableParallelism, cpus, totalmem, type } from "node:os";
 import { parseArgs } from "node:util";
-import { brokerMemory } from "./broker-memory.js";
+import { memoryRows } from "./broker-memory.js";
 import { doctorRows } from "./doctor.js";
 import { failoverRows } from "./failover.js";
 import { aloneRows } from "./gate/alone.js";
@@ -14,6 +14,7 @@ import { openCost } from "./open-cost.js";
 import { planTime } from "./plan.js";
 import { poolRows } from "./pool.js";
 import { proxyRows } from "./proxy.js";
+import { tenants } from "./tenants.js";
 import { transactionRows } from "./transactions.js";
 import { writeRows } from "./writes.js";
 
@@ -27,7 +28,8 @@ const rows = new Map(
     "gate-waiters": waitingCost,
     ...runRows,
     ...writeRows,
-    memory: brokerMemory,
+    "local-files": tenants,
+    ...memoryRows,
     open: openCost,
     ...transactionRows,
     ...poolRows,

@@ -41,6 +41,7 @@ const againstStock = "--contenders fairgate,stock,stock-immediate,stock-retry";
 const flatOut = `--processes 100 --writes 300 --pause 0 ${againstStock}`;
 // With nobody to wait for, the stock contenders are all the same.
 const alone = "--processes 1 --pause 0 --contenders fairgate,stock";
+const locally = (flags) => flags.replace("fairgate", "local");
 
 export const writeRows = {
   start: row("200 processes, 0–100 ms pause, `open()`", `${againstStock} --time-limit 8`, [
@@ -65,7 +66,14 @@ export const writeRows = {
     wait("max", 10),
     noErrors,
   ]),
-  single: row("1 process, one write at a time", `${alone} --writes 10000`, [rate(0.35)]),
+  single: row("1 process, one write at a time", `${alone} --writes 10000`, [rate(0.5)]),
+  "local-single": row("1 process, one write at a time, `broker: false`", locally(`${alone} --writes 10000`), [
+    rate(0.85),
+  ]),
+  "local-no-pause": row("100 processes × 300 writes, no pause, `broker: false`", locally(flatOut), [
+    rate(1.5),
+    wait("max", 10),
+  ]),
   "in-flight": row("1 process, 100 writes in flight", `${alone} --writes 30000 --in-flight 100`, [rate(3)]),
   "python-thousand": row(
     "1,000 Python processes, 0–100 ms pause, `fairgate.open`",

@@ -15,30 +15,49 @@
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#endif
 
 #include "locks.h"
 
 // To look costs as much as a small read, or a tenth of a commit that needs no fsync.
 #define LOOK_EVERY MS
 
-enum { MAX_PATH_BYTES = 4200, COPY_BYTES = 8192, TRIES_FOR_LOCK = 12 };
+enum { MAX_PATH_BYTES = 4200, SUFFIX_BYTES = 48, COPY_BYTES = 8192, TRIES_FOR_LOCK = 12 };
 
 static const char *name_of(const struct connection *connection, const char *suffix,
                            char path[MAX_PATH_BYTES]) {
-  (void)snprintf(path, MAX_PATH_BYTES, "%s%s", connection->member.database, suffix);
+  size_t length = strnlen(connection->member.database, MAX_PATH_BYTES - SUFFIX_BYTES);
+  memcpy(path, connection->member.database, length);
+  memcpy(path + length, suffix, strlen(suffix) + 1);
   return path;
 }
 
-// Its inode is 0 if there is none.
-static struct stat find(const struct connection *connection, const char *suffix) {
+// 0 if there is no such file. Once its times have been asked for, Linux gives a file exact ones at its next
+// write, which makes the fsync after that twice as slow. So this asks for nothing else.
+static uint64_t inode_of(const struct connection *connection, const char *suffix) {
   char path[MAX_PATH_BYTES];
   struct stat file;
-  return stat(name_of(connection, suffix, path), &file) == 0 ? file : (struct stat){0};
+  name_of(connection, suffix, path);
+#ifdef SYS_statx
+  enum { ONLY_INODE = 0x100, WORDS = 32, INODE_WORD = 4 };
+  uint64_t words[WORDS];
+  if (syscall(SYS_statx, AT_FDCWD, path, 0, ONLY_INODE, words) == 0) return words[INODE_WORD];
+  if (errno == ENOENT) return 0;
+#endif
+  return stat(path, &file) == 0 ? file.st_ino : 0;
+}
+
+static bool named_wal_is_empty(const struct connection *connection) {
+  char path[MAX_PATH_BYTES];
+  struct stat file;
+  return stat(name_of(connection, "-wal", path), &file) != 0 || file.st_size == 0;
 }
 
 // A process that has given up its rights may no longer be allowed to look.
 static enum whereabouts locate(const struct connection *connection, const char *suffix, uint64_t inode) {
-  uint64_t found = inode ? find(connection, suffix).st_ino : 0;
+  uint64_t found = inode ? inode_of(connection, suffix) : 0;
   return found == inode ? IN_PLACE : found ? REPLACED : errno == ENOENT ? GONE : IN_PLACE;
 }
 
@@ -57,7 +76,7 @@ static bool look(struct connection *connection, micros now, bool afresh) {
 
 static const char *kept_name(const struct connection *connection, char path[MAX_PATH_BYTES]) {
   struct timespec now = {0};
-  char suffix[48];
+  char suffix[SUFFIX_BYTES];
   clock_gettime(CLOCK_REALTIME, &now);
   (void)snprintf(suffix, sizeof suffix, "-wal.kept-%lld", now.tv_sec * 1000LL + now.tv_nsec / 1000000);
   return name_of(connection, suffix, path);
@@ -67,7 +86,7 @@ static void set_wal_aside(const struct connection *connection) {
   char path[MAX_PATH_BYTES];
   char kept[MAX_PATH_BYTES];
   name_of(connection, "-wal", path);
-  if (find(connection, "-wal").st_size == 0) {
+  if (named_wal_is_empty(connection)) {
     unlink(path);
   } else if (rename(path, kept_name(connection, kept)) == 0) {
     warn_once(&(bool){false}, "the database was replaced while it was open. The old one's WAL is kept as ",
@@ -93,7 +112,7 @@ static uint64_t index_of_sibling(const struct connection *self, bool same_databa
 
 // Call it with a shared lock. SQLite empties an index that nobody is using, so only a living one has a mark.
 static bool index_is_foreign(struct connection *connection) {
-  uint64_t index = find(connection, "-shm").st_ino;
+  uint64_t index = inode_of(connection, "-shm");
   if (!index) return false;
   // This process's own locks do not show it that an index is in use, and SQLite would empty it.
   if (index_of_sibling(connection, false) == index) return true;
@@ -112,7 +131,7 @@ void displaced_unmap(struct connection *connection) {
 static void note_database(struct connection *connection) {
   struct open_files *files = &connection->files;
   if (files->database) return;
-  files->database = find(connection, "").st_ino;
+  files->database = inode_of(connection, "");
   if (connection->member.has_moved(&connection->member)) files->database = UINT64_MAX;
 }
 
@@ -120,7 +139,7 @@ static void note_database(struct connection *connection) {
 int displaced_inspect(struct connection *connection) {
   const struct file_methods *real = connection->real;
   struct file *file = connection->file;
-  if (!connection->files.are_plain || !real->shm_map || !find(connection, "-shm").st_ino) return RESULT_OK;
+  if (!connection->files.are_plain || !real->shm_map || !inode_of(connection, "-shm")) return RESULT_OK;
   note_database(connection);
   if (connection->files.database == UINT64_MAX) return RESULT_OK;
   int result = RESULT_BUSY;
@@ -148,10 +167,10 @@ void displaced_note_files(struct connection *connection) {
   struct open_files *files = &connection->files;
   if (!files->are_plain) return;
   note_database(connection);
-  files->wal = find(connection, "-wal").st_ino;
+  files->wal = inode_of(connection, "-wal");
   // SQLite gives a process's connections one index, whatever has its name by now.
   uint64_t shared = index_of_sibling(connection, true);
-  uint64_t named = find(connection, "-shm").st_ino;
+  uint64_t named = inode_of(connection, "-shm");
   STORE(files->index, shared ? shared : named);
   files->looked_at = clock_now();
   files->displaced = files->database == UINT64_MAX || files->index != named;
@@ -174,6 +193,10 @@ static int refuse(struct connection *connection, int result) {
                          : "-shm");
   if (!(connection->options & OWNED)) warn_once(&files->warned, "", connection->member.database, rest);
   return result;
+}
+
+bool displaced_is_ruled_out(struct connection *connection) {
+  return connection->files.wal && !look(connection, clock_now(), false);
 }
 
 int displaced_check_read(struct connection *connection, micros now) {
@@ -205,7 +228,7 @@ int displaced_check_write(struct connection *connection, int64_t offset, bool co
     displaced_miss_frame(connection);
     return RESULT_READONLY_DBMOVED;
   }
-  bool afresh = commits && !files->skips_syncs;
+  bool afresh = commits && (!files->skips_syncs || (connection->options & OWNED));
   if (commits) files->skips_syncs = true;
   return look(connection, clock_now(), afresh) ? refuse(connection, RESULT_READONLY_DBMOVED) : RESULT_OK;
 }
@@ -215,7 +238,7 @@ int displaced_check_write(struct connection *connection, int64_t offset, bool co
 bool displaced_may_tidy(struct connection *connection) {
   struct open_files *files = &connection->files;
   if (!files->wal || !look(connection, clock_now(), true)) return true;
-  return !files->database_is && files->wal_is && find(connection, "-wal").st_size == 0;
+  return !files->database_is && files->wal_is && named_wal_is_empty(connection);
 }
 
 static void copy_wal(struct connection *connection) {

@@ -10,6 +10,9 @@ void displaced_note_files(struct connection *connection);
 void displaced_save_wal(struct connection *connection);
 void displaced_unmap(struct connection *connection);
 
+// It has a WAL, and all three files were in place within the last millisecond.
+bool displaced_is_ruled_out(struct connection *connection);
+
 // Each gives SQLite's result.
 int displaced_check_read(struct connection *connection, micros now);
 int displaced_check_write(struct connection *connection, int64_t offset, bool commits);

@@ -106,6 +106,7 @@ static const struct function {
     {"watch", place_watch, true},
     {"unwatch", place_unwatch, true},
     {"unsavedFrames", place_unsaved_frames, true},
+    {"hasFilesInPlace", place_has_files_in_place, true},
     {"stopStatements", stop_statements, false},
     {"raiseLimits", raise_limits, false},
     {"holding", holding, false},

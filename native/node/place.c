@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "../extension/displaced.h"
 #include "../extension/extension.h"
 #include "../extension/holder.h"
 #include "../extension/turn.h"
@@ -182,4 +183,8 @@ napi_value place_unwatch(const struct call *call) {
 napi_value place_unsaved_frames(const struct call *call) {
   volatile struct wal_index *index = call->place->adopted ? call->place->adopted->index : NULL;
   return number_of(call, index ? index->header->frames - index->backfilled : 0);
+}
+
+napi_value place_has_files_in_place(const struct call *call) {
+  return number_of(call, call->place->adopted && displaced_is_ruled_out(call->place->adopted));
 }

@@ -23,6 +23,7 @@ const table = {
     node: "a program written for open(), through the broker",
     python: "a script written for fairgate.open(), through the broker",
   },
+  local: { stock: false, polls: false, node: "the same with broker: false, in the native queue" },
   stock: {
     stock: true,
     polls: true,

@@ -94,7 +94,7 @@ async function measure(heat: Heat, scratch: Scratch, crew: Child[], setup: Setup
         reconnect,
         cycle: workload.cycleFor(worker),
         writes,
-        inFlight: contender === "fairgate" ? settings.inFlight : 1,
+        inFlight: ["fairgate", "local"].includes(contender) ? settings.inFlight : 1,
         pausesMs: pausesFor(worker, writes, settings.pauseMs),
         longWaitMs: tailStartMs,
       }),

@@ -4,6 +4,13 @@ export class BoundedCache<T> {
   /** Longer text is nearly always generated, and seldom seen twice. */
   static readonly maxKeyLength = 16_384;
   readonly #entries = new Map<string, T>();
+  readonly #maxTotalLength: number;
+  #totalLength = 0;
+
+  /** `maxTotalLength` is of all the keys, for values that are far larger than their keys. */
+  constructor(maxTotalLength = Infinity) {
+    this.#maxTotalLength = maxTotalLength;
+  }
 
   get(key: string): T | undefined {
     return this.#entries.get(key);
@@ -11,9 +18,12 @@ export class BoundedCache<T> {
 
   keep(key: string, value: T): T {
     if (key.length > BoundedCache.maxKeyLength) return value;
-    if (this.#entries.size >= BoundedCache.maxEntries) {
-      const [oldest = ""] = this.#entries.keys();
+    if (!this.#entries.has(key)) this.#totalLength += key.length;
+    while (this.#entries.size >= BoundedCache.maxEntries || this.#totalLength > this.#maxTotalLength) {
+      const [oldest] = this.#entries.keys();
+      if (oldest === undefined) break;
       this.#entries.delete(oldest);
+      this.#totalLength -= oldest.length;
     }
     this.#entries.set(key, value);
     return value;
@@ -21,5 +31,6 @@ export class BoundedCache<T> {
 
   clear(): void {
     this.#entries.clear();
+    this.#totalLength = 0;
   }
 }

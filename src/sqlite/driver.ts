@@ -5,11 +5,14 @@ import type BetterSqlite3 from "better-sqlite3";
 import { FairgateError, messageOf } from "../core/errors.js";
 import { gateIsOff } from "./direct-mode.js";
 import { stockOf } from "./drivers/stock.js";
-import { loadExtension, type Native, Option } from "./native.js";
+import { loadExtension, type Membership, Option } from "./native.js";
 
 export type Driver = typeof BetterSqlite3;
 export type Connection = BetterSqlite3.Database;
 export type Prepared = BetterSqlite3.Statement;
+
+/** Of the statements that one connection keeps prepared. A list of parameters takes a hundred times its text. */
+export const maxPreparedLength = 262_144;
 
 let driver: Driver | undefined;
 
@@ -53,8 +56,8 @@ function locate(fromProgram: NodeJS.Require): string {
  * Loads the extension into one of `open()`'s own connections. Even one that takes no turns then reads no commit that
  * is still waiting for its shared fsync. Undefined with no library: it then reads as any program outside the gate does.
  */
-export function loadExtensionInto(db: Connection, options: number): Native | undefined {
+export function loadExtensionInto(db: Connection, options: number): Membership | undefined {
   if (gateIsOff()) return undefined;
   const native = loadExtension((path) => db.loadExtension(path), 0, options | Option.owned);
-  return typeof native === "string" ? undefined : native;
+  return typeof native === "string" ? undefined : { native, place: native.adopt() };
 }

@@ -62,6 +62,8 @@ export interface Native {
   stopStatements(): void;
   /** How many frames of an adopted connection's WAL are not yet in the database. */
   unsavedFrames(place: Place): number;
+  /** Not 0 if an adopted connection's database, WAL and index all had their names within the last millisecond. */
+  hasFilesInPlace(place: Place): number;
   /** Raises the limits on file size, memory and processor time as far as the system allows. */
   raiseLimits(): void;
 }

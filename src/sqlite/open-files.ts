@@ -1,6 +1,7 @@
 /** SQLite finds a database's WAL and index by name, and never looks again. This does, for `open()`'s connections. */
 import { FairgateError } from "../core/errors.js";
 import { fileIdOf, inMemory } from "./file.js";
+import type { Membership } from "./native.js";
 
 /** "gone" and "replaced" are of the WAL or its index, while the database itself is in place. */
 export type Whereabouts = "in place" | "database gone" | "database replaced" | "gone" | "replaced";
@@ -50,6 +51,11 @@ export class OpenFiles {
 
   get indexIsInPlace(): boolean {
     return this.#indexId !== null && fileIdOf(`${this.#file}-shm`) === this.#indexId;
+  }
+
+  /** To ask Node for a WAL's identity slows its next fsync. The extension can do without that, and knows already. */
+  locateRoughly(member: Membership | undefined): Whereabouts {
+    return member?.native.hasFilesInPlace(member.place) ? "in place" : this.locate();
   }
 
   locate(): Whereabouts {

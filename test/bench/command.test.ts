@@ -27,6 +27,7 @@ test.each(["full", "normal"])(
     expect(results.map(({ contender }) => contender)).toEqual([
       "drop-in",
       "fairgate",
+      "local",
       "stock",
       "stock-immediate",
       "stock-retry",

@@ -1,8 +1,8 @@
 import { open } from "../../index.js";
 import { claimed, type Connect } from "./connection.js";
 
-export const connect: Connect = async ({ file, synchronous }) => {
-  const db = await open(file, { synchronous, fallback: false });
+export const connect: Connect = async ({ file, synchronous, contender }) => {
+  const db = await open(file, { synchronous, fallback: false, broker: contender !== "local" });
   return {
     prepare(write) {
       if (write.kind === "batch") {
@@ -15,7 +15,7 @@ export const connect: Connect = async ({ file, synchronous }) => {
       return kind === "claim" ? () => db.get(sql, params).then(claimed) : () => db.run(sql, params);
     },
     verify() {
-      if (db.mode !== "gate") throw new Error("fairgate ran direct, with no broker.");
+      if (db.mode === "direct") throw new Error(`${contender} ran direct, with no broker and no queue.`);
     },
     close: () => db.close(),
   };

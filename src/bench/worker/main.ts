@@ -22,7 +22,9 @@ function send(message: object): void {
 }
 
 async function serve(plan: Plan): Promise<void> {
-  const { connect } = await (plan.contender === "fairgate" ? import("./fairgate.js") : import("./stock.js"));
+  const { connect } = await (["fairgate", "local"].includes(plan.contender)
+    ? import("./fairgate.js")
+    : import("./stock.js"));
   const writer = await openWriter(connect, plan);
   await writer.verify();
   await loadClock();

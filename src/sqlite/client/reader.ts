@@ -5,9 +5,15 @@ import { aborted, codeOf, FairgateError } from "../../core/errors.js";
 import type { CallSettings } from "../../core/options.js";
 import { duration } from "../../core/text.js";
 import { backoffMs } from "../../daemon/starter.js";
-import { type Connection, loadDriver, loadExtensionInto, type Prepared } from "../driver.js";
+import {
+  type Connection,
+  loadDriver,
+  loadExtensionInto,
+  maxPreparedLength,
+  type Prepared,
+} from "../driver.js";
 import { fileIdOf, fileMoved } from "../file.js";
-import { Option } from "../native.js";
+import { type Membership, Option } from "../native.js";
 import { OpenFiles } from "../open-files.js";
 import { incomplete, isBusy, toError, toFailure } from "../protocol/failures.js";
 import { Flag } from "../protocol/frames.js";
@@ -47,10 +53,11 @@ export class Reader {
   readonly #file: string;
   readonly #fileId: string | null;
   readonly #settings: Settings;
-  readonly #plans = new BoundedCache<Plan>();
+  readonly #plans = new BoundedCache<Plan>(maxPreparedLength);
   readonly #waiting = new Set<Promise<unknown>>();
   #db: Connection | undefined;
   #files: OpenFiles | undefined;
+  #member: Membership | undefined;
   #nextCheck = 0;
 
   constructor(file: string, fileId: string | null, settings: Settings) {
@@ -97,7 +104,7 @@ export class Reader {
   /** A WAL that has been deleted still has the newest commits, until another has its name. */
   #onPresentFiles<T>(attempt: () => T): T {
     if (this.#files && now() >= this.#nextCheck) {
-      const whereabouts = this.#files.locate();
+      const whereabouts = this.#files.locateRoughly(this.#member);
       // A read-only handle keeps the file that it has, since renaming a new one in is a way to publish data.
       if (whereabouts === "database replaced" && !this.#settings.readonly) throw fileMoved(this.#file);
       if (whereabouts === "replaced") this.#disconnect();
@@ -131,7 +138,7 @@ export class Reader {
     this.#files?.forget();
     this.#plans.clear();
     this.#db?.close();
-    this.#db = this.#files = undefined;
+    this.#db = this.#files = this.#member = undefined;
   }
 
   /** Readers are kept out only briefly in WAL mode: during recovery, or another connection's last checkpoint. */
@@ -197,7 +204,7 @@ export class Reader {
       timeout: busyMs,
     }).defaultSafeIntegers();
     try {
-      loadExtensionInto(db, Option.noTurns);
+      this.#member = loadExtensionInto(db, Option.noTurns);
       // The last two only make a PRAGMA that asks for them give the handle's own settings.
       db.exec(
         `PRAGMA query_only = true; PRAGMA foreign_keys = ${String((flags & Flag.foreignKeys) !== 0)};` +

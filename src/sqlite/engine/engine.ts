@@ -54,7 +54,8 @@ export class Engine {
     const work = requests[0] ? this.#work(requests[0], requests) : { answers: [] };
     const inTransaction = this.#writer?.connection.db.inTransaction ?? false;
     // Closing would lose a database that lives in memory, and there is nobody else to shield.
-    if (!inTransaction && this.#writer?.soiled && this.#options.file !== inMemory) this.#closeUnasked();
+    const mayClose = !inTransaction && this.#options.file !== inMemory;
+    if (mayClose && (this.#writer?.soiled || this.#writer?.plans.wasteMemory)) this.#closeUnasked();
     return Object.assign(work, { inTransaction, fileId: this.#fileId });
   }
 
@@ -94,7 +95,9 @@ export class Engine {
   /** False if the database has lost its name. A connection whose WAL or index has is closed, or else this throws. */
   #findFiles({ type }: Frame): boolean {
     const { file } = this.#options;
-    const whereabouts = this.#writer?.connection.files.locate();
+    const connection = this.#writer?.connection;
+    // A write is checked again by its commit.
+    const whereabouts = connection?.files.locateRoughly(type === Type.write ? connection.member : undefined);
     if (!whereabouts) return this.#fileId === null || fileIdOf(file) === this.#fileId;
     if (whereabouts.startsWith("database")) return false;
     if (whereabouts === "in place" || type === Type.detach || this.#closeOutdated()) return true;

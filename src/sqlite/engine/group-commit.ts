@@ -13,7 +13,7 @@
  *  G5. A member that could reach its neighbours (a schema change, a deferred foreign key) has none.
  *  G6. A member's receipt is in the same commit as its rows, and a member that has one does not run again.
  */
-import { codeOf } from "../../core/errors.js";
+import { codeOf, FairgateError } from "../../core/errors.js";
 import { isBusy } from "../protocol/failures.js";
 import { Flag, type Frame, ReplyFlag } from "../protocol/frames.js";
 import type { Stamp } from "../protocol/messages.js";
@@ -113,6 +113,8 @@ export function commitGroup(writer: Writer, requests: readonly Frame[]): Work {
     if (db.inTransaction) connection.commit();
     return { answers };
   } catch (error) {
+    // A file has lost its name, which the next job deals with first.
+    if (error instanceof FairgateError) return startOver(0, 0);
     const outcome = outcomeOfFailedCommit(error);
     if (answers.length > 1 && outcome === "rolled-back") return startOver(0, answers.length);
     connection.rollBack();

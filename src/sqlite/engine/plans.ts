@@ -1,5 +1,5 @@
 import { BoundedCache } from "../../core/bounded-cache.js";
-import type { Prepared } from "../driver.js";
+import { maxPreparedLength, type Prepared } from "../driver.js";
 import { type Binder, binderFor, type Binding } from "../sql/bind.js";
 import type { Statement } from "../sql/classify.js";
 import type { WriteConnection } from "./write-connection.js";
@@ -26,9 +26,10 @@ export class Plans {
   /** A trigger, a view or a default calls `last_insert_rowid()` or `changes()`, so any statement may. */
   schemaRecalls = false;
   readonly #connection: WriteConnection;
-  readonly #plans = new BoundedCache<Plan>();
+  readonly #plans = new BoundedCache<Plan>(maxPreparedLength);
   #schemaVersion: unknown;
   #mayDefer = true;
+  #preparedLength = 0;
 
   constructor(connection: WriteConnection) {
     this.#connection = connection;
@@ -58,12 +59,18 @@ export class Plans {
     const known = this.#plans.get(sql);
     if (known) return known;
     const prepared = this.#connection.db.prepare(sql.slice(statement.start, statement.end));
+    this.#preparedLength += sql.length;
     const plan = {
       prepared: prepared.reader ? prepared.raw() : prepared,
       bind: binderFor(statement.parameters),
     };
     // A PRAGMA does its work while it is prepared.
     return statement.pragma ? plan : this.#plans.keep(sql, plan);
+  }
+
+  /** The driver frees a statement when V8 collects it, which knows nothing of its size, or else with its connection. */
+  get wasteMemory(): boolean {
+    return this.#preparedLength > 2 * maxPreparedLength;
   }
 
   /** False if no statement at all can have a deferred foreign key to answer for. */

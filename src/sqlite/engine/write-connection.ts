@@ -47,8 +47,7 @@ export class WriteConnection {
     const databaseId = fileIdOf(file);
     try {
       const options = takesTurns ? Option.scheduled | Option.deferred : Option.noTurns;
-      const native = file === inMemory && !takesTurns ? undefined : loadExtensionInto(this.db, options);
-      this.member = native && { native, place: native.adopt() };
+      if (file !== inMemory || takesTurns) this.member = loadExtensionInto(this.db, options);
       // Unless it is set by hand, better-sqlite3 lowers `synchronous` on entering WAL mode.
       this.db.exec(`PRAGMA synchronous = FULL; PRAGMA journal_size_limit = ${String(maxWalBytes)}`);
       const request = networkFileSystemOf(file) ? "journal_mode" : "journal_mode = WAL";
@@ -105,7 +104,7 @@ export class WriteConnection {
 
   commit(): void {
     // The extension makes this check itself, as it writes the last frame.
-    if (!this.member) this.checkInPlace();
+    if (!this.member || !this.wal) this.checkInPlace();
     try {
       // Without a WAL, a commit has to wait for readers.
       if (this.wal) this.command("COMMIT").run();
