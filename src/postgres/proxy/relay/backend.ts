@@ -153,7 +153,8 @@ export class Backend implements Peer, Watched {
       case "own":
         return this.#isPinged ? "ping" : "question";
       case "closing":
-        return this.#isKilled ? "kill" : "close";
+        // A place on a server that has left the config is not worth waiting for.
+        return this.#isKilled || !this.origin.server.isListed ? "kill" : "close";
       case "leased": {
         const { replies, link } = this;
         if (this.#failQuestion && !link.paused) return "question";
@@ -338,7 +339,7 @@ export class Backend implements Peer, Watched {
   /** Gives up a connection that is lost. */
   cut(reason: string): void {
     if (this.isOpen) this.origin.server.doubtedAt = now();
-    const isUndecided = this.wait === "statement";
+    const isUndecided = this.wait === "statement" && !this.holder?.listens;
     this.link.destroy();
     this.close(isUndecided ? `${reason}. Whether the statement took effect is unknown` : reason);
   }

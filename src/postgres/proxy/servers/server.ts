@@ -59,6 +59,8 @@ export class Server implements Host {
   /** Why the last attempt to reach it failed, unless one has succeeded since. */
   outage: Unavailable | undefined;
   isDead = false;
+  /** Some line of the config names it. */
+  isListed = true;
   /** It is probed even while nobody uses it. */
   isWatched = false;
   /** An idle backend that was last heard before this is pinged before it serves again. */

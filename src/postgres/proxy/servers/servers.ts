@@ -46,6 +46,7 @@ export class Servers {
     this.#lists = new Map([...this.#lists].filter(([, list]) => lists.has(list)));
     for (const [key, server] of this.#servers) {
       const own = [...lists].filter(({ servers }) => servers.includes(server));
+      server.isListed = own.length > 0;
       // /ready must know before any client asks.
       server.isWatched = own.some(({ servers }) => servers.length > 1 || settings.metrics_port !== 0);
       if (own.length + server.backends.size + server.dials.size === 0) this.#servers.delete(key);
