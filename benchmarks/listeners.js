@@ -9,8 +9,8 @@ const perSecond = 100;
 const warmUpSeconds = 2;
 const seconds = 10;
 const targetMs = 100;
-/** How long after the last NOTIFY one that has not come counts as lost. */
-const graceMs = 20_000;
+/** How long after the last NOTIFY one that has not come counts as missing. */
+const graceMs = 5000;
 
 export const listenerLoad = `${count(listeners)} listeners, ${perSecond} notifications a second`;
 
@@ -39,7 +39,7 @@ export async function measureListeners({ server, peer, ours }, channels) {
       },
     ],
     details: [
-      "| | Backends that listen | Lost | p50 | p99 |",
+      "| | Backends that listen | Missing | p50 | p99 |",
       "| --- | --- | --- | --- | --- |",
       ...lines,
     ].join("\n"),

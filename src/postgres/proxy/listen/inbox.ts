@@ -1,4 +1,5 @@
 /** The notifications that a client has not been sent yet. Clients share the bytes of each. */
+import { now } from "../../../core/alarm.js";
 import type { Link } from "../../wire/link.js";
 import { ProtocolError } from "../../wire/protocol-error.js";
 import type { Notification } from "./connection.js";
@@ -13,12 +14,26 @@ interface Recipient {
 const maxBytes = 64 * 2 ** 20;
 const bytesPerEntry = 200;
 
-/** Written to together, once all that has arrived is read. The busier the hub, the more each write carries. */
+/**
+ * Clients are written to in rounds. A round to a thousand takes milliseconds, and is followed by a pause in step with
+ * that, so that each write carries more, and statements get their share of the thread. A quiet hub has no pause.
+ */
 const due = new Set<Inbox>();
+const pausePerWork = 2;
+const maxPauseMs = 20;
+let nextRoundAt = 0;
 
-function deliverDue(): void {
+function scheduleRound(): void {
+  const waitMs = nextRoundAt - now();
+  if (waitMs < 1) setImmediate(deliverRound);
+  else setTimeout(deliverRound, waitMs);
+}
+
+function deliverRound(): void {
+  const start = now();
   for (const inbox of due) inbox.deliverIfPossible();
   due.clear();
+  nextRoundAt = now() + Math.min(pausePerWork * (now() - start), maxPauseMs);
 }
 
 export class Inbox {
@@ -41,7 +56,7 @@ export class Inbox {
 
   add(notification: Notification): void {
     this.#waiting.push(notification);
-    if (due.size === 0) setImmediate(deliverDue);
+    if (due.size === 0) scheduleRound();
     due.add(this);
     this.#count(notification);
   }
