@@ -34,6 +34,7 @@ const schema = `
   ${plpgsql("set_any(value text, name text) RETURNS void", "PERFORM set_config(name, value, false)")}
   ${plpgsql("set_through(text) RETURNS void", "PERFORM set_any('1', $1)")}
   ${plpgsql("set_computed(name text) RETURNS void", "EXECUTE format('SET app.%I = 1', name)")}
+  ${plpgsql("set_prefixed(name text) RETURNS void", "name := 'app.' || name; PERFORM set_config(name, '1', false)")}
   CREATE FUNCTION defaulted(text DEFAULT mark('1')) RETURNS text LANGUAGE sql AS 'SELECT $1';
   ${plpgsql("fire() RETURNS trigger", "SET app.x = 1; RETURN NULL")}
   CREATE TABLE fired (n int); CREATE TRIGGER t AFTER INSERT ON fired FOR EACH ROW EXECUTE FUNCTION fire();
@@ -192,6 +193,7 @@ describe.each([
       ["TABLE locking", "advisory lock", "SELECT pg_advisory_unlock(2)"],
       ["SELECT set_computed('x')", "setting", "DISCARD ALL"],
       ["SELECT set_any('1', 'app.' || 'x')", "setting", "DISCARD ALL"],
+      ["SELECT set_prefixed('x')", "setting", "DISCARD ALL"],
       ["SELECT as_admin()", "setting", "DISCARD ALL"],
     ])("%s pins its client", async (sql, reason, release) => {
       const client = await proxy.connect();
@@ -207,6 +209,13 @@ describe.each([
       expect(await pins()).toEqual(["function"]);
       await mine.end();
       expect(await (await proxy.connect("one")).value("SELECT pg_backend_pid()")).not.toBe(pid);
+    });
+
+    test("what a function in connect_query set outlives a wipe", async () => {
+      const primed = await proxyForTest(server, { databases: { appdb: "connect_query='SELECT middle()'" } });
+      const client = await primed.connect();
+      await client.query("DISCARD ALL");
+      expect(await client.value(readX)).toBe("1");
     });
 
     test("ordinary statements cost no extra round trip", async () => {

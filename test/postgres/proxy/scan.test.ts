@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { Pin } from "../../../src/postgres/proxy/sql/effects.js";
-import { scan } from "../../../src/postgres/proxy/sql/scan.js";
+import { scan, scanBody } from "../../../src/postgres/proxy/sql/scan.js";
 
 const listens = (sql: string, backslashes = false) => scan(sql, backslashes).pins === Pin.listen;
 
@@ -113,6 +113,22 @@ test("SQL with too many names to keep pins its client", () => {
   const statements = Array.from({ length: 20_000 }, (_, n) => `SET a.b${n} = 1; DEALLOCATE s${n}`);
   const { sets, deallocates, pins } = scan(statements.join(";"), false);
   expect([sets.size, deallocates.length, pins]).toEqual([10_000, 10_000, Pin.setting]);
+});
+
+test.each([
+  ["EXECUTE 'SET ROLE ' || r", ["role"], false],
+  ["EXECUTE format('SET search_path = %I', s)", ["search_path"], false],
+  ["q := 'SET app.x = 1'; EXECUTE q; EXECUTE 'UPDATE t SET a = 1'", ["app.x"], false],
+  ["EXECUTE 'SET ' || name || ' = 1'", [], true],
+  ["EXECUTE 'SET app.of_' || name || ' = 1'", [], true],
+  ["EXECUTE format('SET %I = 1', name); EXECUTE 'UPDATE t SET a = 1'", [], true],
+  ["EXECUTE 'UPDATE ' || t || ' SET ' || c || ' = 1'", [], false],
+  ["EXECUTE 'SET LOCAL ' || name || ' = 1'", [], false],
+  ["IF verb = 'set' THEN EXECUTE 'SELECT 1'; END IF; RAISE 'set % first', name", [], false],
+  ["INSERT INTO log VALUES ('SET app.x = 1')", [], false],
+])("the body %j sets %j, and whether it computes a name: %s", (body, names, computes) => {
+  const { sets, pins } = scanBody(`BEGIN ${body}; END`, []);
+  expect([[...sets], pins]).toEqual([names, computes ? Pin.setting : 0]);
 });
 
 test("a setting whose name has Unicode escapes pins its client", () => {

@@ -53,6 +53,21 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("a shared pool", () => {
     return pool;
   }
 
+  test("listeners share one backend, and what a function sets stays with its client", async () => {
+    await server.admin(
+      `CREATE FUNCTION enter(text) RETURNS text LANGUAGE sql AS $$SELECT set_config('app.tenant', $1, false)$$`,
+    );
+    const clients = await Promise.all([1, 2, 3, 4].map(() => shared({ max: 2 }).connect()));
+    const heard = clients.map((client) => new Promise((resolve) => client.once("notification", resolve)));
+    for (const [tenant, client] of clients.entries())
+      await client.query(`LISTEN jobs; SELECT enter('${tenant}')`);
+    await shared({ max: 2 }).query("NOTIFY jobs, 'one'");
+    expect(await Promise.all(heard)).toMatchObject(Array(4).fill({ payload: "one" }));
+    const seen = await Promise.all(clients.map((client) => client.query("SHOW app.tenant")));
+    for (const client of clients) client.release();
+    expect(seen.map(({ rows }) => rows[0]["app.tenant"]).join("")).toBe("0123");
+  });
+
   test("workers that start together and overlap in a reload use max backends in all", async () => {
     const source = `
       import { Pool } from "fairgate/pg";

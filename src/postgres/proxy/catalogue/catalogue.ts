@@ -151,6 +151,11 @@ export class Catalogue {
     await work;
   }
 
+  /** To compile these queries takes longer than to run them. */
+  get #preamble(): string {
+    return this.#version >= 110_000 ? `${preamble}SET LOCAL jit = off; ` : preamble;
+  }
+
   get #intervalMs(): number {
     if (this.isUnreadable) return retryMs;
     return Math.max(
@@ -187,7 +192,7 @@ export class Catalogue {
 
   async #readObjects(reader: Reader): Promise<[Map<string, CatalogueObject>, Set<string>]> {
     const [[words] = [], ...listed] = await reader.ask(
-      `${preamble}${wordsSql}; ${keysSql(this.#version, maxObjects + 1)}`,
+      `${this.#preamble}${wordsSql}; ${keysSql(this.#version, maxObjects + 1)}`,
     );
     if (
       listed.length > maxObjects ||
@@ -206,7 +211,7 @@ export class Catalogue {
     }
     const sql = objectsSql(this.#version, missing.length > maxKeysInQuery ? undefined : missing);
     let sliceEnd = now() + sliceMs;
-    for (const values of missing.length > 0 ? await reader.ask(preamble + sql) : []) {
+    for (const values of missing.length > 0 ? await reader.ask(this.#preamble + sql) : []) {
       const row = Object.fromEntries(
         objectColumns.map((name, index) => [name, values[index] ?? null]),
       ) as ObjectRow;

@@ -51,7 +51,7 @@ export class Graph {
     this.#addUses(effects, sql, backslashes, 0, sharesEncoding, []);
     if (effects.runsAnySql) {
       for (const token = new Lexer(sql, backslashes).next(); token.kind !== "end"; token.next()) {
-        if (token.kind === "string") scanPiece(effects, token.text, false);
+        if (token.kind === "string") scanPiece(effects, token.text, "start");
       }
       this.#addUses(effects, sql, backslashes, 1, sharesEncoding, []);
       effects.decisive = false;
@@ -105,7 +105,7 @@ export class Graph {
   #spread(objects: readonly CatalogueObject[]): void {
     const users = new Map<string, CatalogueObject[]>();
     for (const object of objects) {
-      for (const key of [...object.references, ...object.words]) {
+      for (const key of [...object.references, ...object.uses.keys()]) {
         const list = users.get(key);
         if (list) list.push(object);
         else users.set(key, [object]);
@@ -115,7 +115,7 @@ export class Graph {
       object.own.count > 0 ||
       this.isDeclared(object) ||
       object.references.some((key) => this.#effects.has(key)) ||
-      object.words.some((word) => this.#declared.has(word));
+      [...this.#declared.keys()].some((name) => object.uses.has(name));
     // A Set is iterated in order, up to whatever is added meanwhile.
     const pending = new Set(objects.filter(mayHaveEffects));
     for (const object of pending) {
@@ -159,13 +159,19 @@ export class Graph {
   #effectsOf(object: CatalogueObject): Effects {
     const declared = this.#declarationOf(object);
     if (declared) return declaredEffects(declared);
-    const { own, source, references, parameters } = object;
+    const { own, source, references, uses, parameters } = object;
     const effects = own.runsAnySql ? checkEverything(own.copy()) : own.copy();
     for (const key of references) {
       const found = this.#effects.get(key);
       if (found) addCall(effects, found, undefined, []);
     }
-    this.#addUses(effects, source, false, innerDepth(source, 1), true, parameters);
+    const used = [...uses].flatMap(([name, occasions]) =>
+      occasions.flatMap((occasion) => this.#effects.get(nameKey(occasion, name, true)) ?? []),
+    );
+    // The text is read again only for the arguments of a call, or for operators.
+    if (this.#operators.size > 0 || used.some(({ setsByParameter }) => setsByParameter.size > 0)) {
+      this.#addUses(effects, source, false, innerDepth(source, 1), true, parameters);
+    } else for (const found of used) effects.add(found);
     return effects;
   }
 

@@ -15,9 +15,9 @@ export interface CatalogueObject {
   readonly own: Readonly<Effects>;
   /** What its stored expressions refer to, as `idKey`s. */
   readonly references: readonly string[];
-  /** A function's text, as SQL, and the words in it that may name something. */
+  /** A function's text, as SQL, and the words in it that may name something, each with how it is used. */
   readonly source: string;
-  readonly words: readonly string[];
+  readonly uses: ReadonlyMap<string, readonly Occasion[]>;
   readonly parameters: readonly string[];
   /** Why its text does not show all that it does. */
   readonly unreadable: string | undefined;
@@ -39,8 +39,12 @@ export function readObject(row: ObjectRow): CatalogueObject {
   const parameters = text(row.parameters).split(",").map(lowerName);
   const { own, source, unreadable } = readCode(row.language, text(row.source), parameters);
   if (row.tree !== null) readSetConfigs(own, text(row.tree));
-  const words = new Set<string>();
-  readUses(source, false, innerDepth(source, 1), (_, name) => words.add(name));
+  const uses = new Map<string, Occasion[]>();
+  readUses(source, false, innerDepth(source, 1), (occasion, name) => {
+    const known = uses.get(name);
+    if (!known) uses.set(name, [occasion]);
+    else if (!known.includes(occasion)) known.push(occasion);
+  });
   return {
     kind: row.kind ?? "",
     occasion: row.occasion as Occasion,
@@ -49,7 +53,7 @@ export function readObject(row: ObjectRow): CatalogueObject {
     own,
     references: readReferences(row.references ?? ""),
     source,
-    words: [...words],
+    uses,
     parameters: parameters.map((name) => (isAssigned(name, source) ? "" : name)),
     unreadable,
     isExtension: row.extension !== null,
@@ -83,7 +87,8 @@ function readCode(language: string | null, code: string, parameters: readonly st
     (found[1] ?? found[2] ?? found[3] ?? "").replace(/\\(.)/g, "$1"),
   );
   const own = new Effects();
-  for (const piece of pieces) scanPiece(own, piece, /\bupdate\b/i.test(code));
+  const position = /\bupdate\b/i.test(code) ? "either" : "start";
+  for (const piece of pieces) scanPiece(own, piece, position);
   return { own: asFunction(own), source: pieces.join(";\n"), unreadable: language };
 }
 

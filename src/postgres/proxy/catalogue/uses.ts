@@ -11,7 +11,7 @@ const writing =
 const defining = /^(?:create|alter|drop|comment|grant|revoke|refresh|import|security)$/;
 /** These name a function without running it. */
 const onlyNames =
-  /(?:drop|comment|grant|revoke|(?:create|alter)\s+(?:or\s+replace\s+)?(?:function|procedure|routine|trigger|view|policy|rule))\b/iy;
+  /(?:drop|comment\s+on|grant|revoke|(?:create|alter)\s+(?:or\s+replace\s+)?(?:function|procedure|routine|trigger|view|policy|rule))\b/iy;
 
 /** `stringDepth` is how many levels of strings may be SQL too. */
 export function readUses(sql: string, backslashes: boolean, stringDepth: number, onUse: OnUse): void {
@@ -21,7 +21,8 @@ export function readUses(sql: string, backslashes: boolean, stringDepth: number,
   let runs = true;
   for (const token = new Lexer(sql, backslashes).next(); token.kind !== "end"; token.next()) {
     const { kind, text } = token;
-    const name = kind === "word" || kind === "quoted" ? lowerName(text) : "";
+    const name =
+      kind === "word" ? text.slice(0, maxIdentifierBytes) : kind === "quoted" ? lowerName(text) : "";
     if (kind === "word" && verb === "") {
       verb = text;
       onlyNames.lastIndex = token.start;

@@ -6,7 +6,7 @@ import { identitySql, mayBeRealPid, readIdentity } from "../../backend-check.js"
 import { Credentials } from "../../wire/credentials.js";
 import { utf8 } from "../../wire/messages.js";
 import { asProtocolError, ProtocolError } from "../../wire/protocol-error.js";
-import { inspect } from "../catalogue/inspection.js";
+import { catalogueOf, inspect } from "../catalogue/inspection.js";
 import type { Config } from "../config/config.js";
 import { hostsOf } from "../config/entries.js";
 import { Backend, type Keeper } from "../relay/backend.js";
@@ -15,6 +15,7 @@ import { Route } from "../servers/route.js";
 import type { Servers } from "../servers/servers.js";
 import { Suspicion } from "../session/suspicion.js";
 import { Values } from "../session/values.js";
+import { dialectOf } from "../sql/dialect.js";
 import { scan } from "../sql/scan.js";
 import type { Database } from "./database.js";
 import { type Failure, nextFailure } from "./failure.js";
@@ -135,8 +136,9 @@ export class Opener {
       const [row] = await backend.ask(identitySql).catch(() => []);
       backend.identity = row && readIdentity(row, backend.pid);
     }
-    if (database.entry.connect_query) await runConnectQuery(backend, database.entry.connect_query);
     await inspect(this.#pool, backend);
+    if (database.entry.connect_query)
+      await runConnectQuery(this.#pool, backend, database.entry.connect_query);
     if (!backend.isOpen) throw new ProtocolError("the server closed the connection", "57P01");
   }
 
@@ -177,10 +179,13 @@ export class Opener {
 }
 
 /** Runs `connect_query`, and keeps what it has set, so that a reset does not lose it. */
-async function runConnectQuery(backend: Backend, text: string): Promise<void> {
+async function runConnectQuery(pool: PoolView, backend: Backend, text: string): Promise<void> {
   const sql = utf8(text);
   const suspicion = new Suspicion();
-  suspicion.add(scan(sql, backend.backslashes));
+  const dialect = dialectOf(backend.reported);
+  suspicion.add(scan(sql, dialect.backslashes));
+  for (const name of catalogueOf(pool, backend)?.graph.hiddenIn(sql, dialect)?.sets ?? [])
+    suspicion.addSetting(name);
   suspicion.addSetting("?");
   await backend.ask(sql);
   if (!backend.isAtRest) throw new ProtocolError("connect_query leaves a transaction open", "25001");

@@ -116,8 +116,7 @@ export class Admission {
     this.trail.add(backend, sql, effects);
     if (effects.touchesSession) this.#session.suspect().add(effects);
     if (effects.pins & Pin.prepare) this.#session.prepared(effects);
-    if (this.#dialectMayChange && !backend.replies.isEmpty && sql.includes("\\"))
-      this.#suspectAnyDialect(sql);
+    if (this.#dialectMayChange && !backend.isAtRest && sql.includes("\\")) this.#suspectAnyDialect(sql);
     if (effects === noEffects || effects === advancing) return;
     this.#dialectMayChange ||=
       dialectSettings.test(sql) ||

@@ -7,6 +7,7 @@ import { maxNames, readSet, readSetConfig } from "./settings.js";
 /** Nearly all SQL is one ordinary statement, which three patterns tell without the lexer. */
 const ordinary = /^\s*(?:(select|commit|end|rollback)|(begin)|insert|update|delete|with)\b/i;
 const remarkable = /;\s*\S|set_config|pg_settings|advisory_(?:un|xact_)?lock|temp|lastval|currval/i;
+const remarkableInBody = /set|listen|prepare|load|close|drop|discard|deallocate|advisory|temp|hold/i;
 /** What may stand before a parenthesis in a query that advances no sequence. */
 const harmless =
   "select|from|join|on|using|where|and|or|not|in|any|all|exists|as|by|over|filter|values|when|then|else|union|" +
@@ -28,9 +29,11 @@ interface Source {
   readonly kind: "statements" | "body" | "piece";
   /** The names of a function's arguments. */
   readonly parameters: readonly string[];
-  /** The piece may be the middle of a statement, such as the SET of an UPDATE. */
-  readonly mayContinue?: boolean;
+  readonly position?: Position;
 }
+
+/** Whether a piece begins a statement. If not, a SET at its start is that of an UPDATE or an ALTER. */
+type Position = "start" | "either" | "middle";
 
 /** `backslashes` is true where standard_conforming_strings is off. */
 export function scan(sql: string, backslashes: boolean): Readonly<Effects> {
@@ -44,50 +47,65 @@ export function scan(sql: string, backslashes: boolean): Readonly<Effects> {
 
 /** The effects of a function's body, in SQL or PL/pgSQL. */
 export function scanBody(sql: string, parameters: readonly string[]): Effects {
+  if (!remarkableInBody.test(sql)) return new Effects();
   return scanInto(new Effects(), { sql, backslashes: false, kind: "body", parameters });
 }
 
 /** The effects of a string that code may run as SQL, or as a part of some. */
-export function scanPiece(effects: Effects, sql: string, mayContinue: boolean): void {
-  scanInto(effects, { sql, backslashes: false, kind: "piece", parameters: [], mayContinue });
+export function scanPiece(effects: Effects, sql: string, position: Position): void {
+  scanInto(effects, { sql, backslashes: false, kind: "piece", parameters: [], position });
 }
 
 function scanInto(effects: Effects, source: Source): Effects {
   const { sql, kind: place } = source;
   const runsStrings = place === "body" && /\bexecute\b/i.test(sql);
   const buildsUpdates = runsStrings && /['$]\s*(?:update|alter|insert|merge|with)\b/i.test(sql);
+  let isFirst = true;
   let verb = "";
   let previous = "";
+  const mayUpdate = runsStrings && /\b(?:update|alter)\b/i.test(sql);
   let followsExecute = false;
+  let followsBar = false;
   for (const token = new Lexer(sql, source.backslashes).next(); token.kind !== "end"; token.next()) {
     const { kind, text } = token;
     const followsKeyword = place !== "statements" && /^(?:begin|then|else|loop)$/.test(previous);
     if (kind === "word" && (verb === "" || followsKeyword)) {
-      const isMiddle = text === "set" && source.mayContinue === true && sql.lastIndexOf(";", token.start) < 0;
       verb = text;
-      if (!isMiddle) readStatement(effects, token, source);
+      readStatement(effects, token, source, isFirst ? source.position : source.position && "start");
+      isFirst = false;
     }
     // After THEN or ELSE, a word may start a statement or an expression.
     if (kind === "word" || kind === "quoted") readName(effects, token, previous, verb, source);
     else if (kind === "string") {
       if (place === "statements" && verb === "do") scanInto(effects, { ...source, sql: text, kind: "body" });
-      else if (runsStrings && verb !== "raise") scanPiece(effects, text, buildsUpdates && !followsExecute);
+      else if (runsStrings && verb !== "raise") {
+        const isInDoubt = buildsUpdates && !followsExecute;
+        scanPiece(effects, text, followsBar && mayUpdate ? "middle" : isInDoubt ? "either" : "start");
+      }
     } else if (text === ";") verb = "";
     else if (text === "(" && previous !== "" && !isHarmless.test(previous)) effects.advances = true;
     previous = kind === "word" || kind === "quoted" ? text : "";
+    followsBar = token.is("|");
     followsExecute = previous === "execute" || (followsExecute && (token.is("format") || token.is("(")));
   }
   return effects;
 }
 
-function readStatement(effects: Effects, token: Lexer, { kind }: Source): void {
+function readStatement(
+  effects: Effects,
+  token: Lexer,
+  { kind, sql }: Source,
+  position: Position | undefined,
+): void {
   const verb = token.text;
   if (!advancesNothing.test(verb)) effects.advances = true;
   if (/^(?:create|alter|drop|comment|do)$/.test(verb)) effects.defines = true;
   if (verb === "begin" || verb === "start") effects.begins = true;
-  else if (verb === "set" || verb === "reset")
-    readSet(effects, token.fork().next(), verb === "reset", kind === "piece");
-  else if (verb === "listen") {
+  else if (verb === "set" || verb === "reset") {
+    // A string that is only the word is data.
+    const isStatement = kind !== "piece" || (position !== "middle" && /[\s"/]/.test(sql.charAt(token.end)));
+    if (isStatement) readSet(effects, token.fork().next(), verb === "reset", position === "start");
+  } else if (verb === "listen") {
     effects.pins |= Pin.listen;
     effects.listens = true;
   } else if (verb === "unlisten") effects.unpins = effects.listens = true;
