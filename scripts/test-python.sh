@@ -30,7 +30,7 @@ status=0
 if have "${system:-python3}"; then "$system" tests/run.py 'test_*' 'system_*' & fi
 first=${!:-}
 for python in "$tools"/python{39,313}/bin/python3; do
-  if have "$python"; then "$python" tests/run.py test_{turns,waiting,wal,loading,open,install,signals}.py || status=1; fi
+  if have "$python"; then "$python" tests/run.py test_{turns,waiting,wal,loading,open,install,signals,displaced}.py || status=1; fi
 done
 [[ -z $first ]] || wait "$first" || status=1
 exit $status

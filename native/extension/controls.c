@@ -90,6 +90,11 @@ static int on_pragma(struct connection *connection, char **words) {
     deadline_watch(connection);
   }
   if (!strcasecmp(name, "fairgate_resume")) connection->wait.keeps_place = true;
+  if (!strcasecmp(name, "fairgate_unsaved") && connection->index) {
+    words[0] =
+        connection->api->mprintf("%u", connection->index->header->frames - connection->index->backfilled);
+    return RESULT_OK;
+  }
   if (value && !strcasecmp(name, "query_only")) connection->query_only = is_true(value);
   if (value && !strcasecmp(name, "journal_size_limit")) connection->own_wal_limit = true;
   return connection->real->control(connection->file, CONTROL_PRAGMA, (void *)words);

@@ -27,7 +27,7 @@ class FairgateError(Exception):
 
 
 class FairgateWarning(RuntimeWarning):
-    """Writes go straight to SQLite, with no fair queue."""
+    """Writes go to SQLite with no broker, or with no fair queue."""
 
     __module__ = "fairgate"
 
@@ -63,13 +63,15 @@ def add_note(error: BaseException, note: str) -> None:
     vars(error).setdefault("__notes__", []).append(note)
 
 
-def warn_direct(file: str, reason: str) -> None:
+def warn_direct(file: str, reason: str, *, queues: bool = False) -> None:
     """Warns once for each file."""
     mark = object()
     if len(_warned) < _MAX_WARNED and _warned.setdefault(file, mark) is mark:
         import warnings
 
         message = f"Writes to {file} go straight to SQLite, with no fair queue. {reason}."
+        if queues:
+            message = f"Writes to {file} run in this process, which broker=False would ask for. {reason}."
         warnings.warn(message, FairgateWarning, stacklevel=2)
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # The flags of `expect`.
 DEFERRED, FORCED_TIMEOUT, MOVABLE, EVENT_LOOP, NO_TURNS, LENGTHENED_TIMEOUT = 1, 2, 4, 8, 16, 32
+OWNED = 1024
 # The causes that `refusal` gives.
 UNKNOWN, TIMED_OUT, OWN_THREAD, STALE_SNAPSHOT, SIGNALLED = range(5)
 # The answers of `holding`.

@@ -4,6 +4,7 @@ import fcntl
 import os
 import unittest
 import warnings
+from pathlib import Path
 
 from support import CLI, INSERT, NODE, Case, crowd
 
@@ -143,3 +144,56 @@ class Starting(Case):
         self.assertEqual(self.open(self.folder / "short/a b.db").mode, "gate")
         self.connect(f"file:{self.folder}/short/a%20b.db", uri=True).execute("BEGIN IMMEDIATE")
         self.assertRaisesRegex(fairgate.FairgateError, "This thread is writing", self.open().run, INSERT, [2])
+
+
+@unittest.skipUnless(os.path.exists("/proc/self/limits"), "it reads /proc")
+class Inheritance(Case):
+    CLIENT = """
+        import os, resource, sys, fairgate
+        exec(sys.argv[2])
+        db = fairgate.open(sys.argv[1], fallback=False)
+        print(flush=True)
+        for sql in sys.stdin:
+            print(db.get(sql)["v"], flush=True)
+    """
+
+    def client(self, setup="", **env):
+        child = self.spawn(self.CLIENT, setup, env=env)
+        child.stdout.readline()
+
+        def run(value):
+            print(
+                f"REPLACE INTO t VALUES (1, {value}) RETURNING substr(v, 1, 5) AS v",
+                file=child.stdin,
+                flush=True,
+            )
+            return child.stdout.readline().strip()
+
+        return run
+
+    def test_each_write_has_its_own_processs_time_zone_of_the_moment(self):
+        midnight = "time(0, 'unixepoch', 'localtime')"
+        tokyo = self.client(TZ="JST-9")
+        self.setenv(TZ="UTC0")
+        db = self.open()
+        store = f"REPLACE INTO t VALUES (1, {midnight}) RETURNING v"
+        self.assertEqual([tokyo(midnight), db.get(store)], ["09:00", {"v": "00:00:00"}])
+        self.setenv(TZ="EST5")
+        self.assertEqual([db.get(store), tokyo(midnight)], [{"v": "19:00:00"}, "09:00"])
+
+    def test_a_broker_keeps_no_descriptor_or_variable_of_its_starter(self):
+        lock = self.folder / "lock"
+        lock.touch()
+        self.client(f"os.set_inheritable(os.open({str(lock)!r}, os.O_RDONLY), True)", SECRET="hunter2")
+        process = Path(f"/proc/{self.status()['pid']}")
+        self.assertNotIn(str(lock), map(os.path.realpath, (process / "fd").iterdir()))
+        self.assertNotIn(b"hunter2", (process / "environ").read_bytes())
+
+    def test_a_broker_with_its_starters_hard_limit_steps_down_for_a_freer_client(self):
+        drop = "[os.nice(5), resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))]"
+        limited = self.client(drop)
+        # Root's broker can lift the limit by itself.
+        self.assertEqual(self.client()("hex(zeroblob(1000000))"), "00000")
+        pid = self.status()["pid"]
+        self.assertEqual((limited("'small'"), self.status()["pid"]), ("small", pid))
+        self.assertLessEqual(os.getpriority(os.PRIO_PROCESS, pid), os.getpriority(os.PRIO_PROCESS, 0))

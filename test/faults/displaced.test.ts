@@ -9,7 +9,7 @@ import { failureOf, opened, openedDirect } from "../support/databases.js";
 import { fill, smallDisk } from "../support/privileges.js";
 import { until } from "../support/processes.js";
 import { scratchFile } from "../support/scratch.js";
-import { keptBeside, makeDatabase, member, type Role, rowsAt } from "./members.js";
+import { handles, keptBeside, makeDatabase, member, type Role, rowsAt } from "./members.js";
 
 const deletions = ["-wal and -shm", "-wal", "-shm"];
 
@@ -23,12 +23,12 @@ async function inUse(role: Role) {
   return { file, user, remove };
 }
 
-describe.for(["broker", "local"] as const)("with a %s handle", (role) => {
+describe.for(handles.flat())("with a %s handle", (role) => {
   test.for(deletions)("deleting %s loses nothing, and writes go on", async (suffixes) => {
     const { file, user, remove } = await inUse(role);
     remove(suffixes);
     expect(await user.ask("write after")).toEqual({});
-    if (role === "broker") killNow(await brokerPid(file));
+    if (role.endsWith("broker")) killNow(await brokerPid(file));
     expect(rowsAt(file)).toEqual(["before", "after"]);
     expect(await user.ask("read")).toEqual({ rows: ["before", "after"] });
   });
@@ -55,15 +55,18 @@ test("the broker saves a deleted WAL at once, with no write to prompt it", async
   await until(() => rowsAt(file, [""]).length === 1);
 });
 
-test("if others have committed without a deleted WAL, its commits are kept in a copy, which an error names", async () => {
-  const { file, user, remove } = await inUse("local");
-  remove("-wal and -shm");
-  expect(await member("drop-in", file).ask("write newcomer")).toEqual({});
-  const { error } = await user.ask("write refused");
-  expect(rowsAt(/\S+\.kept-\d+/.exec(error!.message)![0])).toEqual(["before"]);
-  expect(await user.ask("write after")).toEqual({});
-  expect(rowsAt(file)).toEqual(["newcomer", "after"]);
-});
+test.for(handles.map(([, local]) => local))(
+  "if others have committed without a deleted WAL, a %s handle keeps its commits in a copy, which an error names",
+  async (role) => {
+    const { file, user, remove } = await inUse(role);
+    remove("-wal and -shm");
+    expect(await member("drop-in", file).ask("write newcomer")).toEqual({});
+    const { error } = await user.ask("write refused");
+    expect(rowsAt(/\S+\.kept-\d+/.exec(error!.message)![0])).toEqual(["before"]);
+    expect(await user.ask("write after")).toEqual({});
+    expect(rowsAt(file)).toEqual(["newcomer", "after"]);
+  },
+);
 
 test.for([
   ["the broker", opened, {}],
@@ -106,7 +109,7 @@ test("a drop-in reads nothing stale through a WAL that has a successor, and its 
   expect(keptBeside(file)).toContain("before");
 });
 
-test.for(["broker", "local", "drop-in"] as const)(
+test.for([...handles.flat(), "drop-in" as const])(
   "a backup that is moved in under a %s does not get the old WAL (M3)",
   async (role) => {
     const { file, user } = await inUse(role);

@@ -1,18 +1,33 @@
 import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import Sqlite from "better-sqlite3";
-import { start } from "../support/processes.js";
+import { root, start } from "../support/processes.js";
+import { findProgram, lacks } from "../support/tools.js";
 
-export type Role = "broker" | "local" | "drop-in" | "reader";
+export type Role = "broker" | "local" | "Python broker" | "Python local" | "drop-in" | "reader";
 
 export interface Answer {
   rows?: string[];
   error?: { code: string; message: string; outcome?: string };
 }
 
+const python = findProgram("python3", ["/usr/bin"]) ?? findProgram("python3");
+const pythonVariables = {
+  PYTHONPATH: join(root, "python"),
+  FAIRGATE_BIN: join(root, "dist/cli/main.js"),
+  FAIRGATE_NODE: process.execPath,
+};
+
+/** The roles of the two kinds of handle, in each language. */
+export const handles: [broker: Role, local: Role][] = [["broker", "local"]];
+if (!lacks("Python", python)) handles.push(["Python broker", "Python local"]);
+
 /** A process with a connection, which it opens when it is first needed, and again after `close`. */
 export function member(role: Role, file: string) {
-  const child = start(process.execPath, [join(import.meta.dirname, "member.js"), role, file]);
+  const [program, script, env] = role.startsWith("Python")
+    ? [python!, "member.py", pythonVariables]
+    : [process.execPath, "member.js", {}];
+  const child = start(program, [join(import.meta.dirname, script), role, file], { env });
   let stderr = "";
   child.child.stderr.on("data", (text) => (stderr += text));
   return {

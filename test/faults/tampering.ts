@@ -6,7 +6,7 @@ import { World } from "../simulator/world.js";
 import { isRoot } from "../support/privileges.js";
 import { until } from "../support/processes.js";
 import { scratchFile } from "../support/scratch.js";
-import { type Answer, keptBeside, makeDatabase, member, rowsAt } from "./members.js";
+import { type Answer, keptBeside, makeDatabase, member, type Role, rowsAt } from "./members.js";
 
 const causes = /deleted|replaced|moved|does not exist|unable to open|no such file/;
 
@@ -18,11 +18,11 @@ function hasOpen(pid: number | null, path: string) {
 }
 
 /** Gives what happened, a line for each step. */
-export async function tamper(seed: number, steps: number) {
+export async function tamper(seed: number, steps: number, handles: Role[]) {
   const random = new World(seed);
   const file = scratchFile();
   makeDatabase(file);
-  const writers = (["broker", "local", "drop-in"] as const).map((role) => member(role, file));
+  const writers = [...handles, "drop-in" as const].map((role) => member(role, file));
   const dropIn = writers[2];
   /** It may go on reading that, as in stock SQLite. */
   let dropInHasOldFile = false;
@@ -50,7 +50,7 @@ export async function tamper(seed: number, steps: number) {
     story.push(`${who.role}: ${line} -> ${error ? `${error.code} ${error.message}` : (rows ?? "done")}`);
     if (who === dropIn && line === "close") dropInHasOldFile = false;
     if (!error) return { rows };
-    if (who.role === "broker" || who.role === "local") assert.match(error.message, causes);
+    if (handles.includes(who.role)) assert.match(error.message, causes);
     else await until(() => causes.test(error.message + who.stderr()), 2000);
     if (line !== "close" && random.chance(0.7)) await ask(who, "close");
     return { error };

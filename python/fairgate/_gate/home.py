@@ -10,7 +10,7 @@ import stat
 
 from .._cleanup import pass_on_foreign
 
-# On these, WAL's shared memory is not shared.
+# On these, WAL's shared memory is not shared, or may not be.
 _NETWORK_FILE_SYSTEMS = {
     "nfs": "NFS",
     "nfs4": "NFS",
@@ -21,6 +21,12 @@ _NETWORK_FILE_SYSTEMS = {
     "ceph": "CephFS",
     "afs": "AFS",
     "lustre": "Lustre",
+    "gpfs": "GPFS",
+    "beegfs": "BeeGFS",
+    "panfs": "PanFS",
+    "pvfs2": "OrangeFS",
+    "vboxsf": "a VirtualBox shared folder",
+    **dict.fromkeys(["fuse", "fuseblk", "virtiofs"], "a FUSE mount"),
 }
 MOUNTS = "/proc/self/mountinfo"
 
@@ -96,8 +102,19 @@ def network_fault(file: str) -> str | None:
     except OSError as error:
         pass_on_foreign(error)
         return None
-    name = _NETWORK_FILE_SYSTEMS.get(os.fsdecode(kinds[0])) if kinds else None
+    name = _NETWORK_FILE_SYSTEMS.get(os.fsdecode(kinds[0]).partition(".")[0]) if kinds else None
     return name and f"the file is on {name}, where WAL is not safe"
+
+
+def disk_is_full(file: str) -> bool:
+    try:
+        disk = os.statvfs(os.path.dirname(file))
+    except AttributeError:
+        return False
+    except OSError as error:
+        pass_on_foreign(error)
+        return False
+    return (disk.f_blocks > 0 and disk.f_bavail == 0) or (disk.f_files > 0 and disk.f_ffree == 0)
 
 
 def gate_is_off() -> bool:

@@ -15,6 +15,7 @@ from time import monotonic
 from .._cleanup import pass_on_foreign
 from .._errors import FairgateError, printable
 from .forks import uninherited
+from .inheritance import own_limits, time_zone
 
 HELLO, ATTACH, DETACH, WRITE, CANCEL, PING = 1, 2, 3, 4, 10, 11
 GREETING, DONE, FAILED, GOODBYE = 64, 65, 66, 67
@@ -46,6 +47,8 @@ class Link:
     is_idle = False
     # The identity of the file that the broker has open, if any.
     file_id: str | None = None
+    # What the broker was told.
+    time_zone: str | None = None
     _socket: _socket.socket
 
     def connect(self, folder: str, limit_s: float, max_waiting: int) -> None:
@@ -65,8 +68,17 @@ class Link:
                 message = f"The broker in {folder} refused: {printable(greeting['refusal'])}."
                 raise FairgateError(message, "FAIRGATE_QUEUE_FULL")
             self.file_id = greeting["fileId"]
-            hello = {"protocol": 1, "pid": os.getpid(), "command": _command, "attach": True}
-            if not self._send(HELLO, 0, json.dumps({**hello, "maxWaiting": max_waiting}).encode()):
+            self.time_zone = time_zone()
+            hello = {
+                "protocol": 1,
+                "pid": os.getpid(),
+                "command": _command,
+                "attach": True,
+                "maxWaiting": max_waiting,
+                "timeZone": self.time_zone,
+                "limits": own_limits(),
+            }
+            if not self._send(HELLO, 0, json.dumps(hello).encode()):
                 raise Lost(may_have_run=False)
             self.is_idle = True
         except BaseException:

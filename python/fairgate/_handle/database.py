@@ -8,13 +8,14 @@ import sqlite3
 from _weakref import ref
 from time import monotonic, sleep
 
-from .._cleanup import always, if_free
+from .._cleanup import if_free
 from .._dropin.state import has_connections
 from .._errors import FairgateError, with_outcome
 from .._gate.home import file_id
 from .._gate.link import ALL_ROWS, FIRST_ROW
 from .failures import refuse_self_deadlock, sqlite_error, waits_for_itself
 from .lane import Lane
+from .reader import open_readers
 from .settings import IN_MEMORY, Settings, number_option
 from .statements import TOUCH, step_of, steps_of
 
@@ -104,18 +105,23 @@ class Database:
         return self._call(statements, None, ALL_ROWS, timeouts, batch=True)
 
     def close(self) -> None:
-        """Lets other threads' calls finish. When the last handle has closed, the one file is complete."""
+        """Lets other threads' calls finish. When the last handle has closed, the one file is complete.
+
+        It raises if it is not, as on a full disk. The handle is closed all the same.
+        """
         self._closed = True
         lanes = self._lanes[:]
         # A signal handler cannot wait for the call that it has interrupted, which will close as it ends.
         self._owes_close = any(lane.in_use._is_owned() for lane in lanes)
         if self._owes_close or ref(self) not in _open_handles:
             return
+        failures: list[Exception] = []
+        # The last lane to close has the last word on the WAL.
         for lane in lanes:
-            if_free(lane.in_use, -1, lane.close_files)
-        if False in [if_free(lane.in_use, -1, lane.detach) for lane in lanes]:
-            if_free(lanes[0].in_use, -1, always, lanes[0].close_files, _touch, lanes[0])
+            if_free(lane.in_use, -1, _close_lane, lane, lane is lanes[-1], failures)
         _open_handles.pop(ref(self), None)
+        for failure in filter(None, [self._settings.untold, *failures]):
+            raise failure
 
     def __enter__(self) -> Database:
         return self
@@ -193,13 +199,16 @@ def _attach(lane: Lane) -> None:
         lane.attach()
 
 
-def _touch(lane: Lane) -> None:
-    """Closing the file last is what folds a WAL into it."""
+def _close_lane(lane: Lane, is_last: bool, failures: list[Exception]) -> None:
+    settings = lane.settings
     try:
-        lane.reader.read(TOUCH, 0, 1)
-    except (FairgateError, sqlite3.Error):
-        # Then the file is gone, or somebody else has it open and will do the same.
-        pass
+        if lane.reader is not lane.direct:
+            lane.reader.close()
+        if not lane.detach() and is_last and not settings.readonly and settings.file != IN_MEMORY:
+            lane.complete_file()
+    except (FairgateError, sqlite3.Error) as error:
+        failures.append(error)
+    lane.close_files()
 
 
 def _settle(given: Mapping[str, object], **defaults: int) -> list[int]:
@@ -234,6 +243,7 @@ def _before_fork() -> None:
 
 def _in_child() -> None:
     _forking.clear()
+    open_readers.clear()
     for lanes in list(_open_handles.values()):
         if lanes[0].settings.file != IN_MEMORY:
             lanes[0].settings.waiting.clear()

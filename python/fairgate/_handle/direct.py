@@ -6,19 +6,19 @@ This is both local and direct mode. Where the extension loads, it takes turns an
 from __future__ import annotations
 
 import sqlite3
-import sys
 from functools import partial
 from time import monotonic
 
-from .. import _native
 from .._cleanup import always
 from .._errors import FairgateError, is_busy
-from .._gate.home import network_fault
-from .failures import code_of, from_driver, refuse_self_deadlock
-from .reader import BUSY_MS, Reader
+from .failures import code_of, from_driver, refuse_self_deadlock, wal_lost
+from .files import IN_PLACE
+from .reader import BUSY_MS
+from .rescue import checkpoint
 from .runner import Runner
 from .settings import MAX_MS
 from .values import Result, check_request_size
+from .write_connection import WriteConnection
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,58 +26,33 @@ if TYPE_CHECKING:
 
     from .._errors import Outcome
     from .statements import Step
-    from .values import Row
 
 # VACUUM with no queue may end so after it has begun, and has then done nothing.
 _TIMED_OUT = "FAIRGATE_ACQUIRE_TIMEOUT"
+_MAY_BE_MISPLACED = ("FAIRGATE_CLOSED", "FAIRGATE_CONNECTION_LOST", "FAIRGATE_UNEXPECTED_CHANGES")
 _COMMIT_WAIT_MS = 60_000
 # How many of SQLite's instructions run between two looks at the clock, where each look needs the GIL.
 _CLOCK_EVERY = 10_000
 
 
-class Direct(Reader):
-    _wal = False
+class Direct(WriteConnection):
     _runner: Runner | None = None
-    # What the extension was last told to wait.
-    _wait_ms: int | None = None
     _outcome: Outcome = "not-started"
-
-    def options(self) -> int:
-        return _native.DEFERRED | (_native.EVENT_LOOP if "asyncio" in sys.modules else 0)
-
-    def configure(self, db: sqlite3.Connection) -> None:
-        self._wait_ms = None
-        request = "PRAGMA journal_mode" if network_fault(self.settings.file) else "PRAGMA journal_mode = WAL"
-        cursor = db.cursor()
-        self._wal = always(cursor.close, lambda: cursor.execute(request).fetchall()) == [("wal",)]
-        # Without a WAL, NORMAL risks the whole file in a power cut, not just the last commits.
-        full = self.settings.full_sync or not self._wal
-        db.executescript(
-            f"PRAGMA synchronous = {1 + full}; PRAGMA fullfsync = {full:d}; PRAGMA checkpoint_fullfsync = 1"
-        )
-
-    def rows(self, step: Step, rows_flag: int) -> list[Row]:
-        if not step[1].optimizes:
-            return super().rows(step, rows_flag)
-        db, rows = self.connection(), super().rows
-
-        def without_writing() -> list[Row]:
-            db.executescript("PRAGMA query_only = 1")
-            return rows(step, rows_flag)
-
-        return always(partial(db.executescript, "PRAGMA query_only = 0"), without_writing)
 
     def write(self, steps: list[Step], rows_flag: int, wait_ms: int, run_ms: int) -> list[Result]:
         self._outcome = "not-started"
         try:
+            check_request_size(steps)
             try:
                 return self._write(steps, rows_flag, wait_ms, run_ms)
-            except BaseException:
+            except BaseException as error:
                 # First, since a signal handler may raise before any function of ours begins.
                 if self._db:
                     self._db.rollback()
                 self._abandon()
-                raise
+                if not self._was_misplaced(error):
+                    raise
+            return self._write_again(steps, rows_flag, wait_ms, run_ms)
         except BaseException as error:
             self._abandon()
             if not isinstance(error, sqlite3.Error) and getattr(error, "code", "") != _TIMED_OUT:
@@ -90,16 +65,53 @@ class Direct(Reader):
         self._drop_runner()
         super().close()
 
+    def _write_again(self, steps: list[Step], rows_flag: int, wait_ms: int, run_ms: int) -> list[Result]:
+        self._outcome = "not-started"
+        self.close_outdated()
+        was_rescued = self._was_rescued
+        try:
+            return self._write(steps, rows_flag, wait_ms, run_ms)
+        except sqlite3.Error as error:
+            # Before Python 3.11, nothing but what has gone before tells this cause from others.
+            if code_of(error) not in ("SQLITE_READONLY_DBMOVED", was_rescued and "SQLITE_READONLY"):
+                raise
+        self._outcome = "rolled-back"
+        self._abandon()
+        self.close()
+        raise wal_lost(self.settings.file, "Close this process's other connections to the database.")
+
+    def _was_misplaced(self, error: BaseException) -> bool:
+        """Whether a write stored nothing, and may have failed only because its files lost their names."""
+        if isinstance(error, sqlite3.Error):
+            if self._outcome_of(error) == "unknown":
+                return False
+            if code_of(error).startswith("SQLITE_READONLY") and self.files:
+                # The extension may know of an index that another connection of this process has kept.
+                return True
+        elif not isinstance(error, FairgateError) or error.code not in _MAY_BE_MISPLACED:
+            return False
+        return bool(self.files and self.files.locate() != IN_PLACE)
+
     def _write(self, steps: list[Step], rows_flag: int, wait_ms: int, run_ms: int) -> list[Result]:
-        check_request_size(steps)
-        self.check_unmoved()
+        settings = self.settings
+        maintains = steps and steps[0][1].kind == "maintenance"
+        # The extension looks by itself before it writes to a WAL, and afresh for a commit with an fsync.
+        is_guarded = self.library and self._wal
+        if maintains or not is_guarded:
+            self.find_files()
         runner = self._runner or self._new_runner(wait_ms)
+        if settings.untold:
+            self._tell()
         cursor = runner.cursor
-        if steps and steps[0][1].kind == "maintenance":
+        if maintains:
             return [self._maintain(runner, steps[0], rows_flag, wait_ms, run_ms)]
         self._take_turn(cursor, "BEGIN IMMEDIATE", wait_ms)
         self._outcome = "rolled-back"
         results = runner.run(steps, rows_flag, run_ms)
+        if not (is_guarded and settings.full_sync and results and results[0].changes):
+            if self.files and self.files.locate() != IN_PLACE:
+                self.check_unmoved()
+                raise wal_lost(settings.file, "Never delete them: they are part of the database.")
         self._outcome = "unknown"
         if self._wal:
             cursor.execute("COMMIT")
@@ -107,8 +119,17 @@ class Direct(Reader):
             self._commit_past_readers(cursor)
         return results
 
+    def _tell(self) -> None:
+        error, self.settings.untold = self.settings.untold, None
+        if error:
+            raise error
+
     def _new_runner(self, wait_ms: int) -> Runner:
         db = self.patiently(wait_ms, "open", self.connection)
+        if self._was_rescued:
+            # Whoever opened the database before the rescue has pages in its cache. This makes it drop them.
+            self._was_rescued, self._wait_ms = False, None
+            checkpoint(db)
         self._runner = Runner(db.cursor(), self.library.deadline if self.library else partial(_watch, db))
         return self._runner
 

@@ -8,6 +8,7 @@ import sqlite3
 from .. import _native
 from .._dropin.state import is_writing_directly
 from .._errors import FairgateError, with_outcome
+from .._gate.home import disk_is_full
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -81,7 +82,23 @@ def from_broker(failure: dict[str, Any]) -> Exception:
 def from_driver(error: BaseException, outcome: Outcome, file: str) -> Exception:
     code = code_of(error)
     about_the_file = code.split("_")[1] in _ABOUT_THE_FILE
-    return sqlite_error(code, f"{error}: {file}" if about_the_file else str(error), outcome)
+    return sqlite_error(
+        code, f"{error}{_cause(code, file)}: {file}" if about_the_file else str(error), outcome
+    )
+
+
+def _cause(code: str, file: str) -> str:
+    if code.endswith(("_DBMOVED", "_VNODE", "_SHORT_READ")):
+        return (
+            " (the database, its -wal or its -shm was moved, deleted or cut short while in use: "
+            "close every connection to it)"
+        )
+    # SQLite reports a full disk as a plain I/O error when it meets it while opening a file.
+    return (
+        " (the disk is full)"
+        if code.startswith(("SQLITE_IOERR", "SQLITE_CANTOPEN")) and disk_is_full(file)
+        else ""
+    )
 
 
 def code_of(error: BaseException) -> str:
@@ -114,4 +131,21 @@ def waits_for_itself(file: str) -> FairgateError:
         f"This thread is writing to {file}, and this call would wait for that. If that is on a connection, "
         "commit first, or use that connection. In a signal handler, raise, and write where that is caught.",
         "FAIRGATE_SELF_DEADLOCK",
+    )
+
+
+def wal_lost(file: str, consequence: str) -> FairgateError:
+    return FairgateError(
+        f"The -wal or -shm file of {file} was deleted or replaced while it was in use. {consequence}",
+        "FAIRGATE_CONNECTION_LOST",
+    )
+
+
+def incomplete(error: sqlite3.Error, file: str) -> Exception:
+    """Says what the error of a last checkpoint means."""
+    return sqlite_error(
+        code_of(error),
+        "Nothing is lost, but the database is not complete without its -wal file, so copy both. "
+        f"The last checkpoint failed with {error}: {file}",
+        "unknown",
     )

@@ -10,13 +10,15 @@ from __future__ import annotations
 
 import json
 import os
+import sqlite3
 from _thread import RLock
-from time import monotonic, time
+from time import monotonic, sleep, time
 
 from .. import _native
 from .._cleanup import always
-from .._errors import FairgateError, warn_direct
+from .._errors import FairgateError, is_overload, warn_direct
 from .._gate.home import Unavailable, file_id, gate_is_off, network_fault
+from .._gate.inheritance import is_restricted, time_zone
 from .._gate.link import (
     ATTACH,
     CHECKED_RECEIPTS,
@@ -31,8 +33,10 @@ from .._gate.link import (
 )
 from .._gate.reach import FIRST_RETRY_S, MAX_RETRY_S, reach
 from .direct import Direct
-from .failures import from_broker
-from .reader import Reader
+from .failures import code_of, from_broker, incomplete
+from .files import IN_PLACE, wal_bytes
+from .reader import Outdated, Reader
+from .rescue import checkpoint
 from .settings import IN_MEMORY, Settings
 from .values import Result, decode_result, encode_request
 
@@ -48,6 +52,7 @@ if TYPE_CHECKING:
 _MIN_START_WAIT_MS = 10_000
 # The broker prunes receipts after an hour.
 _MAX_RESEND_S = 30 * 60
+_HEAD_START_S = 0.1
 
 _from_json = json.JSONDecoder().raw_decode
 
@@ -57,9 +62,9 @@ class Lane:
         self.in_use: Any = RLock()
         self.settings = settings
         self.link = Link()
-        self.direct = Direct(settings)
+        self.direct = Direct(settings, self.in_use)
         one_connection = not settings.readonly and (settings.file == IN_MEMORY or not settings.broker)
-        self.reader = self.direct if one_connection else Reader(settings)
+        self.reader = self.direct if one_connection else Reader(settings, self.in_use)
         self.mode: Mode = "direct" if settings.broker else _mode_without_broker(settings)
         self._session = os.urandom(16).hex() if settings.exactly_once else None
         self._number = 0
@@ -116,7 +121,8 @@ class Lane:
         doubt = False
         link = self.link
         while True:
-            if not link.is_idle:
+            # Django sets TZ when it reads its settings, which may be after `open`.
+            if not link.is_idle or link.time_zone != time_zone():
                 try:
                     has_broker = self._connect()
                 except FairgateError as error:
@@ -157,16 +163,34 @@ class Lane:
         self.reader.close()
         self.direct.close()
 
+    def complete_file(self) -> None:
+        """Moves the WAL's commits into the database, where no broker has. It raises if the disk cannot."""
+        connection = self.reader if self.mode == "gate" else self.direct
+        file = self.settings.file
+        try:
+            if wal_bytes(file) and (not connection.files or connection.files.locate() == IN_PLACE):
+                checkpoint(connection.connection(), "PASSIVE")
+        except sqlite3.Error as error:
+            if code_of(error).startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+                raise incomplete(error, file) from None
+        except (FairgateError, Outdated):
+            # The file is gone, or somebody else has it open and will do the same.
+            pass
+
     def detach(self) -> bool:
-        """False if there was a broker, and it may have left a WAL behind."""
+        """True if a broker has seen to the WAL, or somebody else will. It raises if the broker could not."""
         link = self.link
         try:
             if not link.is_idle:
-                return self.mode != "gate"
+                return False
             # The answer would wait for this thread's own turn. Hanging up detaches too.
             if _native.holding(self.settings.file):
                 return True
-            return link.ask(DETACH, 0, self.settings.acquire_timeout_ms, 0, b"")[0] == DONE
+            kind, _, body = link.ask(DETACH, 0, self.settings.acquire_timeout_ms, 0, b"")
+            # A timeout means that others are writing.
+            if kind != DONE and not is_overload(error := from_broker(json.loads(body))):
+                raise error
+            return True
         except Lost:
             return False
         finally:
@@ -188,6 +212,9 @@ class Lane:
             fault = network_fault(file)
             if fault:
                 raise Unavailable(fault)
+            # The broker may have stepped down for a client with fewer limits, which should start the next.
+            if self.mode == "gate" and is_restricted():
+                sleep(_HEAD_START_S)
             limit_s = FIRST_RETRY_S if self._retry_at else limit_s
             reach(self.link, file, limit_s, settings.max_waiting)
         except Unavailable as reason:
@@ -198,7 +225,7 @@ class Lane:
             self.mode = "direct"
             self._retry_at = monotonic() + self._retry_s
             self._retry_s = min(self._retry_s * 2, MAX_RETRY_S)
-            warn_direct(file, f"There is no broker: {reason}")
+            warn_direct(file, f"There is no broker: {reason}", queues=not _lack_of_queue(file))
             return False
         self.mode = "gate"
         self._retry_at, self._retry_s = 0, FIRST_RETRY_S
@@ -218,13 +245,20 @@ def _mode_without_broker(settings: Settings) -> Mode:
     file = settings.file
     if file == IN_MEMORY or gate_is_off():
         return "direct"
-    fault = network_fault(file)
-    library = _native.load()
-    if not fault and library and library.reaches_sqlite3():
+    reason = _lack_of_queue(file)
+    if not reason:
         return "local"
-    reason = f"{fault[0].upper()}{fault[1:]}" if fault else _native.failure or _native.CANNOT_LOAD
     if not settings.fallback:
         raise FairgateError(f"There is no queue for {file}, and fallback is False. {reason}.")
     if not settings.readonly:
         warn_direct(file, reason)
     return "direct"
+
+
+def _lack_of_queue(file: str) -> str:
+    """Why this process's own connections can take no turns, as a sentence, if they cannot."""
+    fault = network_fault(file)
+    if fault:
+        return f"{fault[0].upper()}{fault[1:]}"
+    library = _native.load()
+    return "" if library and library.reaches_sqlite3() else _native.failure or _native.CANNOT_LOAD

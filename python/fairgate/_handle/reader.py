@@ -7,13 +7,15 @@ from operator import methodcaller
 from time import monotonic
 
 from .. import _native
-from .._cleanup import always
+from .._cleanup import always, if_free, locked
 from .._errors import FairgateError, duration, is_busy
+from .._gate.forks import no_fork
 from .._gate.home import file_id, gate_is_off
 from .._gate.link import ALL_ROWS, FIRST_ROW
 from .._pause import pause
 from .bind import bind
-from .failures import file_moved, from_driver
+from .failures import code_of, file_moved, from_driver, wal_lost
+from .files import DATABASE_REPLACED, GONE, REPLACED, OpenFiles
 from .settings import IN_MEMORY, Settings
 from .statements import TOUCH
 from .values import Result
@@ -30,14 +32,28 @@ if TYPE_CHECKING:
 
 # How long SQLite itself may wait for a lock. Python handles no signal meanwhile.
 BUSY_MS = 20
+# To look for the three files costs more than a small read.
+_LOOK_EVERY_S = 0.001
 _decode_text = methodcaller("decode", "utf-8", "replace")
 
 
+# The connections that this process's handles have open, for each file.
+open_readers: dict[str, set[Reader]] = {}
+
+
+class Outdated(Exception):
+    """Another thread's connection has a WAL or an index that has lost its name, and must close first."""
+
+
 class Reader:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, in_use: Any) -> None:
         self.settings = settings
+        # The lock of its lane.
+        self._in_use = in_use
         self._db: sqlite3.Connection | None = None
         self._ready = False
+        self._next_look = 0.0
+        self.files: OpenFiles | None = None
         # The extension, if the connection has it.
         self.library: _native.Library | None = None
 
@@ -46,16 +62,27 @@ class Reader:
             return self._db
         self.close()
         self.check_unmoved()
-        name = file = self.settings.file
-        if self.settings.readonly:
-            name = "file:" + file.replace("%", "%25").replace("?", "%3F").replace("#", "%23") + "?mode=ro"
-        self.library = None if name == IN_MEMORY or gate_is_off() else _native.load()
-        if self.library and not self.library.reaches_sqlite3():
-            self.library = None
-        self._db = db = _open(name, self.library, self.options())
+        # The connections of a process share an index, so this one would be given one that has been deleted.
+        for other in self.siblings():
+            if other.files and other.files.locate() in (GONE, REPLACED) and not self.have_close(other):
+                raise Outdated
+        settings = self.settings
+        name = file = settings.file
+        if file != IN_MEMORY and (settings.readonly or settings.file_id):
+            name = "file:" + file.replace("%", "%25").replace("?", "%3F").replace("#", "%23")
+            name += "?mode=ro" if settings.readonly else "?mode=rw"
+        wanted = not gate_is_off() and file != IN_MEMORY
+        library = _native.load() if wanted else None
+        self.library = library if library and library.reaches_sqlite3() else None
+        self._db = db = _open(name, self.library, self.options() | _native.OWNED)
+        database_id = settings.file_id or file_id(file)
         db.text_factory = _decode_text
-        db.executescript(f"PRAGMA foreign_keys = {self.settings.foreign_keys:d}")
+        db.executescript(f"PRAGMA foreign_keys = {settings.foreign_keys:d}")
         self.configure(db)
+        db.executescript(TOUCH[0])
+        if file != IN_MEMORY:
+            self.files = OpenFiles(file, database_id)
+            locked(no_fork, lambda: open_readers.setdefault(file, set()).add(self))
         self._ready = True
         return db
 
@@ -72,9 +99,41 @@ class Reader:
         if known and file != IN_MEMORY and file_id(file) != known:
             raise file_moved(file)
 
+    def siblings(self) -> set[Reader]:
+        return open_readers.get(self.settings.file, set()) - {self}
+
+    def have_close(self, other: Reader) -> bool:
+        """False if a call is using it."""
+        if other._in_use is self._in_use:
+            return other.close_outdated()
+        return bool(if_free(other._in_use, 0, other.close_outdated))
+
+    def close_outdated(self) -> bool:
+        self.close()
+        return True
+
     def read(self, step: Step, rows_flag: int, wait_ms: int) -> Result:
         """Readers are kept out only briefly in WAL mode: during recovery, or another's last checkpoint."""
+        if self.files and monotonic() >= self._next_look:
+            self._follow_files(self.files)
+        try:
+            return Result(0, None, self.patiently(wait_ms, "read", self.rows, step, rows_flag))
+        except sqlite3.OperationalError as error:
+            # The extension may have noticed first.
+            if not code_of(error).startswith("SQLITE_IOERR") or not self.files:
+                raise
+        self.close_outdated()
         return Result(0, None, self.patiently(wait_ms, "read", self.rows, step, rows_flag))
+
+    def _follow_files(self, files: OpenFiles) -> None:
+        """A WAL that has been deleted still has the newest commits, until another has its name."""
+        whereabouts = files.locate()
+        # A read-only handle keeps the file that it has, since renaming a new one in is a way to publish data.
+        if whereabouts == DATABASE_REPLACED and not self.settings.readonly:
+            raise file_moved(files.file)
+        if whereabouts == REPLACED:
+            self.close_outdated()
+        self._next_look = monotonic() + _LOOK_EVERY_S
 
     def rows(self, step: Step, rows_flag: int) -> list[Row]:
         # A traceback would keep an unfinished cursor, and that its lock.
@@ -87,13 +146,15 @@ class Reader:
         while True:
             try:
                 return attempt(*args)
+            except Outdated:
+                if wait_ms and (monotonic() - began) * 1000 >= wait_ms:
+                    raise wal_lost(self.settings.file, "Another call has yet to let go of it.") from None
             except sqlite3.Error as error:
                 if not is_busy(error) and str(error) not in ("locking protocol", "interrupted"):
                     raise from_driver(error, "not-started", self.settings.file) from None
-            waited_s = monotonic() - began
-            if wait_ms and waited_s * 1000 >= wait_ms:
-                raise self.timeout(waited_s, purpose)
-            pause(waited_s, 0.02)
+                if wait_ms and (monotonic() - began) * 1000 >= wait_ms:
+                    raise self.timeout(monotonic() - began, purpose) from None
+            pause(monotonic() - began, 0.02)
 
     def timeout(self, waited_s: float, purpose: str) -> FairgateError:
         file = self.settings.file
@@ -110,6 +171,15 @@ class Reader:
         if self._db:
             self._db.close()
         self._db = None
+        if self.files:
+            locked(no_fork, self._unlist)
+        self.files = None
+
+    def _unlist(self) -> None:
+        readers = open_readers.get(self.settings.file, set())
+        readers.discard(self)
+        if not readers:
+            open_readers.pop(self.settings.file, None)
 
 
 def fetch(cursor: sqlite3.Cursor, step: Step, rows_flag: int) -> list[Row]:

@@ -75,7 +75,7 @@ function sqliteStore(
   };
 }
 
-const modes: Mode[] = ["gate", "direct"];
+const modes: Mode[] = ["gate", "local", "direct"];
 const variablesOf = (mode: Mode) => ({ FAIRGATE: mode === "direct" ? "off" : undefined });
 
 function node(mode: Mode): Column {
@@ -133,7 +133,7 @@ export const javaScriptColumns = () => [
 /** Versions of Python differ in their sqlite3, so one runs every mode, and the rest local. CONFORMANCE=all runs all. */
 export const pythonColumns = () =>
   driversOf("python").flatMap((driver) =>
-    (["gate", "local", "direct"] as const)
+    modes
       .filter((mode) => mode === "local" || driver.everyWay || process.env.CONFORMANCE === "all")
       .map((mode) => python(driver, mode)),
   );
