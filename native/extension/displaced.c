@@ -36,10 +36,8 @@ static const char *name_of(const struct connection *connection, const char *suff
 
 // 0 if there is no such file. Once its times have been asked for, Linux gives a file exact ones at its next
 // write, which makes the fsync after that twice as slow. So this asks for nothing else.
-static uint64_t inode_of(const struct connection *connection, const char *suffix) {
-  char path[MAX_PATH_BYTES];
+uint64_t fairgate_inode(const char *path) {
   struct stat file;
-  name_of(connection, suffix, path);
 #ifdef SYS_statx
   enum { ONLY_INODE = 0x100, WORDS = 32, INODE_WORD = 4 };
   uint64_t words[WORDS];
@@ -47,6 +45,11 @@ static uint64_t inode_of(const struct connection *connection, const char *suffix
   if (errno == ENOENT) return 0;
 #endif
   return stat(path, &file) == 0 ? file.st_ino : 0;
+}
+
+static uint64_t inode_of(const struct connection *connection, const char *suffix) {
+  char path[MAX_PATH_BYTES];
+  return fairgate_inode(name_of(connection, suffix, path));
 }
 
 static bool named_wal_is_empty(const struct connection *connection) {

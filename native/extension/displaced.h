@@ -1,6 +1,10 @@
 // What a connection does when its files are moved, deleted or replaced under it. See displaced.c.
 #pragma once
+#include "../preload/calls.h"
 #include "connection.h"
+
+// For Python, which has no way to ask for that alone.
+EXPORTED uint64_t fairgate_inode(const char *path);
 
 // Call before the first lock. It may leave the file with a shared lock.
 int displaced_inspect(struct connection *connection);

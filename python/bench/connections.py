@@ -61,7 +61,10 @@ class Gated:
     def __init__(self, plan: dict[str, Any]) -> None:
         import fairgate
 
-        self._db = fairgate.open(plan["file"], synchronous=plan["synchronous"], fallback=False)
+        self._broker = plan["contender"] == "fairgate"
+        self._db = fairgate.open(
+            plan["file"], broker=self._broker, synchronous=plan["synchronous"], fallback=False
+        )
 
     def run(self, sql: str, params: list[object]) -> int:
         return self._db.run(sql, params).changes
@@ -74,8 +77,8 @@ class Gated:
         self._db.batch([{"sql": sql, "params": [job], "expect_changes": 1} for sql in statements])
 
     def verify(self) -> None:
-        if self._db.mode != "gate":
-            raise RuntimeError("fairgate ran direct, with no broker.")
+        if self._db.mode != ("gate" if self._broker else "local"):
+            raise RuntimeError("fairgate ran in direct mode.")
 
     def close(self) -> None:
         self._db.close()

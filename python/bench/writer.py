@@ -46,4 +46,4 @@ class Writer:
             self._kept.close()
 
     def _connect(self) -> Gated | Stock:
-        return Gated(self._plan) if self._plan["contender"] == "fairgate" else Stock(self._plan)
+        return Gated(self._plan) if self._plan["contender"] in ("fairgate", "local") else Stock(self._plan)

@@ -75,6 +75,9 @@ class Library:
             function(c.dlsym(ours, f"fairgate_{name}"))
             for name in ("expect", "explain", "holding", "blocking", "covers", "deadline", "auto_init")
         )
+        wide = type("Wide", (c._SimpleCData,), {"_type_": "Q"})
+        wide_function = type("Function", (c.CFuncPtr,), {"_flags_": flags, "_restype_": wide})
+        self.inode = wide_function(c.dlsym(ours, "fairgate_inode"))
         try:
             # The search covers the libraries that the module links, and so finds its very SQLite.
             driver = c.dlopen(getattr(sys.modules["_sqlite3"], "__file__", None), os.RTLD_NOW)

@@ -23,7 +23,12 @@ const table = {
     node: "a program written for open(), through the broker",
     python: "a script written for fairgate.open(), through the broker",
   },
-  local: { stock: false, polls: false, node: "the same with broker: false, in the native queue" },
+  local: {
+    stock: false,
+    polls: false,
+    node: "the same with broker: false, in the native queue",
+    python: "the same with broker=False, in the native queue",
+  },
   stock: {
     stock: true,
     polls: true,

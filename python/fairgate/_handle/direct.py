@@ -95,7 +95,7 @@ class Direct(WriteConnection):
     def _write(self, steps: list[Step], rows_flag: int, wait_ms: int, run_ms: int) -> list[Result]:
         settings = self.settings
         maintains = steps and steps[0][1].kind == "maintenance"
-        # The extension looks by itself before it writes to a WAL, and afresh for a commit with an fsync.
+        # The extension looks by itself before it writes to a WAL.
         is_guarded = self.library and self._wal
         if maintains or not is_guarded:
             self.find_files()
@@ -108,7 +108,7 @@ class Direct(WriteConnection):
         self._take_turn(cursor, "BEGIN IMMEDIATE", wait_ms)
         self._outcome = "rolled-back"
         results = runner.run(steps, rows_flag, run_ms)
-        if not (is_guarded and settings.full_sync and results and results[0].changes):
+        if not (is_guarded and results and results[0].changes):
             if self.files and self.files.locate() != IN_PLACE:
                 self.check_unmoved()
                 raise wal_lost(settings.file, "Never delete them: they are part of the database.")

@@ -5,38 +5,43 @@ from __future__ import annotations
 import os
 from time import time
 
+from .. import _native
 from .._cleanup import pass_on_foreign
-from .._gate.home import file_id
 
 # The last two are of the WAL or its index, while the database itself is in place.
 IN_PLACE, DATABASE_GONE, DATABASE_REPLACED, GONE, REPLACED = range(5)
+_DATABASE, _WAL, _INDEX = range(3)
 
 
 class OpenFiles:
     """The three files that one connection has open. Make it after the connection's first read."""
 
-    def __init__(self, file: str, database_id: str | None) -> None:
+    def __init__(self, file: str, library: _native.Library | None) -> None:
         self.file = file
-        self._wal, self._index = f"{file}-wal", f"{file}-shm"
-        self.ids = (database_id, file_id(self._wal), file_id(self._index))
+        self._paths = [os.fsencode(file + suffix) for suffix in ("", "-wal", "-shm")]
+        # After a whole `stat` of the WAL, its next fsync takes twice as long on Linux.
+        self._inode = library.inode if library else _inode
+        self.inodes = [*map(self._inode, self._paths)]
 
     def locate(self) -> int:
-        database, wal, index = self.ids
-        found = file_id(self.file)
-        if found != database:
-            return DATABASE_REPLACED if found else DATABASE_GONE
-        if wal is None:
+        found = [*map(self._inode, self._paths)]
+        if found == self.inodes:
             return IN_PLACE
-        found_wal, found_index = file_id(self._wal), file_id(self._index)
-        if found_wal == wal and found_index == index:
+        database, wal, index = self.inodes
+        if found[0] != database:
+            return DATABASE_REPLACED if found[0] else DATABASE_GONE
+        if not wal:
             return IN_PLACE
-        return GONE if (found_wal or wal, found_index or index) == (wal, index) else REPLACED
+        return GONE if found[1] in (0, wal) and found[2] in (0, index) else REPLACED
 
     def wal_is_in_place(self) -> bool:
-        return self.ids[1] is not None and file_id(self._wal) == self.ids[1]
+        return self._is_in_place(_WAL)
 
     def index_is_in_place(self) -> bool:
-        return self.ids[2] is not None and file_id(self._index) == self.ids[2]
+        return self._is_in_place(_INDEX)
+
+    def _is_in_place(self, which: int) -> bool:
+        return bool(0 != self.inodes[which] == self._inode(self._paths[which]))
 
     def has_successor(self) -> bool:
         """Somebody has committed to a new WAL, without the old one's commits. The two cannot be merged."""
@@ -48,20 +53,30 @@ class OpenFiles:
         SQLite leaves the WAL, and the next file of that name would take it for its own. But a reader may have
         kept its commits out of the database, which may yet come back.
         """
-        if not self.wal_is_in_place():
+        # If it is back already, others may have committed to its WAL.
+        if not self.wal_is_in_place() or self._is_in_place(_DATABASE):
             return
+        database, wal, index = self._paths
         try:
             if wal_bytes(self.file) == 0:
-                os.unlink(self._wal)
-            elif file_id(self.file) is None:
+                os.unlink(wal)
+            elif not self._inode(database):
                 return
             else:
-                os.rename(self._wal, kept_name(self._wal))
+                os.rename(wal, kept_name(f"{self.file}-wal"))
             if self.index_is_in_place():
-                os.unlink(self._index)
+                os.unlink(index)
         except OSError as error:
             # Another process has been quicker.
             pass_on_foreign(error)
+
+
+def _inode(path: bytes) -> int:
+    try:
+        return os.stat(path).st_ino
+    except OSError as error:
+        pass_on_foreign(error)
+        return 0
 
 
 def wal_bytes(file: str) -> int:

@@ -75,13 +75,13 @@ class Reader:
         library = _native.load() if wanted else None
         self.library = library if library and library.reaches_sqlite3() else None
         self._db = db = _open(name, self.library, self.options() | _native.OWNED)
-        database_id = settings.file_id or file_id(file)
         db.text_factory = _decode_text
         db.executescript(f"PRAGMA foreign_keys = {settings.foreign_keys:d}")
         self.configure(db)
         db.executescript(TOUCH[0])
         if file != IN_MEMORY:
-            self.files = OpenFiles(file, database_id)
+            self.files = OpenFiles(file, self.library)
+            self.check_unmoved()
             locked(no_fork, lambda: open_readers.setdefault(file, set()).add(self))
         self._ready = True
         return db

@@ -62,7 +62,11 @@ class WriteConnection(Reader):
             elif db and files and whereabouts != IN_PLACE and not self._rescue(db, files):
                 self.settings.untold = keep_copy(db, files.file)
                 for other in self.siblings():
-                    if isinstance(other, WriteConnection) and other.files and other.files.ids == files.ids:
+                    if (
+                        isinstance(other, WriteConnection)
+                        and other.files
+                        and other.files.inodes == files.inodes
+                    ):
                         other._copied = other.files
         finally:
             super().close()

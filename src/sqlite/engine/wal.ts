@@ -88,7 +88,8 @@ export class Wal {
    */
   clearAway(): void {
     const { file, files } = this.#connection;
-    if (!files.walIsInPlace) return;
+    // If it is back already, others may have committed to its WAL.
+    if (!files.walIsInPlace || fileIdOf(file) === files.databaseId) return;
     if (this.#bytesAtPath() === 0) rmSync(this.#path, { force: true });
     else if (fileIdOf(file) === null) return;
     else if (existsSync(this.#path)) renameSync(this.#path, `${this.#path}.kept-${String(Date.now())}`);
