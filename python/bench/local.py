@@ -1,11 +1,11 @@
-"""`open(broker=False)` beside stock sqlite3: `python bench/local.py [alone] [crowd] [files] [lists]`.
+"""`open(broker=False)` beside stock sqlite3: `python bench/local.py [alone] [files] [lists]`.
 
 Stock is in WAL mode, with a 60 s timeout and BEGIN IMMEDIATE. The files go in the working folder.
+For many processes, use `fairgate bench sqlite --client python --contenders local,stock`.
 """
 
 from __future__ import annotations
 
-import multiprocessing
 import os
 import resource
 import sqlite3
@@ -40,14 +40,13 @@ def connect(contender: str, file: str, synchronous: Any = "full") -> Run:
     return run
 
 
-def write_for(run: Run, seconds: float) -> list[float]:
-    """How long each write took."""
-    waits = []
+def write_for(run: Run, seconds: float) -> int:
+    count = 0
     stop = perf_counter() + seconds
-    while (began := perf_counter()) < stop:
+    while perf_counter() < stop:
         run(INSERT, [7, "started"])
-        waits.append(perf_counter() - began)
-    return waits
+        count += 1
+    return count
 
 
 def alone(folder: str) -> None:
@@ -55,38 +54,10 @@ def alone(folder: str) -> None:
         runs = [connect(name, f"{folder}/{name}-{level}.db", level) for name in CONTENDERS]
         for run in runs:
             run(CREATE, [])
-        rounds = [[len(write_for(run, 0.1)) * 10 for run in runs] for _ in range(30)]
+        rounds = [[write_for(run, 0.1) * 10 for run in runs] for _ in range(30)]
         ours, stock = map(statistics.median, zip(*rounds))
         ratio = statistics.median(local / theirs for local, theirs in rounds)
         print(f"one process at {level}: {ours:,.0f} writes/s, stock {stock:,.0f}, {ratio:.2f}x")
-
-
-def crowd_member(name: str, file: str, barrier: Any, tallies: Any) -> None:
-    run = connect(name, file)
-    barrier.wait()
-    waits = write_for(run, 5)
-    barrier.wait()
-    tallies.put((len(waits), max(waits)))
-
-
-def crowd(folder: str, count: int = 100) -> None:
-    context = multiprocessing.get_context("spawn")
-    for name in CONTENDERS:
-        file = f"{folder}/crowd-{name}.db"
-        witness = sqlite3.connect(file)
-        witness.executescript(f"PRAGMA journal_mode = WAL; {CREATE}")
-        barrier, tallies = context.Barrier(count + 1), context.Queue()
-        for _ in range(count):
-            context.Process(target=crowd_member, args=(name, file, barrier, tallies)).start()
-        barrier.wait()
-        began = perf_counter()
-        barrier.wait()
-        seconds = perf_counter() - began
-        writes, longest = zip(*(tallies.get() for _ in range(count)))
-        for member in context.active_children():
-            member.join()
-        assert witness.execute("SELECT count(*) FROM events").fetchall() == [(sum(writes),)]
-        print(f"{count} processes, {name}: {sum(writes) / seconds:,.0f} writes/s, max {max(longest):.3f} s")
 
 
 def use_files(name: str, folder: str) -> object:
@@ -128,9 +99,9 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--use"]:
         report_use(*sys.argv[2:])
         sys.exit()
-    for row in sys.argv[1:] or ["alone", "crowd", "files", "lists"]:
+    for row in sys.argv[1:] or ["alone", "files", "lists"]:
         with tempfile.TemporaryDirectory(prefix="fairgate-bench-", dir=".") as scratch:
             if row in ("files", "lists"):
                 memory(row, scratch)
             else:
-                {"alone": alone, "crowd": crowd}[row](scratch)
+                alone(scratch)

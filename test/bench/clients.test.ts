@@ -17,7 +17,7 @@ test("every contender runs each job once, with a new connection for each write",
     "all",
   ]);
   expect(settings).toMatchObject({ workload: "jobs", reconnect: true, sql: null });
-  expect(results).toMatchObject(Array(5).fill(complete));
+  expect(results).toMatchObject(Array(6).fill(complete));
 });
 
 const python = findProgram("python3", ["/usr/bin"]) ?? findProgram("python3");
