@@ -46,7 +46,9 @@ export function workersOf(client: Client, gated: Gating): Workers {
     programOf: (contender) => ({
       command,
       args: [`${folder}/bench/worker.py`],
-      env: contender === "fairgate" ? { ...plain, PYTHONPATH: folder } : environmentOf(contender),
+      env: ["fairgate", "local"].includes(contender)
+        ? { ...plain, PYTHONPATH: folder }
+        : environmentOf(contender),
     }),
   };
 }

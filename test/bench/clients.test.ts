@@ -29,10 +29,13 @@ describe.skipIf(lacks("Python", python))("from Python", () => {
     "every contender stores every write with %s, whatever PYTHONPATH gives to stock",
     async (more) => {
       const env = { PYTHON: python, PYTHONPATH: join(root, "python/fairgate/_boot") };
-      const { settings, results } = await benchJson([...flags, ...more.split(" ")], env);
+      const { settings, results } = await benchJson(
+        [...flags, "--contenders", "all", ...more.split(" ")],
+        env,
+      );
       expect(settings).toMatchObject({ client: "python", python: expect.stringMatching(/^3\./) });
       expect(results).toMatchObject(
-        ["drop-in", "fairgate", "stock"].map((contender) => ({ contender, ...complete })),
+        ["drop-in", "fairgate", "local", "stock"].map((contender) => ({ contender, ...complete })),
       );
       for (const { latencyMs, seconds } of results) {
         expect(latencyMs.p50).toBeGreaterThan(0);

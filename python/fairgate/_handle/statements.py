@@ -56,7 +56,7 @@ def classify(sql: object) -> Statement:
 
 
 def step_of(sql: str, params: object, settings: Settings, alone: bool) -> Step:
-    statement = classify(sql)
+    statement = (type(sql) is str and _classified.get(sql)) or classify(sql)
     if statement.kind != "write" or statement.recalls:
         # Many programs begin by asking for the settings that they already have here.
         if statement.value in settings.in_force.get(statement.pragma, ()):

@@ -46,7 +46,13 @@ class Result:
 def checked_params(params: object) -> Params:
     """A copy with plain types. Raises a TypeError for whatever would be stored as something else."""
     if isinstance(params, (list, tuple)):
-        return [_checked(value, number) for number, value in enumerate(params, 1)]
+        copy = [*params]
+        for value in copy:
+            kind = type(value)
+            # Most need no closer look, and a list may have thousands.
+            if not (value.isascii() if kind is str else kind is int and -(2**63) <= value < 2**63):
+                return [_checked(value, number) for number, value in enumerate(copy, 1)]
+        return copy
     if params is None:
         return []
     if isinstance(params, Mapping):
@@ -111,7 +117,10 @@ def check_request_size(steps: list[Step]) -> None:
     """With no broker the limits are the same, so that a program can change its mode."""
     length = 0
     for sql, _, params, _ in steps:
-        length += len(sql) + _length(params.values() if isinstance(params, dict) else params)
+        length += len(sql) + _NUMBER_LENGTH * len(params)
+        for value in params.values() if isinstance(params, dict) else params:
+            if type(value) is str or type(value) is bytes:
+                length += len(value)
     if length > _SURELY_SMALL:
         encode_request(steps)
 
