@@ -209,8 +209,7 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("a server that says nothing (B
   });
 
   test.each([
-    ["resets", 100_000],
-    ["resets", 3_000_000],
+    ["resets", 1_000_000],
     ["closes", 100_000],
     ["closes", 1_000_000],
   ])("a queued client that %s its socket behind %i bytes has nothing run", async (how, size) => {

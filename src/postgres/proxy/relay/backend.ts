@@ -12,7 +12,7 @@ import { now } from "../../../core/alarm.js";
 import { invariant, messageOf } from "../../../core/errors.js";
 import { duration } from "../../../core/text.js";
 import type { Identity } from "../../backend-check.js";
-import { type Role, roleFromRow, roleFromStatus, roleSql } from "../../hosts.js";
+import { roleFromRow, roleFromStatus, roleSql } from "../../hosts.js";
 import type { Watched } from "../../liveness.js";
 import { type Address, sendCancel } from "../../wire/dial.js";
 import { Fields, ServerError } from "../../wire/fields.js";
@@ -26,6 +26,7 @@ import type { Row } from "../session/questions.js";
 import { Values } from "../session/values.js";
 import { digest, PreparedCache, unknown } from "./prepared-cache.js";
 import { expect, type Expected, Replies } from "./replies.js";
+import { RoleReport } from "./role-report.js";
 import { limitOf, type Wait, type WaitLimits } from "./waits.js";
 
 /** "own" is the proxy's own use: a login's questions, or clearing up after a client. */
@@ -83,6 +84,7 @@ export class Backend implements Peer, Watched {
   readonly pid: number;
   readonly replies = new Replies();
   readonly prepared = new PreparedCache();
+  readonly role = new RoleReport(this);
   readonly connectedAt = now();
   state: BackendState = "own";
   holder: Holder | undefined;
@@ -116,10 +118,6 @@ export class Backend implements Peer, Watched {
   #flushed = 0;
   #isPinged = false;
   #isKilled = false;
-  /** The server has reported a change of role: to be read when no client has the backend, and as a hint before. */
-  #roleChanged = false;
-  #roleHinted = false;
-  #askedRole: Role | undefined;
   #streamsToClient = false;
   #context = { settings: this.settings, reported: Values.none, digest: "" };
   #failQuestion: ((error: ProtocolError) => void) | undefined;
@@ -255,8 +253,7 @@ export class Backend implements Peer, Watched {
           if (!this.isOpen) throw error;
           return [];
         });
-        this.#askedRole = row && roleFromRow(row);
-        this.#roleChanged = true;
+        this.role.noteAnswer(row && roleFromRow(row));
       }
     } finally {
       this.#isPinged = false;
@@ -265,20 +262,6 @@ export class Backend implements Peer, Watched {
 
   pingIfListening(): void {
     if (this.holder?.listens && this.isAtRest) this.request(expect(Request.sync, "none"), sync);
-  }
-
-  /** The server's role, if that may have changed and no setting of the session hides it. */
-  takeRole(): Role | undefined {
-    if (!this.#roleChanged || this.settings?.map.has("default_transaction_read_only") !== false)
-      return undefined;
-    this.#roleChanged = this.#roleHinted = false;
-    return roleFromStatus(this.reported.map) ?? this.#askedRole;
-  }
-
-  takeHint(): boolean {
-    const hinted = this.#roleHinted && !this.settings?.map.has("default_transaction_read_only");
-    this.#roleHinted = false;
-    return hinted;
   }
 
   /** Takes note of what a statement with this command tag has wiped. */
@@ -389,8 +372,7 @@ export class Backend implements Peer, Watched {
       const fields = new Fields(bytes, start, end);
       const name = fields.string();
       this.reported = this.reported.with(name, fields.string());
-      if (name === "in_hot_standby" || name === "default_transaction_read_only")
-        this.#roleChanged = this.#roleHinted = true;
+      this.role.noteStatus(name);
     } else if (type === Reply.error) this.#onError(expected, bytes, start, end);
     else if (type === Reply.notification || (type === Reply.notice && !expected)) {
       this.holder?.onReply(type, bytes, start, end, true);

@@ -95,7 +95,7 @@ export class Route {
 
   /** Takes note of what a backend that no client has reports of its server. */
   observe(backend: Backend, time: number): void {
-    const role = backend.takeRole();
+    const role = backend.role.take();
     if (role) this.#learn(backend.origin.server, role);
     this.observedAt = time;
   }
@@ -113,8 +113,7 @@ export class Route {
     const isSettled = roles.wantsOne(roles.inForce);
     for (const server of this.list.servers.filter(({ outage }) => !outage)) {
       const own = serving.filter(({ origin }) => origin.server === server);
-      // What a backend reports while a client has it may be that client's own doing.
-      const isHinted = own.filter((backend) => backend.takeHint()).length > 0;
+      const isHinted = own.filter((backend) => backend.role.takeHint()).length > 0;
       const isDue =
         !isSettled && own.length === 0 && time - (this.#visitedAt.get(server) ?? -Infinity) > timeoutMs;
       if (isHinted || isDue) void this.survey(server, credentials);
