@@ -43,7 +43,7 @@ const maxKeysInQuery = 1000;
 const minIntervalMs = 100;
 const intervalPerCost = 100;
 const retryMs = 5000;
-/** A word that the catalogue lacks brings a check forward. Such checks may run this far ahead of the usual rate. */
+/** A new client, or a word that the catalogue lacks, brings a check forward. Such checks may run this far ahead of the usual rate. */
 const maxAdvanceMs = 10_000;
 const maxStrangeWords = 10_000;
 /** A reader waits this long for another backend's answer, and then asks its own. */
@@ -117,7 +117,16 @@ export class Catalogue {
       this.#strangeWords.add(Buffer.from(word.slice(0, 64)).toString());
       isNew = word.length < 64;
     }
-    if (!isNew || this.#advancedUntil - now() > maxAdvanceMs) return false;
+    return isNew && this.#advance(maxAdvanceMs);
+  }
+
+  /** Whether a check can be spared before it is due. It leaves most of that room to new names. */
+  takeEarlyCheck(): boolean {
+    return !this.isUnreadable && this.#advance(maxAdvanceMs / 5);
+  }
+
+  #advance(limitMs: number): boolean {
+    if (this.#advancedUntil - now() > limitMs) return false;
     this.#advancedUntil = Math.max(this.#advancedUntil, now()) + this.#intervalMs;
     return true;
   }

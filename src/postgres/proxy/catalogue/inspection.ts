@@ -23,13 +23,6 @@ interface Inspected {
   readonly limits: { readonly mode: string };
 }
 
-interface Tie {
-  readonly catalogue: Catalogue;
-  /** The catalogue's epoch when the backend was new, or last wiped. */
-  cleanAt: number;
-}
-
-const links = new WeakMap<Backend, Tie>();
 /** A catalogue lives as long as one of its backends, or a pool that last used it. */
 const catalogues = new Map<string, WeakRef<Catalogue>>();
 const lastUsed = new WeakMap<Inspected, Catalogue>();
@@ -39,15 +32,15 @@ const forgotten = new FinalizationRegistry<string>((key) => {
 
 /** Call this on a new backend, before it serves anybody. */
 export async function inspect(pool: Inspected, backend: Backend): Promise<void> {
-  const found = link(pool, backend);
+  const catalogue = (backend.catalogue = find(pool, backend));
+  lastUsed.set(pool, catalogue);
   // In session mode a backend is reset between clients anyway.
-  if (catalogueOf(pool, backend) && pool.limits.mode !== "session") {
-    await found.catalogue.refresh(backend);
-    found.cleanAt = found.catalogue.epoch;
-    if (!found.catalogue.isUnreadable) return;
-  }
+  const reads = catalogueOf(pool, backend) !== undefined && pool.limits.mode !== "session";
+  if (reads) await catalogue.refresh(backend);
+  backend.cleanAt = catalogue.epoch;
+  if (reads && !catalogue.isUnreadable) return;
   // A server that only speaks PostgreSQL's protocol may have no such catalog.
-  found.catalogue.hasCachedSequences = (await backend.ask(cachedSequencesSql).catch(() => [])).length > 0;
+  catalogue.hasCachedSequences = (await backend.ask(cachedSequencesSql).catch(() => [])).length > 0;
 }
 
 /** What the pool's latest backend has shown. */
@@ -55,20 +48,16 @@ export function lastCatalogueOf(pool: Inspected): Catalogue | undefined {
   return lastUsed.get(pool);
 }
 
-export function hasCachedSequences(backend: Backend): boolean {
-  return links.get(backend)?.catalogue.hasCachedSequences ?? false;
-}
-
 /** Undefined where `inspect_functions` is off. */
 export function catalogueOf(pool: Inspected, backend: Backend): Catalogue | undefined {
   const { inspect_functions, stateful_functions } = pool.site.config.settings;
   if (!inspect_functions) return undefined;
-  const catalogue = links.get(backend)?.catalogue;
+  const { catalogue } = backend;
   catalogue?.declare(stateful_functions);
   return catalogue;
 }
 
-function link(pool: Inspected, backend: Backend): Tie {
+function find(pool: Inspected, backend: Backend): Catalogue {
   const { host, port, ip } = backend.address;
   const version = parseInt(backend.reported.map.get("server_version") ?? "") * 10_000;
   const key = JSON.stringify([ip ?? host, port, pool.database.dbname, version]);
@@ -78,10 +67,7 @@ function link(pool: Inspected, backend: Backend): Tie {
     catalogues.set(key, new WeakRef(catalogue));
     forgotten.register(catalogue, key);
   }
-  const tie = { catalogue, cleanAt: catalogue.epoch };
-  links.set(backend, tie);
-  lastUsed.set(pool, catalogue);
-  return tie;
+  return catalogue;
 }
 
 function complaint(log: (text: string) => void, label: string): (problem: string) => void {
@@ -93,17 +79,12 @@ function complaint(log: (text: string) => void, label: string): (problem: string
   };
 }
 
-/** Whether a function may have left something on the backend that nobody saw (CA2). */
-export function mayHoldStrayState(pool: Inspected, backend: Backend): boolean {
+/** Whether a function may have left something on the backend that nobody saw (CA2). The caller must then wipe it. */
+export function takeWipe(pool: Inspected, backend: Backend): boolean {
   const catalogue = catalogueOf(pool, backend);
-  return (
-    catalogue !== undefined && (catalogue.isUnreadable || links.get(backend)?.cleanAt !== catalogue.epoch)
-  );
-}
-
-export function noteClean(backend: Backend): void {
-  const found = links.get(backend);
-  if (found) found.cleanAt = found.catalogue.epoch;
+  if (!catalogue || (!catalogue.isUnreadable && backend.cleanAt === catalogue.epoch)) return false;
+  backend.cleanAt = catalogue.epoch;
+  return true;
 }
 
 const check = query(checkSql);

@@ -15,7 +15,6 @@ import { Route } from "../servers/route.js";
 import type { Servers } from "../servers/servers.js";
 import { Suspicion } from "../session/suspicion.js";
 import { Values } from "../session/values.js";
-import { dialectOf } from "../sql/dialect.js";
 import { scan } from "../sql/scan.js";
 import type { Database } from "./database.js";
 import { type Failure, nextFailure } from "./failure.js";
@@ -182,7 +181,7 @@ export class Opener {
 async function runConnectQuery(pool: PoolView, backend: Backend, text: string): Promise<void> {
   const sql = utf8(text);
   const suspicion = new Suspicion();
-  const dialect = dialectOf(backend.reported);
+  const { dialect } = backend;
   suspicion.add(scan(sql, dialect.backslashes));
   for (const name of catalogueOf(pool, backend)?.graph.hiddenIn(sql, dialect)?.sets ?? [])
     suspicion.addSetting(name);

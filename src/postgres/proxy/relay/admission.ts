@@ -114,10 +114,10 @@ export class Admission {
   /** Call this as a statement is sent. */
   note(backend: Backend, effects: Readonly<Effects>, sql: string): void {
     this.trail.add(backend, sql, effects);
-    if (effects.touchesSession) this.#session.suspect().add(effects);
-    if (effects.pins & Pin.prepare) this.#session.prepared(effects);
     if (this.#dialectMayChange && !backend.isAtRest && sql.includes("\\")) this.#suspectAnyDialect(sql);
     if (effects === noEffects || effects === advancing) return;
+    if (effects.touchesSession) this.#session.suspect().add(effects);
+    if (effects.pins & Pin.prepare) this.#session.prepared(effects);
     this.#dialectMayChange ||=
       dialectSettings.test(sql) ||
       effects.resets.has("all") ||

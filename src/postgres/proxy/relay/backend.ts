@@ -20,10 +20,12 @@ import type { Link, Peer } from "../../wire/link.js";
 import { flush, query, sync, terminate } from "../../wire/messages.js";
 import { ProtocolError } from "../../wire/protocol-error.js";
 import { headerBytes, idleStatus, Reply, Request } from "../../wire/types.js";
+import type { Catalogue } from "../catalogue/catalogue.js";
 import type { Opened, Origin } from "../servers/connect.js";
 import { maxStepMs } from "../servers/server.js";
 import type { Row } from "../session/questions.js";
 import { Values } from "../session/values.js";
+import { type Dialect, dialectOf } from "../sql/dialect.js";
 import { digest, PreparedCache, unknown } from "./prepared-cache.js";
 import { expect, type Expected, Replies } from "./replies.js";
 import { RoleReport } from "./role-report.js";
@@ -108,6 +110,9 @@ export class Backend implements Peer, Watched {
   /** The ids of the client that had it last, and of the one whose ids lastval and currval may give. 0 is nobody. */
   lastClient = 0;
   sequenceOwner = 0;
+  /** Of its database, and that catalogue's epoch when the backend was new or last wiped. */
+  catalogue: Catalogue | undefined;
+  cleanAt = 0;
   cancelling: Promise<void> | undefined;
   readonly #keeper: Keeper;
   readonly #cancelKey: string;
@@ -119,6 +124,7 @@ export class Backend implements Peer, Watched {
   #isPinged = false;
   #isKilled = false;
   #streamsToClient = false;
+  #dialect: { reported: Values; dialect: Dialect } | undefined;
   #context = { settings: this.settings, reported: Values.none, digest: "" };
   #failQuestion: ((error: ProtocolError) => void) | undefined;
 
@@ -191,9 +197,10 @@ export class Backend implements Peer, Watched {
     return this.#context.digest;
   }
 
-  /** Whether a backslash escapes a quote in an ordinary string. */
-  get backslashes(): boolean {
-    return this.reported.map.get("standard_conforming_strings") === "off";
+  get dialect(): Dialect {
+    const { reported } = this;
+    if (this.#dialect?.reported !== reported) this.#dialect = { reported, dialect: dialectOf(reported) };
+    return this.#dialect.dialect;
   }
 
   transition(to: BackendState): void {

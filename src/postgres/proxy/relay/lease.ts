@@ -20,14 +20,13 @@ import type { Link } from "../../wire/link.js";
 import { closeStatement, parameterStatus, readyIdle, sync } from "../../wire/messages.js";
 import { asProtocolError, ProtocolError } from "../../wire/protocol-error.js";
 import { idleStatus, Reply } from "../../wire/types.js";
-import { mayHoldStrayState, noteClean } from "../catalogue/inspection.js";
 import type { PoolMode } from "../config/settings.js";
 import { hubOf } from "../listen/hub.js";
 import type { Pool } from "../pool/pool.js";
-import { replay } from "../session/session.js";
 import type { Values } from "../session/values.js";
 import { lastingPins, Pin } from "../sql/effects.js";
 import type { Backend, Holder, Holding } from "./backend.js";
+import { makeReady, resetBefore, stopListening } from "./handover.js";
 import { isIgnoredAtRest, type Requests } from "./requests.js";
 
 type LeaseState = "preparing" | "relaying" | "settling" | "lingering" | "over";
@@ -109,11 +108,7 @@ export class Lease implements Holder {
     const { backend } = this;
     const { id, pool, requests } = this.#tenant;
     const { settings } = pool.site.config;
-    const changesHands = backend.lastClient !== id && backend.lastClient !== 0;
-    const always = settings.server_reset_query_always ? settings.server_reset_query : "";
-    const wipes = changesHands && this.#tenant.mode !== "session" && mayHoldStrayState(pool, backend);
-    const reset = wipes ? "DISCARD ALL" : changesHands ? always : "";
-    if (wipes) noteClean(backend);
+    const reset = resetBefore(pool, backend, id, this.#tenant.mode);
     const isStale = this.since - backend.restingSince > settings.server_check_delay * 1000;
     const check = isStale ? settings.server_check_query : "";
     if (reset !== "" || check !== "" || backend.settings?.key !== requests.session.settings.key) {
@@ -231,28 +226,8 @@ export class Lease implements Holder {
   async #prepare(reset: string, check: string): Promise<void> {
     const { backend } = this;
     const tenant = this.#tenant;
-    let replaying = false;
-    try {
-      if (reset !== "") await backend.reset(reset);
-      if (check !== "") await backend.ask(check);
-      replaying = true;
-      await replay(backend, tenant.requests.session.settings).catch(async (error: unknown) => {
-        // A function may have left a setting that this login has no right to reset.
-        if (!(error instanceof ServerError) || error.code !== "42501") throw error;
-        backend.settings = undefined;
-        await replay(backend, tenant.requests.session.settings);
-      });
-    } catch (caught) {
-      const { message, code } = asProtocolError(caught);
-      // The last client's statement_timeout or temporary tables may be the cause, and another backend will do.
-      const isTheClients =
-        replaying && backend.isOpen && code !== "57014" && !message.includes("temp_buffers");
-      if (!isTheClients) backend.close(`it could not be made ready: ${message}`);
-      else {
-        const error = new ProtocolError(`this session's settings cannot be restored: ${message}`, code);
-        tenant.close(error.message, error);
-      }
-    }
+    const error = await makeReady(backend, reset, check, tenant.requests.session.settings);
+    if (error) tenant.close(error.message, error);
     if (this.#isOver()) {
       this.#clearUp();
       return;
@@ -469,14 +444,4 @@ export class Lease implements Holder {
       );
     }
   }
-}
-
-async function stopListening(pool: Pool, backend: Backend): Promise<void> {
-  backend.transition("own");
-  await backend.ask("UNLISTEN *").then(
-    () => pool.recycle(backend, ""),
-    (error: unknown) => {
-      backend.close(`it could not stop listening: ${asProtocolError(error).message}`);
-    },
-  );
 }

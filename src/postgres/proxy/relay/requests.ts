@@ -4,7 +4,7 @@ import { describeStatement, message, sync } from "../../wire/messages.js";
 import { ProtocolError } from "../../wire/protocol-error.js";
 import { headerBytes, Reply, Request, statementTarget } from "../../wire/types.js";
 import type { Session } from "../session/session.js";
-import { dialectOf, mask } from "../sql/dialect.js";
+import { mask } from "../sql/dialect.js";
 import { type Effects, Pin } from "../sql/effects.js";
 import { advancing, noEffects, scan } from "../sql/scan.js";
 import type { Admission, Verdict } from "./admission.js";
@@ -114,13 +114,13 @@ export class Requests {
     const fields = new Fields(bytes, start, end);
     const first = fields.string();
     if (type === Request.bind) return this.statements.textOf(fields.string())?.effects ?? advancing;
-    const dialect = dialectOf(backend.reported);
+    const { dialect } = backend;
     return scan(mask(type === Request.query ? first : fields.string(), dialect), dialect.backslashes);
   }
 
   #query(backend: Backend, bytes: Buffer, start: number, end: number): boolean {
     const { admission } = this;
-    const dialect = dialectOf(backend.reported);
+    const { dialect } = backend;
     const sql = mask(bytes.toString("latin1", start + headerBytes, end - 1), dialect);
     const effects = admission.trail.judge(backend, sql, scan(sql, dialect.backslashes));
     if (effects.decisive && !backend.replies.isEmpty) return this.hold(backend);
@@ -159,7 +159,7 @@ export class Requests {
     const fields = new Fields(bytes, start, end);
     const name = fields.string();
     if (name !== "" && statements.mustWait(backend, name)) return this.hold(backend);
-    const text = statements.read(name, fields.take(), dialectOf(backend.reported));
+    const text = statements.read(name, fields.take(), backend.dialect);
     if (name === "" || statements.renames)
       this.admission.lead(backend, text.effects, text.parsed ? "" : text.sql);
     else {

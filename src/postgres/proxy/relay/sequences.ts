@@ -7,7 +7,6 @@
  */
 import { errorResponse, query } from "../../wire/messages.js";
 import { Reply, Request } from "../../wire/types.js";
-import { hasCachedSequences } from "../catalogue/inspection.js";
 import type { Effects } from "../sql/effects.js";
 import type { Backend } from "./backend.js";
 import { expect } from "./replies.js";
@@ -50,7 +49,7 @@ export class Sequences {
   /** Call this on a backend at rest, before a statement is parsed or run. The discard goes ahead of it, and costs no round trip. */
   clear(backend: Backend, { advances, begins, readsSequence }: Readonly<Effects>): void {
     if (!(advances || begins || readsSequence) || !this.#isForeign(backend)) return;
-    if (hasCachedSequences(backend) && !this.#habits.everRead) return;
+    if (backend.catalogue?.hasCachedSequences && !this.#habits.everRead) return;
     const onReply = (type: number): void => {
       if (type === Reply.error) backend.sequenceOwner = nobodyKnown;
     };

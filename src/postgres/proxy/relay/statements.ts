@@ -18,7 +18,7 @@ import { Fields } from "../../wire/fields.js";
 import { closeStatement, describeStatement, errorResponse, fromUtf8, message } from "../../wire/messages.js";
 import { failedStatus, Reply, Request } from "../../wire/types.js";
 import type { Graph } from "../catalogue/graph.js";
-import { type Dialect, dialectOf, mask } from "../sql/dialect.js";
+import { type Dialect, mask } from "../sql/dialect.js";
 import type { Effects } from "../sql/effects.js";
 import { scan } from "../sql/scan.js";
 import type { Backend } from "./backend.js";
@@ -248,7 +248,7 @@ export class Statements {
     const cached = backend.prepared.use(backend.context + text.digest);
     if (rowless === undefined || (cached && cached.shape === shape)) return text;
     const fits = shape === undefined ? backend.status === failedStatus : shape === digest(rowless);
-    return fits ? this.read("empty", `\0${rowless}`, dialectOf(backend.reported)) : text;
+    return fits ? this.read("empty", `\0${rowless}`, backend.dialect) : text;
   }
 
   #restoreUnnamed(backend: Backend): void {

@@ -5,7 +5,7 @@ import { catalogueOf, sendCheck } from "../catalogue/inspection.js";
 import type { Catalogue } from "../catalogue/catalogue.js";
 import type { Pool } from "../pool/pool.js";
 import type { Session } from "../session/session.js";
-import { type Dialect, dialectOf } from "../sql/dialect.js";
+import type { Dialect } from "../sql/dialect.js";
 import { type Effects, Pin } from "../sql/effects.js";
 import type { Backend } from "./backend.js";
 import type { Text } from "./statements.js";
@@ -20,11 +20,15 @@ export class Trail {
   readonly #pool: Pool;
   /** False in session mode, where a client's backend is its own anyway. */
   readonly #inspects: boolean;
-  #statements: string[] = [];
+  /** Most transactions are one statement, and need no list. */
+  #first: string | undefined;
+  #later: string[] | undefined;
   #bytes = 0;
   /** What the first of them was judged by. */
   #graph: Graph | undefined;
   #mustCheck = false;
+  /** A program often connects just after its migration has run. */
+  #isNewClient = true;
 
   constructor(pool: Pool, inspects: boolean) {
     this.#pool = pool;
@@ -44,7 +48,7 @@ export class Trail {
   judge(backend: Backend, sql: string, own: Readonly<Effects>, text?: Text): Readonly<Effects> {
     const graph = this.#catalogue(backend)?.graph;
     if (!graph) return own;
-    const dialect = dialectOf(backend.reported);
+    const { dialect } = backend;
     const known = text?.judged;
     if (known?.graph === graph && known.sharesEncoding === dialect.sharesEncoding) return known.effects;
     const hidden = graph.hiddenIn(sql, dialect);
@@ -64,14 +68,23 @@ export class Trail {
     if (!catalogue) return;
     const meetsNewName = sql !== "" && catalogue.meetsNewName(sql);
     if (!isAtRest) this.#mustCheck ||= meetsNewName;
-    else if (catalogue.takeCheck(now()) || meetsNewName) sendCheck(backend, catalogue);
+    else if (
+      catalogue.takeCheck(now()) ||
+      meetsNewName ||
+      (this.#isNewClient && catalogue.takeEarlyCheck())
+    ) {
+      sendCheck(backend, catalogue);
+    }
+    this.#isNewClient = false;
   }
 
   add(backend: Backend, sql: string, { defines }: Readonly<Effects>): void {
     this.#graph ??= this.#catalogue(backend)?.graph;
     this.#mustCheck ||= defines;
     this.#bytes += sql.length;
-    if (this.#bytes <= maxBytes && this.#statements.length < maxStatements) this.#statements.push(sql);
+    if (this.#bytes > maxBytes) return;
+    if (this.#first === undefined) this.#first = sql;
+    else if ((this.#later ??= []).length < maxStatements) this.#later.push(sql);
   }
 
   onError(backend: Backend, code: string): void {
@@ -90,15 +103,19 @@ export class Trail {
     if (!catalogue) return;
     if (this.#mustCheck || catalogue.isStale) await catalogue.refresh(backend);
     if (this.#graph && this.#graph !== catalogue.graph) {
-      this.#judgeAgain(this.#graph, catalogue.graph, dialectOf(backend.reported), session);
+      this.#judgeAgain(this.#graph, catalogue.graph, backend.dialect, session);
     }
     this.clear();
   }
 
   clear(): void {
-    this.#statements.length = this.#bytes = 0;
-    this.#graph = undefined;
+    this.#bytes = 0;
+    this.#first = this.#later = this.#graph = undefined;
     this.#mustCheck = false;
+  }
+
+  get #statements(): string[] {
+    return this.#first === undefined ? [] : [this.#first, ...(this.#later ?? [])];
   }
 
   #judgeAgain(before: Graph, after: Graph, dialect: Dialect, session: Session): void {

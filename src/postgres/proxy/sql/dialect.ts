@@ -23,20 +23,13 @@ export const allDialects: readonly Dialect[] = [undefined, shiftJis, doubleByte]
   [false, true].map((backslashes) => ({ backslashes, pairs, sharesEncoding: false })),
 );
 
-const known = new WeakMap<Values, Dialect>();
-
 /** `reported` is what a backend has announced by ParameterStatus. */
 export function dialectOf(reported: Values): Dialect {
-  let dialect = known.get(reported);
-  if (!dialect) {
-    dialect = {
-      backslashes: reported.map.get("standard_conforming_strings") === "off",
-      pairs: pairsByEncoding.get(reported.map.get("client_encoding") ?? ""),
-      sharesEncoding: encodingOf(reported) === reported.map.get("server_encoding"),
-    };
-    known.set(reported, dialect);
-  }
-  return dialect;
+  return {
+    backslashes: reported.map.get("standard_conforming_strings") === "off",
+    pairs: pairsByEncoding.get(reported.map.get("client_encoding") ?? ""),
+    sharesEncoding: encodingOf(reported) === reported.map.get("server_encoding"),
+  };
 }
 
 /** The encoding of what the server sends. SQL_ASCII asks for no conversion. */
