@@ -17,7 +17,7 @@ export type TextRow = readonly (string | null)[];
  * - `working`: on a statement, or waiting for a lock.
  * - `waiting`: for its client to write or to read.
  * - `gone`: ended, or on a server that has been replaced.
- * - `unseen`: a balancer sent the question to another server.
+ * - `unseen`: a balancer sent the question to another server, or the server does not list its backends.
  */
 type BackendState = "working" | "waiting" | "gone" | "unseen";
 
@@ -68,7 +68,7 @@ const asLoggedIn = "SET LOCAL ROLE NONE;";
 
 /** Gives one row, for `stateOf`. */
 export function activitySql(backends: readonly Identity[]): string {
-  const waits = `ARRAY(SELECT pg_catalog.concat(pid, ':', wait_event) ${among(backends)})`;
+  const waits = `ARRAY(SELECT pg_catalog.concat(pid, ':', wait_event) ${among(backends)} OR pid = pg_catalog.pg_backend_pid())`;
   return `${asLoggedIn} SELECT ${identityColumns}, pg_catalog.pg_last_wal_replay_lsn(), pg_catalog.array_to_string(${waits}, ' ')`;
 }
 
@@ -76,7 +76,9 @@ export function stateOf(backend: Identity, row: TextRow): BackendState {
   const asked = identityFrom(row);
   const [replayed, waits] = row.slice(5);
   if (asked.serverStarted === backend.serverStarted) {
-    const wait = waits?.split(" ").find((each) => each.startsWith(`${backend.pid}:`));
+    const waitOf = ({ pid }: Identity) => waits?.split(" ").find((each) => each.startsWith(`${pid}:`));
+    if (waitOf(asked) === undefined) return "unseen";
+    const wait = waitOf(backend);
     return wait === undefined ? "gone" : /:Client(Read|Write)$/.test(wait) ? "waiting" : "working";
   }
   const restarted = asked.address === backend.address && asked.serverStarted > backend.askedAt;

@@ -10,6 +10,7 @@
  *  H3. A connection is lost when two checks running find its backend gone, or waiting for the client that waits for it.
  *  H4. Nothing else cuts a connection. A server that answers without saying where the backend is gets more time.
  *  H5. A server has one check at a time.
+ *  H6. Logins for a statement that raises no doubt are ever further apart. The checks between them ask for any byte.
  */
 import { duration } from "../core/text.js";
 import {
@@ -26,6 +27,7 @@ export const defaultDeadPeerTimeoutMs = 10_000;
 const ticksPerTimeout = 10;
 const ticksBetweenChecks = 3;
 const ticksForAnswer = 7;
+const mostTicksBetweenLogins = 30;
 /** A backend that is reading a large statement waits for its client too. No network is taken to be slower than this. */
 const slowestBytesPerMs = 64;
 
@@ -59,6 +61,8 @@ export interface Checker<C> {
    * Never rejects, and resolves promptly once `signal` fires.
    */
   ask(beside: C, sql: string | undefined, signal: AbortSignal): Promise<Answer>;
+  /** Whether running `sql` there now would take a login, and so one of the server's slots. */
+  mustLogIn?(beside: C): boolean;
   cut(connection: C, reason: string): void;
   /** Called before each of the server's connections is cut. */
   dead(beside: C, reason: string): void;
@@ -76,6 +80,7 @@ interface Silence {
   /** The tick at which it was first seen. */
   readonly since: number;
   checkAt: number;
+  logInAt: number;
   checked: boolean;
   /** The last check went against it. */
   doubted: boolean;
@@ -137,7 +142,15 @@ export class Liveness<C extends Watched> {
     const since = this.#tick;
     // It fell silent during the tick before this one.
     const checkAt = since + ticksBetweenChecks - 1;
-    this.#connections.set(connection, { progress, owed, since, checkAt, checked: false, doubted: false });
+    this.#connections.set(connection, {
+      progress,
+      owed,
+      since,
+      checkAt,
+      logInAt: 0,
+      checked: false,
+      doubted: false,
+    });
   }
 
   #sample(): void {
@@ -168,7 +181,14 @@ export class Liveness<C extends Watched> {
     const ask = (sql: string | undefined): Promise<Answer> =>
       this.#checker.ask(beside, sql, check.stop.signal);
     const backends = identitiesOf(suspects.keys());
-    const answer = await ask(backends.length > 0 ? activitySql(backends) : undefined);
+    const sql = backends.length > 0 ? activitySql(backends) : undefined;
+    const loginIsDue = [...suspects.values()].some(({ logInAt }) => check.since >= logInAt);
+    const byte = sql && !loginIsDue && this.#checker.mustLogIn?.(beside) ? await ask(undefined) : undefined;
+    if (byte === "alive") {
+      for (const silence of suspects.values()) silence.checkAt = check.since + ticksBetweenChecks;
+      return;
+    }
+    const answer = byte === "silent" ? byte : await ask(sql);
     if (answer === "silent" && this.#tick - check.heardAt >= ticksForAnswer) {
       this.#cutServer(beside);
       return;
@@ -179,6 +199,9 @@ export class Liveness<C extends Watched> {
       if (doubt && (silence.doubted || connection.closing)) lost.set(connection, doubt);
       silence.checked = true;
       silence.doubted = doubt !== undefined;
+      silence.logInAt = doubt
+        ? 0
+        : check.since + Math.min(check.since - silence.since, mostTicksBetweenLogins);
       // A late answer may yet come from a backend that waits, but hardly from one that has gone.
       silence.checkAt = check.since + (doubt === "gone" ? 1 : ticksBetweenChecks);
     }

@@ -135,6 +135,8 @@ export async function startRelay(server: { port: number }, { host = "127.0.0.1",
     },
     /** New connections go to another server, as when a virtual address moves. */
     pointAt: (other: { port: number }) => void (target = other.port),
+    /** New connections are refused, and the open ones go on. */
+    drain: () => void listener.close(),
     /** Closes every open connection, at both ends. */
     cutAll,
     remove() {

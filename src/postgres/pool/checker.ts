@@ -24,8 +24,8 @@ export async function ask(
 ): Promise<Answer> {
   try {
     if (sql === undefined) {
-      const { heard, error } = await askForAnyByte(beside, signal);
-      return heard ? "alive" : withoutAByte(error, signal);
+      const { heard, error } = await askForAnyByte(beside, beside.identity !== undefined, signal);
+      return heard ? "alive" : withoutAByte(beside, error, signal);
     }
     return (await ways.askOnSpare(beside.server, sql)) ?? (await askOnNew(ways.dialer, beside, sql, signal));
   } catch {
@@ -50,7 +50,7 @@ async function askOnNew(
     await connection.connect();
     return await firstRow(connection, sql);
   } catch (error) {
-    return connection.heard ? "alive" : withoutAByte(error, signal);
+    return connection.heard ? "alive" : withoutAByte(beside, error, signal);
   } finally {
     connection.close();
     await connection.closed;
@@ -58,10 +58,13 @@ async function askOnNew(
   }
 }
 
-function withoutAByte(error: unknown, signal: AbortSignal): Answer {
+function withoutAByte(beside: Connection, error: unknown, signal: AbortSignal): Answer {
   const code = codeOf(error);
   if (signal.aborted) return "silent";
   if (/^E((HOST|NET)(UNREACH|DOWN)|TIMEDOUT)$/.test(code)) return "unreachable";
+  // A tunnel or a balancer that drains stops listening, and serves its connections to the end. Had it died, TCP would
+  // say so. Only a pool with other hosts to go to gains by not waiting.
+  if (code === "ECONNREFUSED" && !beside.host) return "alive";
   // Any other, such as EMFILE, is this process's own trouble.
   return /^(|ECONNREFUSED|ECONNRESET|EPIPE)$/.test(code) ? "refused" : "alive";
 }

@@ -47,8 +47,10 @@ interface Statement {
   /** A cursor or a COPY, which goes at its reader's pace, and may never end by itself. */
   readonly paced: PacedQuery | undefined;
   failed: boolean;
-  /** When a check first could not tell whether it is running. */
-  unsureSince?: number;
+  /** Since when the checks cannot tell whether it is running. */
+  unsureSince?: number | undefined;
+  /** The pool's own empty statement, which can store nothing. */
+  readonly ping?: boolean;
 }
 
 type Reason = (outcome: Outcome) => Error;
@@ -74,8 +76,10 @@ export function connectionOf(client: object): Connection {
 
 export class Connection implements Watched, Route {
   readonly client: Driver;
+  readonly createdAt = now();
   readonly closed: Promise<void>;
   readonly customStream: pg.ClientConfig["stream"];
+  readonly socket: unknown;
   /** Which of a list it is to. */
   host: Host | undefined;
   address: string | undefined;
@@ -120,6 +124,7 @@ export class Connection implements Watched, Route {
     connections.set(client, this);
     this.#wire = wire;
     this.customStream = customStream;
+    this.socket = wire.stream;
     this.#bytesRead = byteCounter(wire.stream);
     this.#query = client.query.bind(client);
     client.query = (...args) => this.#queryForBorrower(args);
@@ -174,6 +179,8 @@ export class Connection implements Watched, Route {
 
   get owed(): boolean {
     const [statement] = this.#statements;
+    // The borrower has stopped reading, to slow the rows down.
+    if (this.#wire.stream.readableLength > 0) return false;
     if (!statement?.paced || statement.failed) return this.#busy;
     return waitsForServer(statement.paced, this.#wire.stream);
   }
@@ -206,7 +213,7 @@ export class Connection implements Watched, Route {
 
   /** The pool's own way to `client.query`. */
   send(query: unknown, text: string, limitMs: number): unknown {
-    return this.#submit({ text, limitMs, paced: undefined, failed: false }, [query]);
+    return this.#submit({ text, limitMs, paced: undefined, failed: false, ping: text === "" }, [query]);
   }
 
   /** Fails a call of `client.query`, which sends nothing. */
@@ -258,6 +265,12 @@ export class Connection implements Watched, Route {
     );
     this.lost ??= this.#lostBy(error.cause);
     this.cut(error);
+  }
+
+  /** A check has found its backend at work. */
+  seenWorking(): void {
+    const [statement] = this.#statements;
+    if (statement) statement.unsureSince = undefined;
   }
 
   /** A COMMIT is never cancelled. But where nobody can say that it is at work, its limit ends the wait for it. */
@@ -429,6 +442,7 @@ export class Connection implements Watched, Route {
   #outcome(confirmed: boolean): Outcome {
     // With pg's `pipeline`, those behind it have been sent too.
     const sent = this.#statements.slice(0, this.client.pipeline && !confirmed ? undefined : 1);
+    if (sent.length === 1 && sent[0]?.ping) return "not-started";
     const statements = sent.flatMap(({ text }) => outline(text));
     if (statements.some((each) => each.commitsMidway)) return "unknown";
     const onlyBegins = statements.length > 0 && statements.every(({ head }) => /^(begin|start) /.test(head));

@@ -58,7 +58,7 @@ export class Dialer {
     this.#settings = settings;
     this.#options = options;
     this.#answers = answers;
-    this.hostOrder = new HostOrder(settings.loginTimeoutMs);
+    this.hostOrder = new HostOrder(settings);
   }
 
   /** Starts up to `wanted` attempts. After a failure they go one at a time, until one succeeds. */
@@ -128,6 +128,7 @@ export class Dialer {
     try {
       const destination = await this.destination(signal);
       connection = await this.#find(destination, () => this.hostOrder.candidates(destination), signal, true);
+      this.hostOrder.lastLoginMs = now() - connection.createdAt;
       this.hostOrder.chose(connection.host, connection.role);
       this.#answers.loggedIn(connection);
       await this.#prepare(connection, signal);

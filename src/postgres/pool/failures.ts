@@ -55,13 +55,6 @@ export function ranTooLong(limitMs: number, sql: string, outcome: Outcome): Fair
   );
 }
 
-export function heldPastEnd(limitMs: number, holder: string): FairgateError {
-  return closed(
-    `The pool has ended, and this client was closed after ${duration(limitMs)} with nothing running (${holder}). ` +
-      "Release it before end().",
-  );
-}
-
 export function idledTooLong(limitMs: number, holder: string): FairgateError {
   return new FairgateError(
     "FAIRGATE_IDLE_IN_TRANSACTION",

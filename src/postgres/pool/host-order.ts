@@ -3,6 +3,7 @@ import { now } from "../../core/alarm.js";
 import { type Host, mismatch, passesOf, type Role, type Target } from "../hosts.js";
 import type { Destination } from "./destination.js";
 import { type Candidate, labelOf, wantsWritable } from "./host-search.js";
+import type { Settings } from "./settings.js";
 
 /** A list that does not say what it wants is most likely a primary and its standbys, for a program that writes. */
 function passesFor({ hosts, target }: Destination): readonly Target[] {
@@ -10,8 +11,14 @@ function passesFor({ hosts, target }: Destination): readonly Target[] {
   return passesOf(target ?? "any").slice(-1);
 }
 
+/** How long a pool that was writing waits for a promotion, if it may also use a standby. */
+const promotionMs = 10_000;
+
 export class HostOrder {
+  /** How long the last login took. Until one has succeeded, a slow server cannot be told from a silent one. */
+  lastLoginMs = Infinity;
   readonly #loginMs: number;
+  readonly #silentMs: number;
   /** Hosts that have stopped answering, and since when. They go last. */
   readonly #silent = new Map<string, number>();
   /** A search for a writable host starts at the one in use, so an old primary that comes back gets no writes. */
@@ -20,13 +27,14 @@ export class HostOrder {
   /** Until when a pool that was writing waits for a promotion, and does not settle for a standby. */
   #holdsOutUntil: number | "when it is needed" = 0;
 
-  constructor(loginMs: number) {
-    this.#loginMs = loginMs;
+  constructor({ loginTimeoutMs, deadPeerTimeoutMs }: Settings) {
+    this.#loginMs = loginTimeoutMs;
+    this.#silentMs = Math.max(deadPeerTimeoutMs || Infinity, 2000);
   }
 
   candidates(destination: Destination): Candidate[] {
     const passes = (this.#passes = passesFor(destination));
-    if (this.#holdsOutUntil === "when it is needed") this.#holdsOutUntil = now() + this.#loginMs;
+    if (this.#holdsOutUntil === "when it is needed") this.#holdsOutUntil = now() + promotionMs;
     const all = passes
       .slice(0, now() < this.#holdsOutUntil ? 1 : undefined)
       .flatMap((target) => this.#pass(destination, target));
@@ -77,6 +85,8 @@ export class HostOrder {
   /** A silent address may move to another server at any moment, which a socket that already waits would not reach. */
   #firstByteMs(host: Host | undefined): number {
     const since = this.#silent.get(labelOf(host));
-    return since === undefined ? this.#loginMs : Math.min(700 + (now() - since) / 10, this.#loginMs);
+    const limitMs =
+      since === undefined ? Math.max(this.#silentMs, this.lastLoginMs * 2) : 700 + (now() - since) / 10;
+    return Math.min(limitMs, this.#loginMs);
   }
 }

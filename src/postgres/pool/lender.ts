@@ -86,7 +86,6 @@ export class Lender {
         this.#slots.add(slot);
         this.#count[slot.state]++;
         invariant(this.#room >= 0, "the pool has at most max connections");
-        if (this.#ended) slot.poolEnds();
         slot.settle();
       },
       failed: (error, trouble) => {
@@ -173,7 +172,6 @@ export class Lender {
         else ticket.value.answer(closed("The pool was ended while this call waited for a connection."));
       }
       this.#queue.putBack(spared);
-      for (const slot of this.#slots) slot.poolEnds();
       this.#dispatch(now());
     });
   }

@@ -93,7 +93,8 @@ export function settingsFrom(config: PoolConfig & { poolSize?: unknown }): Setti
     maxLifetimeMs: option("maxLifetimeMs", option("maxLifetimeSeconds", 1800) * 1000),
     idleTimeoutMs: idle === null || idle === false ? 0 : option("idleTimeoutMillis", 10_000),
     deadPeerTimeoutMs,
-    loginTimeoutMs: connectMs || (deadPeerTimeoutMs ? Math.max(deadPeerTimeoutMs, 2000) : setUpTimeoutMs),
+    // A server that is waking up may take as long as a caller would wait for it.
+    loginTimeoutMs: connectMs || Math.max(acquireTimeoutMs, deadPeerTimeoutMs || setUpTimeoutMs, 2000),
     setUpTimeoutMs,
     shared: booleanOption("shared", config.shared, false),
     allowExitOnIdle: booleanOption("allowExitOnIdle", config.allowExitOnIdle, false),

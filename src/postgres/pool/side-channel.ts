@@ -9,12 +9,20 @@ export interface Route {
   readonly address: string | undefined;
   /** The application's own way to make a socket. */
   readonly customStream: pg.ClientConfig["stream"];
+  /** The client's own, beneath any TLS. */
+  readonly socket: unknown;
 }
 
 /** A name may stand for several servers, and only one of them has the backend. TLS still gets the name. */
-export function streamTo({ address, customStream }: Route): NonNullable<pg.ClientConfig["stream"]> {
-  if (customStream) return customStream;
-  return () => {
+export function streamTo(route: Route): NonNullable<pg.ClientConfig["stream"]> {
+  const { address, customStream } = route;
+  return (...args) => {
+    if (customStream) {
+      const stream: unknown = typeof customStream === "function" ? customStream(...args) : customStream;
+      // An application with one tunnel gives the same stream each time.
+      if (stream === route.socket) throw new Error("The pool's `stream` makes no second connection.");
+      return stream as Socket;
+    }
     const socket = new Socket();
     if (address === undefined) return socket;
     const connect = socket.connect.bind(socket);
@@ -65,15 +73,23 @@ export async function sendCancel(route: Route, limitMs: number): Promise<void> {
   }).catch(() => undefined);
 }
 
-/** Asks whether the server offers TLS, which even a pooler that is paused or full answers at once. */
+/** The GSSENCRequest message. */
+const gssRequest = Buffer.from([0, 0, 0, 8, 4, 210, 22, 48]);
+
+/**
+ * Asks whether the server offers encryption, which even one that is paused or full answers at once. Every pooler knows
+ * the question about TLS. PostgreSQL itself logs a TLS handshake that does not follow, so it is asked about GSSAPI.
+ */
 export async function askForAnyByte(
   route: Route,
+  isPostgres: boolean,
   signal: AbortSignal,
 ): Promise<{ heard: boolean; error: unknown }> {
   let heard = false;
   const error = await beside(route, {}, signal, (wire, finish) => {
     wire.on("connect", () => {
-      wire.requestSsl();
+      if (isPostgres) wire.stream.write(gssRequest);
+      else wire.requestSsl();
     });
     wire.stream.once("data", () => {
       heard = true;

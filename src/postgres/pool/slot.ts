@@ -5,16 +5,16 @@
  *
  * Invariants:
  *  N1. An idle connection is quiet, alive as far as is known, and in no transaction.
- *  N2. A lease is freed once, by its own `release`. Age never ends it: only the death of its connection does, or the end
- *      of the pool.
+ *  N2. A lease is freed once, by its own `release`. Age never ends it: only the death of its connection does.
  *  N3. Every state has a deadline: `#deadlines` does not compile without one. A statement may outlast it, in `lent` or
- *      `finishing`, only while the server shows that it is alive (H1 in liveness.ts).
+ *      `finishing`, only while the server shows that it is alive (H1 in liveness.ts). A borrower that runs
+ *      nothing, outside a transaction, is only reported: it may hold a session's lock.
  */
 import { Alarm, now } from "../../core/alarm.js";
 import type { TextRow } from "../backend-check.js";
 import { type Connection, graceMs, type Watcher } from "./connection.js";
 import { holderOf } from "./diagnosis.js";
-import { heldPastEnd, idledTooLong } from "./failures.js";
+import { idledTooLong } from "./failures.js";
 import type { Lease } from "./lease.js";
 import { firstRow } from "./login.js";
 import type { Settings } from "./settings.js";
@@ -28,8 +28,6 @@ export type State = "idle" | "checking" | "lent" | "finishing" | "resetting" | "
 
 /** A connection that has been idle for this long is pinged before it is lent. */
 const trustedForMs = 5000;
-/** Once the pool is ending, a borrower that runs nothing for this long is taken to have forgotten its client. */
-const idleAtEndMs = 10_000;
 
 interface Deadline {
   dueAt(slot: Slot): number;
@@ -65,8 +63,6 @@ export class Slot implements Watcher {
   #since = now();
   #uses = 0;
   #checkMs = 0;
-  /** When the pool began to end, or this connection last stirred since. */
-  #ending: { since: number; progress: number } | undefined;
 
   constructor(connection: Connection, settings: Settings, owner: SlotOwner) {
     this.connection = connection;
@@ -113,13 +109,7 @@ export class Slot implements Watcher {
     const { client, identity, quiet, inTransaction } = this.connection;
     const listens = this.state === "lent" && client.listenerCount("notification") > 0;
     // A pooler could make the ping wait in its queue, with the borrower's next statement behind it.
-    if (listens && identity && quiet && !inTransaction && !this.#ending) this.#command("");
-  }
-
-  /** From now on, a borrower that does nothing cannot keep the connection. */
-  poolEnds(): void {
-    this.#ending = { since: now(), progress: this.connection.progress };
-    this.#alarm.ringBy(this.#dueAt());
+    if (listens && identity && quiet && !inTransaction) this.#command("");
   }
 
   /** Takes the next step towards idle. */
@@ -200,13 +190,6 @@ export class Slot implements Watcher {
     return quiet && inTransaction && limitMs > 0 ? since + limitMs : Infinity;
   }
 
-  /** An open transaction or stream has its own limit, which the application may have set higher. */
-  get #idleAtEndMs(): number {
-    const { quiet, inTransaction } = this.connection;
-    const ownMs = quiet && !inTransaction ? 0 : (this.lease?.terms.idleInTransactionTimeoutMs ?? 0);
-    return Math.max(ownMs, idleAtEndMs);
-  }
-
   #ring(): void {
     const at = now();
     if (this.state !== "gone" && at >= this.#dueAt()) Slot.#deadlines[this.state].overdue(this, at);
@@ -220,21 +203,10 @@ export class Slot implements Watcher {
       lease.leaksAt = Infinity;
       this.#owner.leaked(lease);
     }
-    const ending = this.#ending;
-    if (at >= this.#idlesOutAt())
-      this.#takeBack(idledTooLong(lease.terms.idleInTransactionTimeoutMs, holderOf(lease)));
-    else if (ending && at >= ending.since + this.#idleAtEndMs) {
-      // Notifications are no work of the borrower's, but a stream's bytes are.
-      const streaming = !connection.quiet && connection.progress !== ending.progress;
-      const since = connection.owed || streaming ? at : connection.since;
-      if (since > ending.since) this.#ending = { since, progress: connection.progress };
-      else this.#takeBack(heldPastEnd(this.#idleAtEndMs, holderOf(lease)));
-    }
-  }
-
-  #takeBack(error: Error): void {
+    if (at < this.#idlesOutAt()) return;
+    const error = idledTooLong(lease.terms.idleInTransactionTimeoutMs, holderOf(lease));
     this.close(error);
-    this.connection.client.emit("error", error);
+    connection.client.emit("error", error);
   }
 
   #noAnswer(): void {
@@ -260,12 +232,7 @@ export class Slot implements Watcher {
       },
     },
     lent: {
-      dueAt: (slot) =>
-        Math.min(
-          slot.lease?.leaksAt ?? Infinity,
-          slot.#idlesOutAt(),
-          slot.#ending ? slot.#ending.since + slot.#idleAtEndMs : Infinity,
-        ),
+      dueAt: (slot) => Math.min(slot.lease?.leaksAt ?? Infinity, slot.#idlesOutAt()),
       overdue(slot, at) {
         slot.#lentTooLong(at);
       },

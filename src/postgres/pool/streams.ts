@@ -21,7 +21,7 @@ export function waitsForServer(query: PacedQuery, socket: Socket): boolean {
   const { state, _cb: reading } = query.cursor ?? query;
   if (typeof state === "string") return Boolean(reading) || ["submitted", "done", "error"].includes(state);
   if (typeof query.text !== "string" || !/^\s*copy\b/i.test(query.text)) return false;
-  if (query.writableEnded === undefined) return socket.readableLength === 0;
+  if (query.writableEnded === undefined) return true;
   // pg-copy-streams keeps what is written to it until the server has said that the copy may start.
   const backedUp = socket.writableLength > 0 || Boolean(query.writableLength);
   return query.writableEnded || backedUp;

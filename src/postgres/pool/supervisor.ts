@@ -14,6 +14,10 @@ const reviewEveryMs = 5000;
 /** A replica answers each stray write with 25006. That may not cost it all its connections each time. */
 const retireAllEveryMs = 5000;
 
+function isSpare({ state, connection }: Slot, server: string): boolean {
+  return state === "idle" && connection.server === server;
+}
+
 export class Supervisor {
   readonly #slots: ReadonlySet<Slot>;
   readonly #dialer: Dialer;
@@ -38,6 +42,10 @@ export class Supervisor {
       },
       dead: (beside, reason) => {
         dialer.foundDead(beside, new Error(reason));
+      },
+      mustLogIn: ({ server }) => ![...slots].some((slot) => isSpare(slot, server)),
+      working: (connection) => {
+        connection.seenWorking();
       },
       unsure: (connection) => {
         connection.giveUpCommit();
@@ -85,7 +93,7 @@ export class Supervisor {
         resolve(undefined);
       }, this.#spareWaitMs).unref();
       const takes = (slot: Slot): boolean => {
-        if (slot.state !== "idle" || slot.connection.server !== server) return false;
+        if (!isSpare(slot, server)) return false;
         this.#wantSpare.delete(takes);
         clearTimeout(timer);
         resolve(slot.ask(sql, this.#spareWaitMs * 4));

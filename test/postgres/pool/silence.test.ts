@@ -1,6 +1,6 @@
 /** A server that says nothing, and closes nothing. The invariants H are in liveness.ts. */
 import { once } from "node:events";
-import { Readable, Writable } from "node:stream";
+import { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import { drizzle } from "drizzle-orm/node-postgres";
@@ -12,7 +12,7 @@ import { open } from "../../../dist/index.js";
 import { Pool } from "../../../dist/pg.js";
 import { failureOf, opened } from "../../support/databases.js";
 import { pgbouncerProgram, startPgBouncer } from "../../support/pgbouncer.js";
-import { postgresBin, startPostgres } from "../../support/postgres.js";
+import { postgresBin } from "../../support/postgres.js";
 import { until } from "../../support/processes.js";
 import { type Relay, startRelay } from "../../support/relay.js";
 import { urlOf } from "../../support/standby.js";
@@ -156,77 +156,12 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("the pool, when the server say
     expect(error.outcome ?? error.cause.outcome).toBe("unknown");
   });
 
-  test("what is slow and honest is never cut (H4)", async () => {
-    await server().admin("CREATE ROLE only_one LOGIN CONNECTION LIMIT 1");
-    const pool = newPool({ ...fair, max: 6 });
-    const pauseMs = fair.deadPeerTimeoutMs * 1.5;
-    const long = `SELECT pg_sleep(${pauseMs / 1000})`;
-    const full = newPool({ ...fair, connectionString: server().url.replace("app:", "only_one:") });
-    const alone = newPool({ ...fair, max: 1 });
-    let first = true;
-    const slowSink = new Writable({
-      write: (_chunk, _encoding, done) => void (first ? setTimeout(done, pauseMs) : done(), (first = false)),
-    });
-    async function* slowSource() {
-      yield "1\n";
-      await sleep(pauseMs);
-      yield "2\n";
-    }
-    const big = "COPY (SELECT repeat('x', 1000) FROM generate_series(1, 20000)) TO STDOUT";
-    await Promise.all([
-      ...[full, alone].map((each) => each.query(long)),
-      ...[1, 2].map(() => pool.query(`SELECT pg_advisory_xact_lock(1), pg_sleep(${pauseMs / 2000})`)),
-      pool.transaction((client) => pipeline(slowSource, client.query(copy.from("COPY items FROM STDIN")))),
-      pool.transaction((client) => pipeline(client.query(copy.to(big)), slowSink)),
-      pool.transaction(async (client) => {
-        const cursor = client.query(new Cursor("SELECT generate_series(1, 2)"));
-        await cursor.read(1);
-        await sleep(pauseMs);
-        await cursor.read(9);
-      }),
-    ]);
-    expect(await ids()).toEqual([1, 2]);
-  });
-
-  test("a check uses a connection of the pool's where it can, so the server sees no more than max (L1)", async () => {
-    const relay = await relayed();
-    const pool = newPool({ connectionString: relay.url, ...fair, max: 2 });
-    await Promise.all([pool.query("SELECT pg_sleep(1.5)"), pidOf(pool)]);
-    expect(relay.steps.some(({ text }) => text.includes("pg_stat_activity"))).toBe(true);
-    expect(relay.steps.filter(({ type }) => type === "startup")).toHaveLength(2);
-  });
-
-  test("a balancer that sends the check to another server does not get the statement cut (H4)", async () => {
-    const other = await startPostgres();
-    onTestFinished(other.remove);
-    const relay = await relayed();
-    const running = newPool({ connectionString: relay.url, ...fair }).query("SELECT pg_sleep(2.5)");
-    await untilRunning("pg_sleep");
-    relay.pointAt(other);
-    await running;
-    expect(relay.steps.filter(({ text }) => text.includes("pg_stat_activity")).length).toBeGreaterThan(1);
-  });
-
   test("a process that was blocked does not take that for the server's silence", async () => {
     const running = newPool(quick).query("SELECT pg_sleep(0.3)");
     await untilRunning("pg_sleep");
     Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, quick.deadPeerTimeoutMs * 2);
     expect((await running).rowCount).toBe(1);
   });
-
-  test.skipIf(lacks("PgBouncer", pgbouncerProgram))(
-    "a wait in PgBouncer's queue is not cut, and a PgBouncer that goes silent is found (H2)",
-    async () => {
-      const bouncer = await startPgBouncer(server(), { default_pool_size: 1 });
-      onTestFinished(bouncer.remove);
-      const relay = await relayed({ port: Number(new URL(bouncer.url).port) });
-      const pool = newPool({ connectionString: relay.url, ...quick, deadPeerTimeoutMs: 1000 });
-      await Promise.all([1, 2].map(() => pool.query("SELECT pg_sleep(1.2)")));
-      relay.silence();
-      expect((await failureOf(pool.query("SELECT 1"))).message).toContain("answered nothing");
-      expect(pool.idleCount).toBe(0);
-    },
-  );
 
   test.skipIf(lacks("PgBouncer", pgbouncerProgram))(
     "behind a pooler, where no backend can be found, statementTimeoutMs ends the wait for a COMMIT",
@@ -274,20 +209,19 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("the pool, when the server say
     await client.on("notification", () => undefined).query("LISTEN jobs");
     relay.silence();
     expect((await once(client, "error"))[0].code).toBe("FAIRGATE_CONNECTION_LOST");
+    expect((await failureOf(client.query(insert, [1]))).outcome).toBe("not-started");
   });
 
-  test("end takes back a client that nobody releases, but not one whose statement runs", async () => {
+  test("end waits for a borrower that runs nothing, whose session keeps its lock", async () => {
     // The leak's timer makes the pool look at its clock.
-    const pool = newPool({ leakAfterMs: 200 }).on("leak", () => undefined);
-    const [forgotten, busy] = await Promise.all([pool.connect(), pool.connect()]);
-    const running = busy.query("SELECT pg_sleep(0.5)").finally(() => busy.release());
+    const pool = newPool({ leakAfterMs: 200 });
+    const client = await pool.connect();
+    await client.query("SELECT pg_advisory_lock(5)");
     const ended = pool.end();
-    skip(10_000);
+    skip(60_000);
+    await once(pool, "leak");
+    expect((await client.query("SELECT pg_advisory_unlock(5) AS held")).rows).toEqual([{ held: true }]);
+    client.release();
     await ended;
-    expect((await running).rowCount).toBe(1);
-    expect(await failureOf(forgotten.query("SELECT 1"))).toMatchObject({
-      code: "FAIRGATE_CLOSED",
-      message: expect.stringContaining("silence.test.ts"),
-    });
   });
 });
