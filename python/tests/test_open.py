@@ -233,6 +233,13 @@ class Local(Contract, Case):
     def open(self, file=None, **options):
         return super().open(file, broker=False, **options)
 
+    def test_a_database_in_memory_is_local_too_and_stops_a_runaway_write(self):
+        db = self.open(":memory:")
+        endless = "CREATE TABLE a AS WITH n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT max(i) FROM n"
+        code = "FAIRGATE_STATEMENT_TIMEOUT"
+        self.fails(fairgate.FairgateError, code, "rolled-back", db.run, endless, statement_timeout_ms=10)
+        self.assertEqual(db.mode, "local")
+
     def test_it_starts_no_process_and_makes_no_folder(self):
         self.without_node()
         self.open().run(INSERT, [1])

@@ -37,6 +37,8 @@ _CLOCK_EVERY = 10_000
 
 class Direct(WriteConnection):
     _runner: Runner | None = None
+    # The runner's. It is kept apart, so that a runner can be dropped before its cursor is closed.
+    _cursor: Cursor | None = None
     _outcome: Outcome = "not-started"
 
     def write(self, steps: list[Step], rows_flag: int, wait_ms: int, run_ms: int) -> list[Result]:
@@ -47,6 +49,7 @@ class Direct(WriteConnection):
                 return self._write(steps, rows_flag, wait_ms, run_ms)
             except BaseException as error:
                 # First, since a signal handler may raise before any function of ours begins.
+                self._runner = None
                 if self._db:
                     self._db.rollback()
                 self._abandon()
@@ -130,13 +133,17 @@ class Direct(WriteConnection):
             # Whoever opened the database before the rescue has pages in its cache. This makes it drop them.
             self._was_rescued, self._wait_ms = False, None
             checkpoint(db)
-        self._runner = Runner(db.cursor(), self.library.deadline if self.library else partial(_watch, db))
+        # A second signal may have cut the last clean-up short.
+        self._abandon()
+        self._cursor = db.cursor()
+        self._runner = Runner(self._cursor, self.library.deadline if self.library else partial(_watch, db))
         return self._runner
 
     def _drop_runner(self) -> None:
-        if self._runner:
-            self._runner.cursor.close()
         self._runner = None
+        if self._cursor:
+            self._cursor.close()
+        self._cursor = None
 
     def _abandon(self) -> None:
         """Gives up whatever a call may hold, from any point of it. It may be repeated."""

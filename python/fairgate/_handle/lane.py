@@ -243,9 +243,9 @@ class Lane:
 
 def _mode_without_broker(settings: Settings) -> Mode:
     file = settings.file
-    if file == IN_MEMORY or gate_is_off():
+    if gate_is_off():
         return "direct"
-    reason = _lack_of_queue(file)
+    reason = "" if file == IN_MEMORY else _lack_of_queue(file)
     if not reason:
         return "local"
     if not settings.fallback:
