@@ -114,7 +114,7 @@ napi_value place_take(const struct call *call) {
   taken = taken || queue_take(member, now, false, &place->nap);
   if (taken) queue_served(member, now);
   if (place->sleeper) sleeper_wake_unless(place->sleeper, taken ? NULL : &place->nap);
-  return number_of(call, taken);
+  return number_of(call, taken + (member->state == HOLDING));
 }
 
 napi_value place_step_back(const struct call *call) {

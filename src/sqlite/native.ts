@@ -39,7 +39,7 @@ export interface Native {
   /** Call this before that connection is closed. */
   leave(place: Place): void;
   ticket(place: Place): number;
-  /** Gives up any turn, and waits with the ticket. Not 0 if that gave it the turn, or there is no queue. */
+  /** Gives up any turn, and waits with the ticket. It gives a `Turn`. */
   take(place: Place, ticket: number): number;
   /** After a `take` that failed, calls `onWake`, which never changes, when it is time for another. 0 if it cannot. */
   nap(place: Place, onWake: () => void): number;
@@ -67,6 +67,8 @@ export interface Native {
   /** Raises the limits on file size, memory and processor time as far as the system allows. */
   raiseLimits(): void;
 }
+
+export const Turn = { refused: 0, noQueue: 1, inQueue: 2 } as const;
 
 /** `enum option` in native/extension/connection.h. */
 export const Option = {

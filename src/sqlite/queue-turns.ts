@@ -1,7 +1,7 @@
 /** A scheduler's turns, in the file's native queue. */
 import { now } from "../core/alarm.js";
 import { loopNumber } from "./event-loop.js";
-import type { Membership } from "./native.js";
+import { type Membership, Turn } from "./native.js";
 import { type QueueStatus, queueStatus } from "./queue-status.js";
 import type { Turns } from "./scheduler/turns.js";
 
@@ -20,7 +20,7 @@ export function queueTurns(file: string, member: () => Membership | undefined, o
     },
     take(ticket) {
       const own = member();
-      state = own?.native.take(own.place, ticket) === 0 ? "waiting" : "holding";
+      state = own?.native.take(own.place, ticket) === Turn.refused ? "waiting" : "holding";
       if (state === "waiting" && !own?.native.nap(own.place, onWake)) setTimeout(onWake, pollMs);
       return state === "holding";
     },

@@ -35,7 +35,7 @@ export function isStep({ type }: Header): boolean {
  * Rejects a call so that the error's stack shows the code that awaits it. V8 finds that code when the
  * stack is taken in a promise that the call's own follows, so a call that succeeds pays nothing for it.
  */
-export function fail(call: Call, error: Error): void {
+export function fail(call: Pick<Call, "resolve">, error: Error): void {
   const later = Promise.resolve().then(() => undefined);
   call.resolve(
     later.then(() => {

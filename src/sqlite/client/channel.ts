@@ -11,8 +11,10 @@
  */
 import { onAbort } from "../../core/abort-watch.js";
 import { Alarm, now } from "../../core/alarm.js";
+import { refused } from "../../core/calls.js";
 import type { Stats } from "../../core/database.js";
 import { aborted, FairgateError, withOutcome } from "../../core/errors.js";
+import type { CallSettings } from "../../core/options.js";
 import { WaitStats } from "../../queue/wait-stats.js";
 import { toError } from "../protocol/failures.js";
 import {
@@ -26,9 +28,10 @@ import {
   replyUnitsPerMs,
   Type,
 } from "../protocol/frames.js";
-import type { WireFailure } from "../protocol/messages.js";
+import type { WireFailure, WireStatement } from "../protocol/messages.js";
 import { type Call, connectionLost, fail, type Hold, inDoubt, isStep } from "./call.js";
 import type { Link, LinkListener } from "./link.js";
+import { requestOf, type Shape } from "./requests.js";
 import type { Route } from "./route.js";
 
 const probeEveryMs = 1000;
@@ -107,6 +110,7 @@ export class Channel implements LinkListener {
     hold,
     doubted = false,
   }: Request<T>): Promise<T> {
+    this.#link?.shortcut?.handOver();
     const calls = this.#calls;
     if (!hold && (calls.size > this.#maxWaiting || this.#bytes + json.length > maxQueuedBytes))
       throw this.#full();
@@ -152,6 +156,40 @@ export class Channel implements LinkListener {
       }
       if (calls.size === 1) link.keepAlive(true);
       call.sequence = link.send(call, json, calls.size === 1);
+    });
+  }
+
+  /** Undefined unless the link has a shortcut, and the handle nothing else under way. */
+  loneWrite<T>(
+    statement: WireStatement,
+    flags: number,
+    shape: Shape<T>,
+    call: CallSettings,
+  ): Promise<T> | undefined {
+    const shortcut = this.#link?.shortcut;
+    if (!shortcut?.suits(call.acquireTimeoutMs) || call.signal || this.#calls.size > 0 || this.#holding)
+      return undefined;
+    return new Promise((resolve) => {
+      shortcut.start({
+        statement,
+        flags,
+        runMs: call.statementTimeoutMs,
+        succeed: (result, waitMs, holdMs) => {
+          this.#stats.served(waitMs, holdMs, now());
+          resolve(shape.decode([result]));
+        },
+        fail: (error, waitMs, holdMs) => {
+          this.#stats.served(waitMs, holdMs, now());
+          fail({ resolve: resolve as Call["resolve"] }, error);
+        },
+        goTheLongWay: () => {
+          try {
+            resolve(this.request(requestOf(Type.write, flags, [statement], call, shape.decode)));
+          } catch (error) {
+            resolve(refused(error));
+          }
+        },
+      });
     });
   }
 
@@ -220,12 +258,16 @@ export class Channel implements LinkListener {
 
   stats(): Stats {
     const inUse = this.#holding ? 1 : 0;
-    const waiting = this.#calls.size - (this.#hold && this.#calls.has(this.#hold.id) ? 1 : 0);
+    const waiting =
+      Number(this.#link?.shortcut?.pending ?? 0) +
+      this.#calls.size -
+      (this.#hold && this.#calls.has(this.#hold.id) ? 1 : 0);
     return this.#stats.read({ limit: 1, inUse, idle: 1 - inUse, waiting }, now());
   }
 
   /** Resolves when there is no call and no transaction. */
   async quiet(): Promise<void> {
+    this.#link?.shortcut?.handOver();
     if (this.#calls.size > 0 || this.#holding)
       await new Promise<void>((resolve) => (this.#onQuiet = resolve));
     await this.#connecting?.catch(() => undefined);

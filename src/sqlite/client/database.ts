@@ -138,6 +138,10 @@ export class SqliteDatabase extends Statements implements Database {
     // This needs no queue, and inside a transaction it is a better answer than a deadlock.
     if (only?.kind === "control") refuseMisplaced(only, "alone");
     const settings = this.#mayWrite(call, options);
+    const isPlain = !only && first?.length === 2 && statements.length === 1 && !this.#stamps;
+    const lone =
+      isPlain && this.#channel.loneWrite(first, this.#settings.flags | shape.flag, shape, settings);
+    if (lone) return lone;
     return this.#send(
       Type.write,
       shape.flag,

@@ -1,9 +1,11 @@
 import type { Frame, Header } from "../protocol/frames.js";
+import type { Shortcut } from "./shortcut.js";
 
 /** A way to a scheduler: the broker's, or one in this process. */
 export interface Link {
   /** How many of the frames sent may have arrived. The rest provably have not. */
   readonly delivered: number;
+  readonly shortcut?: Shortcut | undefined;
   /** Gives the frame's number, from 1. Unless `atOnce`, frames may gather until the end of the tick. */
   send(header: Header, json: string, atOnce: boolean): number;
   /** Whether the link keeps the process alive. */

@@ -8,6 +8,7 @@ import { Scheduler } from "../scheduler/scheduler.js";
 import { noTurns, type Turns } from "../scheduler/turns.js";
 import { helloFrom } from "./gate-link.js";
 import type { Link, LinkListener } from "./link.js";
+import { Shortcut } from "./shortcut.js";
 
 /** The queue passes over a waiter that has not answered for 50 ms. */
 const maxBusyPauseMs = 20;
@@ -18,7 +19,8 @@ export interface LocalOptions {
   readonly maxWaiting: number;
   /** It loads the extension, which gives it turns, the shared fsync and statement timeouts. */
   readonly takesTurns: boolean;
-  readonly onUse: () => void;
+  /** Called at each use, by a handle that would rather have a broker. */
+  readonly onUse: (() => void) | undefined;
 }
 
 /**
@@ -27,10 +29,11 @@ export interface LocalOptions {
  */
 export class LocalLink implements Link {
   delivered = 0;
+  readonly shortcut: Shortcut | undefined;
   readonly #engine: Engine;
   readonly #scheduler: Scheduler;
   readonly #peer: Peer;
-  readonly #onUse: () => void;
+  readonly #onUse: (() => void) | undefined;
   readonly #presence = setInterval(() => undefined, maxTimerMs).unref();
   readonly #alarm = new Alarm(() => {
     this.#advance();
@@ -53,17 +56,22 @@ export class LocalLink implements Link {
       look: () => undefined,
       stop: () => undefined,
     };
-    this.#scheduler = new Scheduler(file, runner, now, takesTurns ? this.#turns(file) : noTurns);
+    // A call that comes from the shortcut has been waiting already.
+    const clock = (): number => this.shortcut?.since ?? now();
+    this.#scheduler = new Scheduler(file, runner, clock, takesTurns ? this.#turns(file) : noTurns);
     this.#peer = {
       ...helloFrom(true, maxWaiting),
       entries: new Map(),
       send: (frame) => this.#answers.push(frame),
     };
+    const owner = { engine: this.#engine, command: this.#peer.command, onWake: this.#onWake };
+    if (takesTurns && !onUse)
+      this.shortcut = new Shortcut({ ...owner, keepAlive: this.keepAlive.bind(this) });
   }
 
   send(header: Header, json: string): number {
     this.#scheduler.receive(this.#peer, frameAt(encodeFrame(header, json), 0));
-    this.#onUse();
+    this.#onUse?.();
     this.#advanceSoon();
     return ++this.delivered;
   }
@@ -87,14 +95,18 @@ export class LocalLink implements Link {
     this.#engine.run([frameAt(plainFrame(Type.detach), 0)]);
   }
 
+  readonly #onWake = (): void => {
+    if (this.shortcut?.pending) this.shortcut.wake();
+    else this.#advance();
+  };
+
   /** A turn is taken only when its job runs at once. Otherwise everybody would wait for this process's other work. */
   #turns(file: string): Turns {
-    const onWake = (): void => {
-      this.#advance();
-    };
-    const turns = queueTurns(file, () => this.#engine.member, onWake);
+    const turns = queueTurns(file, () => this.#engine.member, this.#onWake);
     return {
       ...turns,
+      // With none, it keeps the place that it had in the shortcut.
+      ticket: () => (this.shortcut?.since === undefined ? turns.ticket() : 0),
       take: (ticket) => {
         if (this.#mayTakeTurn) return turns.take(ticket);
         turns.release();
@@ -116,7 +128,7 @@ export class LocalLink implements Link {
 
   #advance(): void {
     const listener = this.#listener;
-    if (!listener) return;
+    if (!listener || this.shortcut?.pending) return;
     this.#mayTakeTurn = true;
     this.#scheduler.advance();
     this.#mayTakeTurn = false;

@@ -53,7 +53,10 @@ export class Route {
         link.retire();
       });
     };
-    const link = new LocalLink({ file, fileId, maxWaiting, takesTurns, onUse }, listener);
+    const link = new LocalLink(
+      { file, fileId, maxWaiting, takesTurns, onUse: broker ? onUse : undefined },
+      listener,
+    );
     this.mode = !broker && typeof library === "object" ? "local" : "direct";
     return link;
   }

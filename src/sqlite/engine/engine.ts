@@ -4,7 +4,9 @@ import type { Membership } from "../native.js";
 import { walLost } from "../open-files.js";
 import { isBusy } from "../protocol/failures.js";
 import { type Frame, Type } from "../protocol/frames.js";
+import type { WireResult } from "../protocol/messages.js";
 import { commitGroup } from "./group-commit.js";
+import { commitLoneWrite, type LoneWrite } from "./lone-write.js";
 import { done, failed, type Progress, type Report, Stopped, type Work } from "./report.js";
 import { exec, migrate } from "./scripts.js";
 import { begin, control, step } from "./transaction.js";
@@ -59,10 +61,18 @@ export class Engine {
     return Object.assign(work, { inTransaction, fileId: this.#fileId });
   }
 
+  /** Undefined if it has to be a job like any other. Throws the caller's error. */
+  runLoneWrite(write: LoneWrite): WireResult | undefined {
+    const writer = this.#writer;
+    const member = writer?.connection.member;
+    const ready =
+      writer && !this.#untold && !writer.plans.wasteMemory && member?.native.hasFilesInPlace(member.place);
+    return ready ? commitLoneWrite(writer, write) : undefined;
+  }
+
   /** Upkeep that should not delay a job's answers. */
   tidy(): void {
-    const connection = this.#writer?.connection;
-    if (!connection?.db.inTransaction) connection?.wal?.trim();
+    this.#writer?.connection.wal?.trim();
   }
 
   #work(first: Frame, requests: readonly Frame[]): Work {

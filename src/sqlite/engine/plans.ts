@@ -27,6 +27,7 @@ export class Plans {
   schemaRecalls = false;
   readonly #connection: WriteConnection;
   readonly #plans = new BoundedCache<Plan>(maxPreparedLength);
+  #readVersion: Prepared | undefined;
   #schemaVersion: unknown;
   #mayDefer = true;
   #preparedLength = 0;
@@ -37,7 +38,7 @@ export class Plans {
 
   /** Call this with the write lock newly held: another process may have changed the schema. */
   refresh(): void {
-    const version = this.#connection.command("PRAGMA schema_version").pluck().get();
+    const version = (this.#readVersion ??= this.#connection.command("PRAGMA schema_version").pluck()).get();
     if (version === this.#schemaVersion) return;
     this.forget();
     const deferred = this.#connection.command("SELECT 1 FROM sqlite_schema WHERE sql LIKE '%deferred%'");

@@ -41,7 +41,7 @@ export class Wal {
 
   /** SQLite's own checkpoints never wait, so readers that overlap keep the WAL from starting over. */
   trim(): void {
-    if (now() < this.#nextCheck) return;
+    if (now() < this.#nextCheck || this.#connection.db.inTransaction) return;
     let restMs = checkEveryMs;
     if (this.#bytesAtPath() > maxWalBytes && this.#connection.files.locate() === "in place") {
       try {

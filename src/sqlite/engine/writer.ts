@@ -38,6 +38,10 @@ const numbers: Readonly<Record<string, string>> = {
   full: "2",
 };
 
+function maxRowsOf(flags: number): number {
+  return flags & Flag.allRows ? Infinity : flags & Flag.firstRow ? 1 : 0;
+}
+
 /** Runs callers' statements so that each call sees the shared connection as if it were its own. */
 export class Writer {
   readonly connection: WriteConnection;
@@ -133,7 +137,7 @@ export class Writer {
 
   /** Runs a request's steps, and gives the JSON of their results. */
   run(steps: readonly Step[], flags: number): string {
-    const maxRows = flags & Flag.allRows ? Infinity : flags & Flag.firstRow ? 1 : 0;
+    const maxRows = maxRowsOf(flags);
     this.#resultBytes = 0;
     const results = steps.map((step, index) => {
       const result = this.watch(() => this.#runStep(step, maxRows));
@@ -141,6 +145,13 @@ export class Writer {
       throw unexpectedChanges(index, result[0], step.expectChanges, printable(step.sql));
     });
     return boundedJson("result", results);
+  }
+
+  /** The same for one plain write, which is the whole of its call. */
+  runWrite(sql: string, statement: Statement, params: WireParams, flags: number): WireResult {
+    const plan = this.plans.of(sql, statement);
+    this.#resultBytes = 0;
+    return this.#write(plan, plan.bind(params), statement, maxRowsOf(flags));
   }
 
   #runStep({ sql, statement, params, seen }: Step, maxRows: number): WireResult {

@@ -1,5 +1,6 @@
 /** Errors between the engine, the wire and a caller. */
 import { codeOf, type ErrorCode, FairgateError, messageOf, type Outcome } from "../../core/errors.js";
+import { duration } from "../../core/text.js";
 import { diskIsFull } from "../file.js";
 import { maxFrameBytes } from "./frames.js";
 import type { WireFailure } from "./messages.js";
@@ -36,6 +37,15 @@ export function toFailure(error: unknown, outcome: Outcome, file: string): WireF
 
 export function failure(code: ErrorCode, message: string, outcome: Outcome = "not-started"): WireFailure {
   return { name: "FairgateError", code, message, outcome };
+}
+
+export function statementTimedOut(limitMs: number, outcome: Outcome): WireFailure {
+  return failure(
+    "FAIRGATE_STATEMENT_TIMEOUT",
+    `The statement was stopped after ${duration(limitMs)}, since all other writers wait for it. ` +
+      "Make it smaller, or raise statementTimeoutMs for this call.",
+    outcome,
+  );
 }
 
 export function toError({ name, code, message, outcome }: WireFailure): Error {

@@ -1,6 +1,5 @@
 import type { Outcome } from "../../core/errors.js";
-import { duration } from "../../core/text.js";
-import { failure } from "../protocol/failures.js";
+import { failure, statementTimedOut } from "../protocol/failures.js";
 import { bodyOf, Flag, type Frame, Type } from "../protocol/frames.js";
 import type { WireFailure } from "../protocol/messages.js";
 import type { Entry } from "./entry.js";
@@ -69,12 +68,7 @@ export class Job {
     const outcome = frame?.type === Type.exec ? "unknown" : "rolled-back";
     if (this.#aborted)
       return failure("FAIRGATE_ABORTED", "The statement was stopped by its signal.", outcome);
-    return failure(
-      "FAIRGATE_STATEMENT_TIMEOUT",
-      `The statement was stopped after ${duration(frame?.run ?? 0)}, since all other writers wait for it. ` +
-        "Make it smaller, or raise statementTimeoutMs for this call.",
-      outcome,
-    );
+    return statementTimedOut(frame?.run ?? 0, outcome);
   }
 }
 
