@@ -18,7 +18,7 @@ export class BoundedCache<T> {
 
   keep(key: string, value: T): T {
     if (key.length > BoundedCache.maxKeyLength) return value;
-    if (!this.#entries.has(key)) this.#totalLength += key.length;
+    if (!this.#entries.delete(key)) this.#totalLength += key.length;
     while (this.#entries.size >= BoundedCache.maxEntries || this.#totalLength > this.#maxTotalLength) {
       const [oldest] = this.#entries.keys();
       if (oldest === undefined) break;

@@ -74,8 +74,8 @@ export class Channel implements LinkListener {
     this.#maxWaiting = maxWaiting;
   }
 
-  get connected(): boolean {
-    return this.#link !== undefined;
+  get link(): Link | undefined {
+    return this.#link;
   }
 
   connect(): Promise<void> {

@@ -57,7 +57,8 @@ export class SqliteDatabase extends Statements implements Database {
     this.#route = route;
     this.#channel = channel;
     this.#settings = settings;
-    this.#reader = route.file === inMemory ? undefined : new Reader(route.file, route.fileId, settings);
+    this.#reader =
+      route.file === inMemory ? undefined : new Reader(route.file, route.fileId, settings, channel);
     this.#lock = this.#reader ? route.file : this;
     this.#stamps = settings.exactlyOnce ? new Stamps() : undefined;
     dropped.register(this, { channel, reader: this.#reader }, this);
@@ -223,7 +224,7 @@ export class SqliteDatabase extends Statements implements Database {
     dropped.unregister(this);
     let detached = false;
     try {
-      if (channel.connected)
+      if (channel.link)
         detached = await channel.request(requestOf(Type.detach, 0, undefined, call, () => true));
     } catch (error) {
       // The file was closed, and is not complete. After any other failure, it was never reached.

@@ -1,3 +1,4 @@
+import type { Connection } from "../driver.js";
 import type { Frame, Header } from "../protocol/frames.js";
 import type { Shortcut } from "./shortcut.js";
 
@@ -6,6 +7,8 @@ export interface Link {
   /** How many of the frames sent may have arrived. The rest provably have not. */
   readonly delivered: number;
   readonly shortcut?: Shortcut | undefined;
+  /** See the engine's. A second connection would double what a file costs. */
+  idleConnection?(flags: number): Connection | undefined;
   /** Gives the frame's number, from 1. Unless `atOnce`, frames may gather until the end of the tick. */
   send(header: Header, json: string, atOnce: boolean): number;
   /** Whether the link keeps the process alive. */

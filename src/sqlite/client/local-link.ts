@@ -1,4 +1,5 @@
 import { Alarm, maxTimerMs, now } from "../../core/alarm.js";
+import type { Connection } from "../driver.js";
 import { Engine } from "../engine/engine.js";
 import { type Report, unwatched } from "../engine/report.js";
 import { encodeFrame, type Frame, frameAt, type Header, plainFrame, Type } from "../protocol/frames.js";
@@ -74,6 +75,10 @@ export class LocalLink implements Link {
     this.#onUse?.();
     this.#advanceSoon();
     return ++this.delivered;
+  }
+
+  idleConnection(flags: number): Connection | undefined {
+    return this.#engine.idleConnection(flags);
   }
 
   /** Finishes what it has, then says goodbye. */

@@ -22,6 +22,7 @@ import { type RawRows, rawRows } from "../protocol/seen.js";
 import { narrowInteger } from "../protocol/values.js";
 import { type Binder, binderFor } from "../sql/bind.js";
 import type { Statement } from "../sql/classify.js";
+import type { Channel } from "./channel.js";
 import type { Settings } from "./settings.js";
 
 interface Plan {
@@ -53,6 +54,7 @@ export class Reader {
   readonly #file: string;
   readonly #fileId: string | null;
   readonly #settings: Settings;
+  readonly #channel: Channel | undefined;
   readonly #plans = new BoundedCache<Plan>(maxPreparedLength);
   readonly #waiting = new Set<Promise<unknown>>();
   #db: Connection | undefined;
@@ -60,7 +62,9 @@ export class Reader {
   #member: Membership | undefined;
   #nextCheck = 0;
 
-  constructor(file: string, fileId: string | null, settings: Settings) {
+  /** With a `channel`, it reads on the connection that writes, for as long as that is in this process and free. */
+  constructor(file: string, fileId: string | null, settings: Settings, channel?: Channel) {
+    this.#channel = channel;
     this.#file = file;
     this.#fileId = fileId;
     this.#settings = settings;
@@ -162,11 +166,14 @@ export class Reader {
   }
 
   #plan(sql: string, statement: Statement): Plan {
+    const lent =
+      this.#db || statement.pragma ? undefined : this.#channel?.link?.idleConnection?.(this.#settings.flags);
+    const db = lent ?? this.#open();
     const known = this.#plans.get(sql);
-    if (known) return known;
+    if (known?.prepared.database === db) return known;
     // SQLite notices that the schema has changed only when a statement reads the file.
-    if (statement.introspects) this.#open().exec("SELECT 1 FROM sqlite_schema LIMIT 1");
-    const prepared = this.#open().prepare(sql.slice(statement.start, statement.end));
+    if (statement.introspects) db.exec("SELECT 1 FROM sqlite_schema LIMIT 1");
+    const prepared = db.prepare(sql.slice(statement.start, statement.end));
     const raw = prepared.reader && prepared.columns().some(({ name }) => name === "__proto__");
     const plan = { prepared, bind: binderFor(statement.parameters), raw };
     return statement.introspects ? plan : this.#plans.keep(sql, plan);

@@ -23,10 +23,8 @@ export class Counters {
       .get() as Counts;
   }
 
-  /** Makes both 0, as on a new connection. */
+  /** From the next `restore` on, both are 0, as on a new connection. */
   reset(): void {
-    this.setRowid(0n);
-    this.#connection.command("DELETE FROM temp.fairgate_rowid WHERE 0").run();
     this.own = { changes: 0n, rowid: 0n };
   }
 
@@ -48,7 +46,10 @@ export class Counters {
       .run({ times: changes, rowid });
   }
 
-  /** SQL has no way to set it but to insert, so one row is kept in the connection's TEMP database. */
+  /**
+   * SQL has no way to set it but to insert, so one row is kept in the connection's TEMP database.
+   * SQLite's C interface has, but none for `changes()`, and direct mode has to do without it.
+   */
   setRowid(rowid: bigint): void {
     this.#connection.command("CREATE TEMP TABLE IF NOT EXISTS fairgate_rowid (one UNIQUE)").run();
     this.#connection.command("REPLACE INTO temp.fairgate_rowid (rowid, one) VALUES (?, 1)").run(rowid);

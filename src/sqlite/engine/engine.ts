@@ -1,4 +1,5 @@
 import { FairgateError } from "../../core/errors.js";
+import type { Connection } from "../driver.js";
 import { fileIdOf, fileMoved, inMemory } from "../file.js";
 import type { Membership } from "../native.js";
 import { walLost } from "../open-files.js";
@@ -68,6 +69,15 @@ export class Engine {
     const ready =
       writer && !this.#untold && !writer.plans.wasteMemory && member?.native.hasFilesInPlace(member.place);
     return ready ? commitLoneWrite(writer, write) : undefined;
+  }
+
+  /** The connection, with a handle's settings, if a read on it now would be as on one of its own. */
+  idleConnection(flags: number): Connection | undefined {
+    const connection = this.#writer?.connection;
+    const member = connection?.member;
+    if (!member?.native.hasFilesInPlace(member.place) || connection?.db.inTransaction) return undefined;
+    connection?.configure(flags);
+    return connection?.db;
   }
 
   /** Upkeep that should not delay a job's answers. */

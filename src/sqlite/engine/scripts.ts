@@ -57,7 +57,7 @@ function execInTurn(writer: Writer, request: Frame): Buffer {
   const { soils } = inspect(writer, script, false);
   // Once it has begun, a script cannot go back to the queue, so it waits there until the lock is free.
   writer.begin();
-  writer.forgetEarlierCalls();
+  writer.forgetEarlierCalls(script);
   connection.commit();
   writer.soiled ||= soils;
   try {
@@ -92,7 +92,7 @@ export function migrate(writer: Writer, request: Frame): Buffer {
   let outcomeOf: (error: unknown) => Outcome = () => "rolled-back";
   try {
     connection.db.exec(createMigrationsTable);
-    writer.forgetEarlierCalls();
+    writer.forgetEarlierCalls(migrations.map(({ sql }) => sql).join());
     const applied = migrations.filter((migration) => apply(writer, migration)).map(({ name }) => name);
     if (applied.length > 0 && request.flags & Flag.foreignKeys) checkForeignKeys(writer);
     const answer = done(request, JSON.stringify(applied));

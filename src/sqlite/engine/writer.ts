@@ -27,6 +27,8 @@ export interface Step {
 /** A rowid that nobody's insert is likely to get. */
 const unlikelyRowid = -0x5a3c_9e17_44d2_b60fn;
 
+const mayRecall = /last_insert_rowid|changes/i;
+
 const numbers: Readonly<Record<string, string>> = {
   on: "1",
   true: "1",
@@ -124,9 +126,13 @@ export class Writer {
     );
   }
 
-  /** Makes `last_insert_rowid()` and `changes()` 0, as on a new connection. */
-  forgetEarlierCalls(): void {
+  /**
+   * Makes `last_insert_rowid()` and `changes()` 0, as on a new connection. That costs a TEMP database, so it is put off
+   * until SQL is run that may ask for them. Give it any script that is to be run.
+   */
+  forgetEarlierCalls(script = ""): void {
     this.#counters.reset();
+    if (this.plans.schemaRecalls || mayRecall.test(script)) this.#counters.restore();
   }
 
   /** Call this after running SQL on the connection by any other way. */
@@ -157,7 +163,9 @@ export class Writer {
   #runStep({ sql, statement, params, seen }: Step, maxRows: number): WireResult {
     const { kind, verb } = statement;
     if (kind === "session" && verb === "create") this.soiled = true;
-    if (statement.recalls) this.#counters.restore();
+    // A new trigger or default may ask for them.
+    if (statement.recalls || (kind !== "write" && kind !== "read" && mayRecall.test(sql)))
+      this.#counters.restore();
     const plan = this.plans.of(sql, statement);
     const binding = plan.bind(params);
     if (seen && kind === "read") {
