@@ -116,6 +116,9 @@ struct connection {
   // A wait fails as interrupted when the program's signal handlers may need to run.
   bool returns_for_signals;
   bool query_only;
+  // Until its scheduler next takes a turn, it serves a handle's reads. The PRAGMA would expire its
+  // statements.
+  bool is_lent;
   bool own_wal_limit;
   struct open_files files;
 

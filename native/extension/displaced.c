@@ -2,10 +2,10 @@
 // to a file that nobody else can see, and after `mv backup.db FILE` it lays the old WAL over the backup.
 //
 // Invariants:
-//  M1. A commit is written only while the database, its WAL and its index all have their names.
-//  M2. No connection reads through a WAL or an index whose name has gone to another.
-//  M3. No connection adopts the WAL of another database that is still open.
-//  M4. A WAL that holds commits is never deleted. If it cannot stay, it becomes FILE-wal.kept-TIME.
+//  J1. A commit is written only while the database, its WAL and its index all have their names.
+//  J2. No connection reads through a WAL or an index whose name has gone to another.
+//  J3. No connection adopts the WAL of another database that is still open.
+//  J4. A WAL that holds commits is never deleted. If it cannot stay, it becomes FILE-wal.kept-TIME.
 #include "displaced.h"
 
 #include <errno.h>
@@ -23,6 +23,8 @@
 
 // To look costs as much as a small read, or a tenth of a commit that needs no fsync.
 #define LOOK_EVERY MS
+// The inode of a file that had lost its name before it was first looked for.
+#define NAMELESS UINT64_MAX
 
 enum { MAX_PATH_BYTES = 4200, SUFFIX_BYTES = 48, COPY_BYTES = 8192, TRIES_FOR_LOCK = 12 };
 
@@ -135,16 +137,16 @@ static void note_database(struct connection *connection) {
   struct open_files *files = &connection->files;
   if (files->database) return;
   files->database = inode_of(connection, "");
-  if (connection->member.has_moved(&connection->member)) files->database = UINT64_MAX;
+  if (connection->member.has_moved(&connection->member)) files->database = NAMELESS;
 }
 
-// M3. If others keep this database open, they have adopted that WAL already, and it has to stay.
+// J3. If others keep this database open, they have adopted that WAL already, and it has to stay.
 int displaced_inspect(struct connection *connection) {
   const struct file_methods *real = connection->real;
   struct file *file = connection->file;
   if (!connection->files.are_plain || !real->shm_map || !inode_of(connection, "-shm")) return RESULT_OK;
   note_database(connection);
-  if (connection->files.database == UINT64_MAX) return RESULT_OK;
+  if (connection->files.database == NAMELESS) return RESULT_OK;
   int result = RESULT_BUSY;
   for (int tries = 0; result == RESULT_BUSY && tries < TRIES_FOR_LOCK; tries++) {
     if (tries > 0) pause_for(unique_number() % (8 * MS));
@@ -171,12 +173,13 @@ void displaced_note_files(struct connection *connection) {
   if (!files->are_plain) return;
   note_database(connection);
   files->wal = inode_of(connection, "-wal");
+  if (!files->wal) files->wal = NAMELESS;
   // SQLite gives a process's connections one index, whatever has its name by now.
   uint64_t shared = index_of_sibling(connection, true);
   uint64_t named = inode_of(connection, "-shm");
   STORE(files->index, shared ? shared : named);
   files->looked_at = clock_now();
-  files->displaced = files->database == UINT64_MAX || files->index != named;
+  files->displaced = files->database == NAMELESS || files->wal == NAMELESS || files->index != named;
   // It gives another result if the index may only be read.
   volatile void *address = NULL;
   int result = connection->real->shm_map(connection->file, 0, INDEX_REGION_BYTES, false, &address);
@@ -263,7 +266,7 @@ static void copy_wal(struct connection *connection) {
             whole ? " is a copy of it." : " could not be written, so they are lost with its last user.");
 }
 
-// M4.
+// J4.
 void displaced_save_wal(struct connection *connection) {
   struct open_files *files = &connection->files;
   volatile struct wal_index *index = connection->index;

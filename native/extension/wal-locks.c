@@ -85,6 +85,7 @@ static int end_read(struct connection *connection, int slot) {
 }
 
 static int begin_write(struct connection *connection) {
+  if (connection->is_lent && connection->checkpoint == NO_CHECKPOINT) return RESULT_READONLY;
   struct wait *wait = &connection->wait;
   if (connection->write_lock == NOT_LOCKED) {
     bool resumed = busy_resume(connection);

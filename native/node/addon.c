@@ -107,6 +107,7 @@ static const struct function {
     {"unwatch", place_unwatch, true},
     {"unsavedFrames", place_unsaved_frames, true},
     {"hasFilesInPlace", place_has_files_in_place, true},
+    {"lend", place_lend, true},
     {"stopStatements", stop_statements, false},
     {"raiseLimits", raise_limits, false},
     {"holding", holding, false},

@@ -103,6 +103,7 @@ napi_value place_take(const struct call *call) {
   struct place *place = call->place;
   struct member *member = place->member;
   if (!member->database) return number_of(call, true);
+  if (place->connection) place->connection->is_lent = false;
   micros now = clock_now();
   // A request that came before there was a queue has no ticket.
   if (word_at(call, 1))
@@ -187,4 +188,11 @@ napi_value place_unsaved_frames(const struct call *call) {
 
 napi_value place_has_files_in_place(const struct call *call) {
   return number_of(call, call->place->adopted && displaced_is_ruled_out(call->place->adopted));
+}
+
+napi_value place_lend(const struct call *call) {
+  struct connection *connection = call->place->connection;
+  bool may = connection && connection->write_lock == NOT_LOCKED && displaced_is_ruled_out(connection);
+  if (may) connection->is_lent = true;
+  return number_of(call, may);
 }

@@ -19,3 +19,4 @@ napi_value place_watch(const struct call *call);
 napi_value place_unwatch(const struct call *call);
 napi_value place_unsaved_frames(const struct call *call);
 napi_value place_has_files_in_place(const struct call *call);
+napi_value place_lend(const struct call *call);

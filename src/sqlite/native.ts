@@ -64,6 +64,8 @@ export interface Native {
   unsavedFrames(place: Place): number;
   /** Not 0 if an adopted connection's database, WAL and index all had their names within the last millisecond. */
   hasFilesInPlace(place: Place): number;
+  /** Not 0 if that is so and it is not writing. It then refuses to write until the next `take`. */
+  lend(place: Place): number;
   /** Raises the limits on file size, memory and processor time as far as the system allows. */
   raiseLimits(): void;
 }

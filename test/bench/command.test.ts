@@ -123,7 +123,7 @@ test.each([
   ["--pause soon", "whole number"],
   ["--synchronous off", "full, normal"],
   ["--time-limit 0", "seconds"],
-  ["--contenders fairgate,mysql", "Choose from drop-in, fairgate, stock"],
+  ["--contenders fairgate,mysql", "Choose from drop-in, fairgate, local, stock"],
   ["--client python --contenders stock-retry", "has no stock-retry"],
   ["--processes 1,,3", "from 1 to 10000"],
   ["--workload jobs --writes 12", "A job is 11 writes"],

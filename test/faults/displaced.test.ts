@@ -1,4 +1,4 @@
-/** What people do to a database that is in use, one mistake at a time. M1 to M4 are in native/extension/displaced.c. */
+/** What people do to a database that is in use, one mistake at a time. J1 to J4 are in native/extension/displaced.c. */
 import { existsSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import Sqlite from "better-sqlite3";
@@ -88,7 +88,7 @@ test.for([
   expect(await valuesIn(db)).toEqual([1, 3]);
 });
 
-test.for(deletions)("a drop-in's commit is refused after deleting %s (M1)", async (suffixes) => {
+test.for(deletions)("a drop-in's commit is refused after deleting %s (J1)", async (suffixes) => {
   const { file, user, remove } = await inUse("drop-in");
   remove(suffixes);
   expect((await user.ask("write refused")).error?.code).toBe("SQLITE_READONLY_DBMOVED");
@@ -97,7 +97,7 @@ test.for(deletions)("a drop-in's commit is refused after deleting %s (M1)", asyn
   expect(rowsAt(file)).toEqual(["before"]);
 });
 
-test("a drop-in reads nothing stale through a WAL that has a successor, and its close leaves that alone (M2, M4)", async () => {
+test("a drop-in reads nothing stale through a WAL that has a successor, and its close leaves that alone (J2, J4)", async () => {
   const { file, user, remove } = await inUse("drop-in");
   remove("-wal and -shm");
   const newcomer = member("drop-in", file);
@@ -110,7 +110,7 @@ test("a drop-in reads nothing stale through a WAL that has a successor, and its 
 });
 
 test.for([...handles.flat(), "drop-in" as const])(
-  "a backup that is moved in under a %s does not get the old WAL (M3)",
+  "a backup that is moved in under a %s does not get the old WAL (J3)",
   async (role) => {
     const { file, user } = await inUse(role);
     const newcomer = member("drop-in", file);

@@ -81,6 +81,8 @@ export async function tamper(seed: number, steps: number, handles: Role[]) {
 
   const mistakes = {
     async "delete the WAL or its index"() {
+      // It is all that tells a backup from the file whose WAL lies beside it. Stock SQLite would mix the two as well.
+      if (dropInHasOldFile && hasOpen(dropIn.pid, `${file}-shm`)) return;
       const suffixes = random.pick(["-wal", "-shm"], ["-wal"], ["-shm"]);
       const users = [
         ...writers.map(({ pid }) => pid),

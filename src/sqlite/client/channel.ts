@@ -31,26 +31,12 @@ import {
 import type { WireFailure, WireStatement } from "../protocol/messages.js";
 import { type Call, connectionLost, fail, type Hold, inDoubt, isStep } from "./call.js";
 import type { Link, LinkListener } from "./link.js";
-import { requestOf, type Shape } from "./requests.js";
+import { type Request, requestOf, type Shape } from "./requests.js";
 import type { Route } from "./route.js";
 
 const probeEveryMs = 1000;
 /** A broker that leaves this many probes in a row unanswered, past a call's deadline, is given up. */
 const maxSilentProbes = 5;
-
-export interface Request<T> {
-  type: number;
-  flags: number;
-  json: string;
-  waitMs: number;
-  runMs: number;
-  signal: AbortSignal | undefined;
-  decode: (body: never) => T;
-  /** For a step, its transaction. */
-  hold?: Hold;
-  /** It asks after a write that may have been stored. */
-  doubted?: boolean;
-}
 
 export class Channel implements LinkListener {
   /** The transaction that was granted last. */

@@ -6,7 +6,21 @@ import { boundedJson } from "../protocol/failures.js";
 import { Flag, Type } from "../protocol/frames.js";
 import type { WireResult, WireStatement } from "../protocol/messages.js";
 import { decodeResult, encodeParams } from "../protocol/values.js";
-import type { Request } from "./channel.js";
+import type { Hold } from "./call.js";
+
+export interface Request<T> {
+  type: number;
+  flags: number;
+  json: string;
+  waitMs: number;
+  runMs: number;
+  signal: AbortSignal | undefined;
+  decode: (body: never) => T;
+  /** For a step, its transaction. */
+  hold?: Hold;
+  /** It asks after a write that may have been stored. */
+  doubted?: boolean;
+}
 
 /** Which rows a call wants, and how it presents its results. */
 export interface Shape<T> {

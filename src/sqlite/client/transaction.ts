@@ -6,8 +6,8 @@ import { type CallSettings, callSettings } from "../../core/options.js";
 import { Flag, Type } from "../protocol/frames.js";
 import type { Control, Stamp, WireStatement } from "../protocol/messages.js";
 import type { Hold } from "./call.js";
-import type { Channel, Request } from "./channel.js";
-import { requestOf, type Shape, unchanged } from "./requests.js";
+import type { Channel } from "./channel.js";
+import { type Request, requestOf, type Shape, unchanged } from "./requests.js";
 import { Statements } from "./statements.js";
 
 type Work<T> = (tx: Transaction) => T | Promise<T>;

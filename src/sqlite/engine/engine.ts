@@ -75,7 +75,7 @@ export class Engine {
   idleConnection(flags: number): Connection | undefined {
     const connection = this.#writer?.connection;
     const member = connection?.member;
-    if (!member?.native.hasFilesInPlace(member.place) || connection?.db.inTransaction) return undefined;
+    if (!member?.native.lend(member.place)) return undefined;
     connection?.configure(flags);
     return connection?.db;
   }

@@ -1,11 +1,12 @@
 /** The write connection's WAL: keeping it short, and saving its commits when a file has lost its name. */
-import { existsSync, renameSync, rmSync, statSync } from "node:fs";
+import { renameSync, rmSync, statSync } from "node:fs";
 import { now } from "../../core/alarm.js";
 import { messageOf } from "../../core/errors.js";
+import type { Connection } from "../driver.js";
 import { fileIdOf } from "../file.js";
-import { walLost } from "../open-files.js";
+import type { Membership } from "../native.js";
+import { type OpenFiles, walLost } from "../open-files.js";
 import { isBusy } from "../protocol/failures.js";
-import type { WriteConnection } from "./write-connection.js";
 
 /** Past this size the WAL is emptied, even if writers must wait a moment for readers to move on. */
 export const maxWalBytes = 16 * 2 ** 20;
@@ -19,12 +20,20 @@ const emptyingWaitMs = 10;
 /** After a reader has outlasted a trim, writers get this long before they are held up again. */
 const trimRestMs = 5000;
 
+interface WalUser {
+  readonly db: Connection;
+  readonly file: string;
+  readonly files: OpenFiles;
+  readonly member: Membership | undefined;
+  waitingUpTo<T>(waitMs: number, work: () => T): T;
+}
+
 export class Wal {
-  readonly #connection: WriteConnection;
+  readonly #connection: WalUser;
   readonly #path: string;
   #nextCheck = 0;
 
-  constructor(connection: WriteConnection) {
+  constructor(connection: WalUser) {
     this.#connection = connection;
     this.#path = `${connection.file}-wal`;
   }
@@ -59,8 +68,9 @@ export class Wal {
    * that only this connection can still reach could not be moved into the database.
    */
   rescue(): boolean {
+    const { files, member } = this.#connection;
     // With only the index lost, the next connection makes another from the WAL. Ours may be out of date.
-    if (this.#connection.files.walIsInPlace || !this.#connection.mayHaveUnsavedCommits) return true;
+    if (files.walIsInPlace || member?.native.unsavedFrames(member.place) === 0) return true;
     return !this.hasSuccessor && this.#empty();
   }
 
@@ -87,12 +97,14 @@ export class Wal {
    * would take it for its own. But a reader may have kept its commits out of the database, which may yet come back.
    */
   clearAway(): void {
-    const { file, files } = this.#connection;
-    // If it is back already, others may have committed to its WAL.
-    if (!files.walIsInPlace || fileIdOf(file) === files.databaseId) return;
-    if (this.#bytesAtPath() === 0) rmSync(this.#path, { force: true });
-    else if (fileIdOf(file) === null) return;
-    else if (existsSync(this.#path)) renameSync(this.#path, `${this.#path}.kept-${String(Date.now())}`);
+    const { file, files, member } = this.#connection;
+    const present = fileIdOf(file);
+    const isEmpty = this.#bytesAtPath() === 0;
+    if (!files.walIsInPlace || present === files.databaseId) return;
+    // The database may come back while others have these open. The extension sees to a new one when it is opened.
+    if (present === null && (member || !isEmpty)) return;
+    if (isEmpty) rmSync(this.#path, { force: true });
+    else renameSync(this.#path, `${this.#path}.kept-${String(Date.now())}`);
     if (files.indexIsInPlace) rmSync(`${file}-shm`, { force: true });
   }
 

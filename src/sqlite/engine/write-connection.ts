@@ -71,11 +71,6 @@ export class WriteConnection {
     return (this.#flags & Flag.foreignKeys) !== 0;
   }
 
-  /** The WAL may hold commits that the database does not. */
-  get mayHaveUnsavedCommits(): boolean {
-    return this.member?.native.unsavedFrames(this.member.place) !== 0;
-  }
-
   /** Takes a request's settings. Neither can change inside a transaction. */
   configure(requestFlags: number): void {
     const flags = requestFlags & (Flag.fullSync | Flag.foreignKeys);
