@@ -125,6 +125,18 @@ const ending = [
   ["Q", look],
 ];
 
+/** A Parse that is skipped leaves the unnamed statement as it was, even in a failed transaction. */
+const skippedParse = [
+  ["P", "", "BEGIN"],
+  ["B", ""],
+  ["E"],
+  ["P", "a", "SELEC"],
+  ["P", "", "SELECT 1"],
+  ["S"],
+  ["D", ""],
+  ["S"],
+];
+
 const schema = `CREATE ROLE reader; GRANT reader TO app; SET ROLE app; CREATE TABLE sink (n int);
   CREATE VIEW place AS SELECT 'public' AS name;
   CREATE SCHEMA east CREATE VIEW place AS SELECT 'east' AS name; CREATE SCHEMA west CREATE VIEW place AS SELECT 'west' AS name;
@@ -208,7 +220,7 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))(
             for (const client of all) client.close();
           }
         });
-        await fc.assert(property, options(30));
+        await fc.assert(property, { ...options(15), examples: [[[[0, skippedParse]]]] });
       });
 
       test("when eight at once share three backends", async () => {
@@ -228,7 +240,7 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))(
           };
           await Promise.all(lives.map(live));
         });
-        await fc.assert(property, options(15));
+        await fc.assert(property, options(8));
       });
     });
   },

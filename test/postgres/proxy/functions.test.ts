@@ -270,7 +270,8 @@ describe.each([
       test("a trigger that was added elsewhere is found, and what it left meanwhile is wiped (CA2)", async () => {
         await server.admin("CREATE TABLE quiet (n int); GRANT ALL ON quiet TO app");
         const [mine, other] = [await proxy.connect("one"), await proxy.connect("one")];
-        await mine.query("BEGIN; INSERT INTO quiet VALUES (1); COMMIT; BEGIN");
+        await mine.query("INSERT INTO quiet VALUES (1)");
+        await mine.query("BEGIN");
         await server.admin("CREATE TRIGGER t AFTER INSERT ON quiet FOR EACH ROW EXECUTE FUNCTION fire()");
         await mine.query("INSERT INTO quiet VALUES (1); COMMIT");
         await until(async () => (await mine.query("SELECT 1")) && (await other.value(readX)) === "");
