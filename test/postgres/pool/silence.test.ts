@@ -113,19 +113,6 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("the pool, when the server say
     },
   );
 
-  test("with its defaults, it gets over a network that drops every busy connection", async () => {
-    const relay = await relayed();
-    const pool = newPool({ connectionString: relay.url, max: 2 });
-    for (const client of await Promise.all([pool.connect(), pool.connect()])) client.release();
-    relay.silence({ all: false });
-    const errors = await Promise.all([1, 2].map((id) => failureOf(pool.query(insert, [id]))));
-    expect(errors).toMatchObject(
-      [1, 2].map(() => ({ code: "FAIRGATE_CONNECTION_LOST", outcome: "unknown" })),
-    );
-    await pool.query(insert, [3]);
-    expect(await ids()).toEqual([3]);
-  });
-
   test("an unanswered COMMIT is unknown despite every timeout and a signal, its locks go, and close ends (H3)", async () => {
     const relay = await relayed();
     const db = await opened(relay.url, {

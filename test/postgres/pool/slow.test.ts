@@ -1,4 +1,4 @@
-/** What is slow and honest is never cut (H4 in liveness.ts). These tests mostly wait, so they run together. */
+/** The pool tells slow work from a dropped connection (H3 and H4 in liveness.ts). These tests mostly wait, so they run together. */
 import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { chmodSync } from "node:fs";
@@ -10,7 +10,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import pg from "pg";
 import copy from "pg-copy-streams";
 import Cursor from "pg-cursor";
-import { beforeAll, describe, expect, test, type TestContext } from "vitest";
+import { assert, beforeAll, describe, expect, test, type TestContext } from "vitest";
 import { Pool } from "../../../dist/pg.js";
 import { failureOf } from "../../support/databases.js";
 import { pgbouncerProgram, startPgBouncer } from "../../support/pgbouncer.js";
@@ -54,6 +54,33 @@ describe.skipIf(lacks("PostgreSQL", postgresBin)).concurrent("the pool, when the
     onTestFinished(relay.remove);
     return relay;
   }
+
+  test("with its defaults, it gets over a network that drops every busy connection", async (t) => {
+    await server().admin("CREATE TABLE sent (id integer); ALTER TABLE sent OWNER TO app");
+    const relay = await relayed(t);
+    const defaults = { deadPeerTimeoutMs: undefined, acquireTimeoutMs: undefined };
+    const pool = newPool(t, { connectionString: relay.url, max: 2, ...defaults });
+    const insert = (id: number) => pool.query("INSERT INTO sent VALUES ($1)", [id]);
+    for (const client of await Promise.all([pool.connect(), pool.connect()])) client.release();
+    relay.silence({ all: false });
+    const lost = { code: "FAIRGATE_CONNECTION_LOST", outcome: "unknown" };
+    expect(await Promise.all([1, 2].map((id) => failureOf(insert(id))))).toMatchObject([lost, lost]);
+    await insert(3);
+    expect(await server().admin("SELECT id FROM sent")).toEqual([{ id: 3 }]);
+  });
+
+  test("a COMMIT that checks see at work once outlasts statementTimeoutMs", async (t) => {
+    await server().admin(`
+      CREATE TABLE late (id integer); ALTER TABLE late OWNER TO app;
+      CREATE FUNCTION nap() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(3.5); RETURN NULL; END';
+      CREATE CONSTRAINT TRIGGER nap AFTER INSERT ON late INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION nap()`);
+    let sockets = 0;
+    // The pool's own comes first. Only the second check gets through, as on a server that is nearly full.
+    const stream = () => ([0, 2].includes(sockets++) ? new Socket() : assert.fail());
+    const pool = newPool(t, { max: 1, stream, statementTimeoutMs: 1500 });
+    await pool.transaction((client) => client.query("INSERT INTO late VALUES (1)"));
+    expect(await server().admin("SELECT id FROM late")).toEqual([{ id: 1 }]);
+  });
 
   test("a statement, a wait for a lock, a COPY and a cursor all finish", async (t) => {
     await server().admin("CREATE ROLE only_one LOGIN CONNECTION LIMIT 1");
