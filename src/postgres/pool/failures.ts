@@ -42,7 +42,8 @@ export function mayRecur(error: Error, named: boolean): boolean {
 }
 
 export function connectionLost(cause: unknown, outcome: Outcome = "not-started"): FairgateError {
-  const message = `The connection to PostgreSQL was lost: ${reasonOf(cause)}`;
+  const saysSo = codeOf(cause) === "FAIRGATE_CONNECTION_LOST";
+  const message = `${saysSo ? "" : "The connection to PostgreSQL was lost: "}${reasonOf(cause)}`;
   return new FairgateError("FAIRGATE_CONNECTION_LOST", message, outcome, { cause });
 }
 

@@ -161,6 +161,7 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("the pool, when the server say
       expect(await failureOf(db.transaction((tx) => tx.get("SELECT 1")))).toMatchObject({
         code: "FAIRGATE_CONNECTION_LOST",
         outcome: "unknown",
+        message: "The connection to PostgreSQL was lost: COMMIT had no answer in 500 ms",
       });
     },
   );
