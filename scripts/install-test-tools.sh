@@ -21,7 +21,7 @@ debian=(
 [[ $(uname -m) == x86_64 ]] && debian+=(gcc-multilib)
 
 declare -A conda=(
-  [postgresql18]="postgresql=18" [mongodb]="mongodb" [node24]="nodejs=24"
+  [postgresql13]="postgresql=13" [postgresql18]="postgresql=18" [mongodb]="mongodb" [node24]="nodejs=24"
   [python39]="python=3.9" [python310]="python=3.10" [python312]="python=3.12"
   [python313]="python=3.13 ruff mypy" [python314]="python=3.14"
 )

@@ -4,10 +4,12 @@ import pg from "pg";
 import { freePort, giveToServer, runAsServer, serverFolder, startServer } from "./servers.js";
 import { condaProgram, systemPostgres } from "./tools.js";
 
+const initdb13 = condaProgram("postgresql13", "initdb");
 const initdb18 = condaProgram("postgresql18", "initdb");
 
 /** The folders of the servers' programs, where they are installed. Test with `lacks` first. */
 export const postgresBin = systemPostgres();
+export const postgres13Bin = initdb13 && dirname(initdb13);
 export const postgres18Bin = initdb18 && dirname(initdb18);
 
 export interface PostgresOptions {
@@ -57,6 +59,7 @@ export async function startPostgres({
     listen_addresses: "127.0.0.1",
     unix_socket_directories: folder,
     fsync: "off",
+    password_encryption: "scram-sha-256",
     shared_buffers: "32MB",
     ...settings,
   }).flatMap(([name, value]) => ["-c", `${name}=${value}`]);

@@ -137,6 +137,8 @@ export async function startRelay(server: { port: number }, { host = "127.0.0.1",
     pointAt: (other: { port: number }) => void (target = other.port),
     /** New connections are refused, and the open ones go on. */
     drain: () => void listener.close(),
+    /** New connections get no answer, and the open ones go on, as at a balancer that is full. */
+    holdNew: () => void (silencesNew = true),
     /** Closes every open connection, at both ends. */
     cutAll,
     remove() {

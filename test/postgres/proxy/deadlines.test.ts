@@ -133,6 +133,50 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("a server that says nothing (B
     expect((await Promise.all(ends)).map((replies) => replies.at(-1))).toEqual(Array(5).fill("ready I"));
   });
 
+  test("a long statement is left alone when a tunnel refuses new connections, or keeps them waiting", async () => {
+    async function sleepThrough(how: "drain" | "holdNew") {
+      const { relay, proxy } = await behindRelay({ server_dead_timeout: 2.5 });
+      const clients = [await proxy.connect(), await proxy.connect()];
+      for (const sql of ["BEGIN", "END"]) await Promise.all(clients.map((client) => client.query(sql)));
+      relay[how]();
+      return clients[0].value("SELECT 1 FROM pg_sleep(3.5)");
+    }
+    expect(await Promise.all([sleepThrough("drain"), sleepThrough("holdNew")])).toEqual([1, 1]);
+  });
+
+  test("the checks on a long statement log in ever less often (H6)", async () => {
+    const { relay, proxy } = await behindRelay({ server_dead_timeout: 0.5 });
+    await (await proxy.connect()).query("SELECT pg_sleep(2)");
+    const logins = relay.steps.filter(({ text }) => text.includes("fairgate check\0\0"));
+    expect(logins.length).toBeGreaterThan(0);
+    expect(logins.length).toBeLessThan(7);
+  });
+
+  test("query_timeout does not limit the opening of a backend", async () => {
+    const proxy = await proxyForTest(server, {
+      databases: { appdb: "connect_query='SELECT pg_sleep(1.4)'" },
+      settings: { query_timeout: 1, login_wait_timeout: 0 },
+    });
+    expect(await (await proxy.connect()).value("SELECT 1")).toBe(1);
+  });
+
+  test("a dead host that has left the config is probed no more", async () => {
+    const { relay, proxy } = await behindRelay({ server_dead_timeout: 1 });
+    const client = await proxy.connect();
+    await client.query("BEGIN");
+    relay.silence();
+    proxy.configure({ databases: { appdb: `port=${server.port}` }, settings: { server_dead_timeout: 1 } });
+    await proxy.admin("RELOAD");
+    await client.lost;
+    await untilNoBackend(proxy);
+    const attempts = () => relay.steps.filter(({ type }) => type === "connect").length;
+    await sleep(300);
+    const before = attempts();
+    // A dead host that is listed is probed each second.
+    await sleep(1200);
+    expect(attempts()).toBe(before);
+  });
+
   test("a proxy that was frozen does not take its own silence for the server's", async () => {
     const proxy = await proxyForTest(server, { settings: quick });
     const client = await proxy.connect();

@@ -1,15 +1,23 @@
-import { rmSync, writeFileSync } from "node:fs";
+import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
-import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { Pool } from "../../../dist/pg.js";
 import { findConsole, stopProxy } from "../../../dist/postgres/proxy/control.js";
-import { type Postgres, postgresBin, startPostgres } from "../../support/postgres.js";
+import { type Postgres, postgres13Bin, postgresBin, startPostgres } from "../../support/postgres.js";
 import { start, until } from "../../support/processes.js";
 import { startRelay } from "../../support/relay.js";
 import { scratchFolder } from "../../support/scratch.js";
 import { freePort } from "../../support/servers.js";
-import { caughtUp, demote, promote, setReadOnly, startPair, urlOf } from "../../support/standby.js";
+import {
+  caughtUp,
+  demote,
+  type Pair,
+  promote,
+  setReadOnly,
+  startPair,
+  urlOf,
+} from "../../support/standby.js";
 import { lacks } from "../../support/tools.js";
 import { connected, proxyForTest, replaceFile, runProxy, type TestProxy } from "./harness.js";
 
@@ -19,8 +27,8 @@ const hostsOf = (...places: Place[]) =>
   `dbname=appdb host=${places.map(() => "127.0.0.1").join()} port=${places.map(({ port }) => port).join()}`;
 const portSql = "SELECT current_setting('port')::int";
 
-async function pairForTest() {
-  const pair = await startPair();
+async function pairForTest(bin?: string) {
+  const pair = await startPair({ bin });
   onTestFinished(pair.remove);
   await pair.primary.admin("SET ROLE app; CREATE TABLE t (who text)");
   await caughtUp(pair.standby, pair.primary);
@@ -94,6 +102,11 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("following the primary", () =>
       await proxy.admin("RELOAD");
       await proxy.admin("RECONNECT");
       expect(await portsOf(proxy, "appdb", 4)).toEqual(Array(4).fill(standby.port));
+
+      // Nor does it get them because it still takes an old password.
+      await standby.admin("ALTER ROLE app PASSWORD 'another'");
+      await proxy.admin("RECONNECT");
+      await expect(proxy.connect()).rejects.toMatchObject({ code: "28P01" });
     },
   );
 
@@ -151,17 +164,6 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("following the primary", () =>
     expect(await standby.admin("SELECT who FROM t")).toEqual([{ who: "kept" }]);
   });
 
-  test("a primary that is full is waited for, and not passed over for its standby", async () => {
-    const { primary, standby } = await pairForTest();
-    await primary.admin("ALTER ROLE app CONNECTION LIMIT 1");
-    const direct = await connected(primary.url);
-    const proxy = await proxyForTest(primary, { databases: { appdb: hostsOf(primary, standby) } });
-    const port = proxy.connect().then((client) => client.value(portSql));
-    await Promise.race([port, until(() => proxy.log().includes("too many connections"))]);
-    await direct.end();
-    expect(await port).toBe(primary.port);
-  });
-
   test("reads spread over the standbys, fall back to the primary, and return (Z3)", async () => {
     const { primary, standby } = await pairForTest();
     const second = await startPostgres({ follows: primary });
@@ -190,7 +192,46 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("following the primary", () =>
     await until(async () => (await shares("reads")) === "0,4,0");
     await second.start();
     await until(async () => (await shares("reads")) === "0,2,2");
+
+    // The host of the newest backend is promoted, and the other standby's backends serve on.
+    await promote(second);
+    const isOnSecond = ({ database, port }: Place & { database: string }) =>
+      database === "reads" && port === second.port;
+    await until(async () => !(await proxy.admin("SHOW SERVERS")).some(isOnSecond));
+    expect(await psql(`${proxy.url("reads")}?target_session_attrs=standby`)).toBe(standby.port);
   });
+
+  async function findsHiddenRole(bin: string | undefined, options: string) {
+    const { primary, standby } = await pairForTest(bin);
+    const proxy = await proxyForTest(standby, {
+      databases: { appdb: "", reads: `${hostsOf(standby, primary)} target_session_attrs=read-only` },
+      settings: { default_pool_size: 1 },
+    });
+    const [single, ...readers] = await Promise.all(
+      ["appdb", "reads", "reads", "reads"].map((database) => proxy.connect(database, { options })),
+    );
+    const writable = `${proxy.url()}?target_session_attrs=read-write`;
+    expect(await psql(writable)).toContain("session is read-only");
+    await single.query("SELECT 1");
+    // The one backend of these is never idle.
+    const moved = readers.map((reader) =>
+      until(async () => (await reader.value(`SELECT pg_sleep(0.03); ${portSql}`)) === primary.port, 15_000),
+    );
+    await setReadOnly(primary, true);
+    await promote(standby);
+    expect(await psql(writable)).toBe(standby.port);
+    await Promise.all(moved);
+    await single.query("SELECT 1");
+    await setReadOnly(standby, true);
+    expect(await psql(writable)).toContain("session is read-only");
+  }
+
+  test("a client's own read-only setting hides no change of role", () =>
+    findsHiddenRole(postgresBin, "-c default_transaction_read_only=on"));
+
+  test.skipIf(lacks("PostgreSQL 13", postgres13Bin))("a server that reports no role is asked for it", () =>
+    findsHiddenRole(postgres13Bin, ""),
+  );
 
   test("a login is told what its server is now, so libpq chooses rightly", async () => {
     const { primary, standby } = await pairForTest();
@@ -261,32 +302,69 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("following the primary", () =>
     await expect(proxy.connect()).rejects.toMatchObject({ code: "28P01" });
   });
 
-  test("when a host's name moves, its backends follow between transactions (M3)", async () => {
-    const { primary, standby } = await pairForTest();
-    const port = await freePort();
-    const servers: [Postgres, string][] = [
-      [primary, "127.0.0.2"],
-      [standby, "127.0.0.3"],
-    ];
-    for (const [server, host] of servers) await relayForTest(server, { host, port });
-    const [record, resolver] = ["address", "resolver.mjs"].map((name) => join(scratchFolder(), name));
-    replaceFile(record, "127.0.0.2");
-    writeFileSync(
-      resolver,
-      `import dns from "node:dns";
+  describe("with no change of role", () => {
+    let pair: Pair;
+
+    beforeAll(async () => void (pair = await startPair()));
+    afterAll(() => pair?.remove());
+
+    test("a primary that is full is waited for, and not passed over for its standby", async () => {
+      const { primary, standby } = pair;
+      await primary.admin("ALTER ROLE app CONNECTION LIMIT 1");
+      onTestFinished(async () => void (await primary.admin("ALTER ROLE app CONNECTION LIMIT -1")));
+      const direct = await connected(primary.url);
+      const proxy = await proxyForTest(primary, { databases: { appdb: hostsOf(primary, standby) } });
+      const port = proxy.connect().then((client) => client.value(portSql));
+      await Promise.race([port, until(() => proxy.log().includes("too many connections"))]);
+      await direct.end();
+      expect(await port).toBe(primary.port);
+    });
+
+    test("a pool that has no backend waits for a primary that restarts", async () => {
+      const { primary, standby } = pair;
+      const hosts = hostsOf(primary, standby);
+      const proxy = await proxyForTest(primary, {
+        databases: { warm: hosts, cold: hosts },
+        settings: { login_wait_timeout: 30 },
+      });
+      await proxy.connect("warm");
+      // In a smart shutdown it answers each login with 57P03, as it does in recovery.
+      process.kill(parseInt(readFileSync(join(primary.folder, "data/postmaster.pid"), "utf8")), "SIGTERM");
+      await until(() => primary.log().includes("smart shutdown"));
+      const port = proxy.connect("cold").then((client) => client.value(portSql));
+      await Promise.race([port, until(() => proxy.log().includes("shutting down"))]);
+      await primary.stop();
+      await primary.start();
+      expect(await port).toBe(primary.port);
+    });
+
+    test("when a host's name moves, its backends follow between transactions (M3)", async () => {
+      const { primary, standby } = pair;
+      const port = await freePort();
+      const servers: [Postgres, string][] = [
+        [primary, "127.0.0.2"],
+        [standby, "127.0.0.3"],
+      ];
+      for (const [server, host] of servers) await relayForTest(server, { host, port });
+      const [record, resolver] = ["address", "resolver.mjs"].map((name) => join(scratchFolder(), name));
+      replaceFile(record, "127.0.0.2");
+      writeFileSync(
+        resolver,
+        `import dns from "node:dns";
        import { readFileSync } from "node:fs";
        const { lookup } = dns;
        dns.lookup = (name, ...rest) => lookup(name === "db.test" ? readFileSync(${JSON.stringify(record)}, "utf8") : name, ...rest);`,
-    );
-    vi.stubEnv("NODE_OPTIONS", `--import ${pathToFileURL(resolver).href}`);
-    const options = { databases: { appdb: `host=db.test port=${port}` }, settings: { dns_max_ttl: 0.1 } };
-    const proxy = await proxyForTest(primary, options).finally(() => vi.unstubAllEnvs());
-    const client = await proxy.connect();
-    await client.query("BEGIN");
-    replaceFile(record, "127.0.0.3");
-    await until(async () => (await proxy.admin("SHOW SERVERS"))[0].close_needed);
-    expect(await client.value(portSql)).toBe(primary.port);
-    await client.query("END");
-    expect(await client.value(portSql)).toBe(standby.port);
+      );
+      vi.stubEnv("NODE_OPTIONS", `--import ${pathToFileURL(resolver).href}`);
+      const options = { databases: { appdb: `host=db.test port=${port}` }, settings: { dns_max_ttl: 0.1 } };
+      const proxy = await proxyForTest(primary, options).finally(() => vi.unstubAllEnvs());
+      const client = await proxy.connect();
+      await client.query("BEGIN");
+      replaceFile(record, "127.0.0.3");
+      await until(async () => (await proxy.admin("SHOW SERVERS"))[0].close_needed);
+      expect(await client.value(portSql)).toBe(primary.port);
+      await client.query("END");
+      expect(await client.value(portSql)).toBe(standby.port);
+    });
   });
 });

@@ -29,7 +29,7 @@ import type { Database } from "./database.js";
 import { diagnose } from "./diagnosis.js";
 import { type Limits, limitsOf, type Quota } from "./limits.js";
 import { Opener } from "./opener.js";
-import { needsPing, reasonToClose, reasonToShed } from "./retirement.js";
+import { needsAsking, needsPing, reasonToClose, reasonToShed } from "./retirement.js";
 
 export interface Borrower {
   /** 0 for a login, which is refused once the server has been down for `login_wait_timeout`. */
@@ -199,7 +199,8 @@ export class Pool implements Keeper {
     this.idle.push(backend);
     if (wasPinged) this.idle.sort((a, b) => a.restingSince - b.restingSince);
     else this.usedAt = backend.restingSince = time;
-    this.#dispatch(time);
+    if (!wasPinged && needsAsking(backend, time) && this.opener.route.follows) void this.ping(backend);
+    else this.#dispatch(time);
   }
 
   /** Takes an idle backend out until it has answered a ping. Never rejects. */

@@ -39,6 +39,11 @@ export function reasonToShed(pool: Stock, backend: Backend, time: number): strin
 /** Where a change of role matters, an idle backend is asked this often. */
 const heartbeatMs = 1000;
 
+/** A backend that does not report its role is asked as often, even if it never rests. */
+export function needsAsking({ role, pingedAt }: Backend, time: number): boolean {
+  return time - pingedAt > heartbeatMs && role.isHidden;
+}
+
 /** Whether an idle backend must show that it works, before a client's statement is risked on it. */
 export function needsPing(backend: Backend, follows: boolean, time: number): boolean {
   const provenAt = Math.max(backend.restingSince, backend.pingedAt);

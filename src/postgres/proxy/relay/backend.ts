@@ -12,7 +12,7 @@ import { now } from "../../../core/alarm.js";
 import { invariant, messageOf } from "../../../core/errors.js";
 import { duration } from "../../../core/text.js";
 import type { Identity } from "../../backend-check.js";
-import { roleFromRow, roleFromStatus, roleSql } from "../../hosts.js";
+import { roleFromRow } from "../../hosts.js";
 import type { Watched } from "../../liveness.js";
 import { type Address, sendCancel } from "../../wire/dial.js";
 import { Fields, ServerError } from "../../wire/fields.js";
@@ -28,7 +28,7 @@ import { Values } from "../session/values.js";
 import { type Dialect, dialectOf } from "../sql/dialect.js";
 import { digest, PreparedCache, unknown } from "./prepared-cache.js";
 import { expect, type Expected, Replies } from "./replies.js";
-import { RoleReport } from "./role-report.js";
+import { hiddenRoleSql, RoleReport } from "./role-report.js";
 import { limitOf, type Wait, type WaitLimits } from "./waits.js";
 
 /** "own" is the proxy's own use: a login's questions, or clearing up after a client. */
@@ -100,7 +100,7 @@ export class Backend implements Peer, Watched {
   /** About when it last spoke, and for how long its present wait has been silent. */
   heardAt = this.connectedAt;
   silentMs = 0;
-  pingedAt = 0;
+  pingedAt = this.connectedAt;
   status: number = idleStatus;
   /** What the session has set, as far as is known, and what `connect_query` had set. */
   settings: Values | undefined = Values.none;
@@ -118,10 +118,11 @@ export class Backend implements Peer, Watched {
   readonly #cancelKey: string;
   /** When to cancel again what a departed client left running. A cancel is lost if it comes between statements. */
   #recancelAt = Infinity;
-  #sample = { time: this.connectedAt, bytesRead: 0, progress: 0, wait: "question" as Wait };
+  #sample = { time: this.connectedAt, bytesRead: 0, progress: 0, wait: "setup" as Wait };
   /** The value of `replies.sent` at the last Flush. */
   #flushed = 0;
-  #isPinged = false;
+  /** What it waits for while it is the proxy's own. */
+  #ownWait: "setup" | "question" | "ping" = "setup";
   #isKilled = false;
   #streamsToClient = false;
   #dialect: { reported: Values; dialect: Dialect } | undefined;
@@ -155,7 +156,7 @@ export class Backend implements Peer, Watched {
       case "gone":
         return "work";
       case "own":
-        return this.#isPinged ? "ping" : "question";
+        return this.#ownWait;
       case "closing":
         // A place on a server that has left the config is not worth waiting for.
         return this.#isKilled || !this.origin.server.isListed ? "kill" : "close";
@@ -207,6 +208,7 @@ export class Backend implements Peer, Watched {
     invariant(nextStates[this.state].includes(to), "a backend changes state in order");
     invariant(to !== "idle" || (this.isAtRest && !this.cancelling), "an idle backend has nothing under way");
     this.state = to;
+    this.#ownWait = "question";
   }
 
   request(expected: Expected, bytes: Buffer, start = 0, end = bytes.length): void {
@@ -250,20 +252,20 @@ export class Backend implements Peer, Watched {
 
   /** Shows that the connection works, and brings the server's role up to date. */
   async ping(): Promise<void> {
-    this.#isPinged = true;
+    this.#ownWait = "ping";
     this.pingedAt = now();
     try {
       // Since PostgreSQL 14 the server reports a change of role with its next ReadyForQuery.
-      if (roleFromStatus(this.reported.map)) await this.converse([sync]);
+      if (!this.role.isHidden) await this.converse([sync]);
       else {
-        const [row] = await this.ask(roleSql).catch((error: unknown) => {
+        const [row] = await this.ask(hiddenRoleSql).catch((error: unknown) => {
           if (!this.isOpen) throw error;
           return [];
         });
         this.role.noteAnswer(row && roleFromRow(row));
       }
     } finally {
-      this.#isPinged = false;
+      this.#ownWait = "question";
     }
   }
 

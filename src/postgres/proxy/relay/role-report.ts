@@ -4,6 +4,11 @@ import type { Values } from "../session/values.js";
 
 const readOnly = "default_transaction_read_only";
 
+/** For `roleFromRow`. It gives what a new session would start with, whatever this one has set. */
+export const hiddenRoleSql =
+  "SELECT standby::pg_catalog.text, CASE WHEN standby THEN 'on' ELSE reset_val END " +
+  `FROM pg_catalog.pg_is_in_recovery() AS standby, pg_catalog.pg_settings WHERE name = '${readOnly}'`;
+
 interface Session {
   readonly reported: Values;
   readonly settings: Values | undefined;
@@ -19,24 +24,30 @@ export class RoleReport {
     this.#session = session;
   }
 
+  /** It must be asked for: a setting of the session may hide it, and before PostgreSQL 14 none is reported. */
+  get isHidden(): boolean {
+    const { reported, settings } = this.#session;
+    return !settings || settings.map.has(readOnly) || !reported.map.has(readOnly);
+  }
+
   /** The server has reported a new value of this setting. */
   noteStatus(name: string): void {
     if (name === "in_hot_standby" || name === readOnly) this.#isNew = this.#isHinted = true;
   }
 
-  /** A server before PostgreSQL 14 reports no role, and has been asked. */
   noteAnswer(role: Role | undefined): void {
     this.#answered = role;
-    this.#isNew = true;
   }
 
-  /** For a backend that no client has: the role, if it may have changed and no setting of the session hides it. */
+  /** For a backend that no client has: the role, if it may have changed and is known. */
   take(): Role | undefined {
-    if (!this.#isNew) return undefined;
-    const { reported, settings } = this.#session;
-    if (!settings || settings.map.has(readOnly)) return undefined;
-    this.#isNew = this.#isHinted = false;
-    return roleFromStatus(reported.map) ?? this.#answered;
+    const [answered, isNew] = [this.#answered, this.#isNew];
+    this.#answered = undefined;
+    // A change behind the session's own setting is not reported when that setting goes.
+    this.#isNew = this.isHidden;
+    if (this.#isNew) return answered;
+    this.#isHinted = false;
+    return isNew ? roleFromStatus(this.#session.reported.map) : undefined;
   }
 
   /** For any backend: whether the role seems to have changed. That may be its client's own doing. */

@@ -9,12 +9,13 @@ import type { Settings } from "../config/settings.js";
  * - `work`: it is idle in its pool.
  * - `client`: its client is to speak, or to read.
  * - `statement`: the server owes its client an answer, which may honestly take any time.
- * - `question`, `ping`: the server owes the proxy one.
+ * - `setup`, `question`, `ping`: the server owes the proxy one. `setup` comes before the backend first serves.
  * - `close`, `kill`: the proxy has hung up, and the server has not.
  */
-export type Wait = "work" | "client" | "statement" | "question" | "ping" | "close" | "kill";
+export type Wait = "work" | "client" | "statement" | "setup" | "question" | "ping" | "close" | "kill";
 
 export interface WaitLimits {
+  readonly setupMs: number;
   readonly questionMs: number;
   readonly pingMs: number;
   readonly cancelMs: number;
@@ -32,6 +33,7 @@ const ends: Record<Wait, End> = {
   work: "ping",
   client: "probe",
   statement: "check",
+  setup: ({ setupMs }) => setupMs,
   question: ({ questionMs }) => questionMs,
   ping: ({ pingMs }) => pingMs,
   close: () => 15_000,
@@ -48,6 +50,7 @@ export function waitLimitsOf(settings: Settings, queryTimeout: number): WaitLimi
   const connectMs = settings.server_connect_timeout * 1000 || longestWaitMs;
   const questionMs = Math.max(Math.min(connectMs, queryTimeout * 1000 || Infinity), 1000);
   return {
+    setupMs: Math.max(connectMs, 1000),
     questionMs,
     pingMs: Math.min(settings.server_dead_timeout * 300 || Infinity, questionMs),
     cancelMs: settings.cancel_wait_timeout * 1000,

@@ -10,6 +10,7 @@ import type { Backend } from "../relay/backend.js";
 
 export const checker: Checker<Backend> = {
   ask,
+  mustLogIn: () => true,
   cut(backend, reason) {
     backend.cut(reason);
   },
@@ -53,6 +54,9 @@ async function ask(
     if (link?.bytesRead || others.some(({ heardAt }) => heardAt > startedAt)) return "alive";
     if (signal.aborted) return "silent";
     if (/^E(HOST|NET)UNREACH$/.test(codeOf(error))) return "unreachable";
+    // A tunnel or a balancer that drains takes no new connection, and serves its open ones to the end. Had it died,
+    // TCP would say so. Only with other hosts to go to is anything gained by not waiting.
+    if (!origin.server.hasAlternative) return "alive";
     return /^E(CONNREFUSED|CONNRESET|NOENT)$/.test(codeOf(error)) ? "refused" : "alive";
   }
 }

@@ -38,7 +38,7 @@ export class Roles {
     if (this.#list.servers.length === 1) return ["any"];
     // Between a primary's death and the promotion, a write is better queued than refused by a standby.
     const waitMs = this.#pool.site.config.settings.server_connect_timeout * 1000;
-    const lostAt = Math.max(this.writableAt, this.#list.writer?.outage?.since ?? -Infinity);
+    const lostAt = Math.max(this.writableAt, this.#list.writerDownAt ?? -Infinity);
     return now() - lostAt < waitMs ? ["read-write"] : ["read-write", "any"];
   }
 

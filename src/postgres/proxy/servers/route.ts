@@ -26,13 +26,18 @@ interface PoolView {
   readonly backends: ReadonlyMap<Backend, unknown>;
 }
 
+/** A server, as last heard. */
+interface Facts {
+  readonly server: Server;
+  readonly version: string | undefined;
+  role: Role;
+}
+
 /** The operator has ended a login that was under way. */
 class Abandoned extends Unavailable {}
 
 export class Route {
   readonly list: ServerList;
-  /** The server that the pool last logged in to, as last heard. */
-  latest: { readonly server: Server; readonly version: string | undefined; role: Role } | undefined;
   /** When a backend or a login last showed a role. */
   observedAt = 0;
   readonly #pool: PoolView;
@@ -41,11 +46,21 @@ export class Route {
   /** When a login last showed each server to be up. */
   readonly #visitedAt = new Map<Server, number>();
   #sweptAt = now();
+  /** The server that the pool last logged in to. */
+  #latest: Facts | undefined;
 
   constructor(pool: PoolView, list: ServerList) {
     this.#pool = pool;
     this.list = list;
     this.#roles = new Roles(pool, list);
+  }
+
+  /** The server that a login is told of: the newest backend's that still serves, or else the last login's. */
+  get latest(): Facts | undefined {
+    const backend = this.#serving().at(-1);
+    const role = backend && this.#roles.of(backend.origin.server);
+    if (!role) return this.#latest;
+    return { server: backend.origin.server, version: backend.reported.map.get("server_version"), role };
   }
 
   /** Whether a change of role can matter. */
@@ -55,7 +70,9 @@ export class Route {
 
   /** The pool has had a server, and now knows of none that suits. */
   get isLost(): boolean {
-    return this.follows && this.latest !== undefined && this.#roles.suiting(this.#roles.inForce).length === 0;
+    return (
+      this.follows && this.#latest !== undefined && this.#roles.suiting(this.#roles.inForce).length === 0
+    );
   }
 
   /** Tries the hosts in turn, and gives the first that suits. */
@@ -65,15 +82,16 @@ export class Route {
     const { passes } = roles;
     // While the pool has backends, `sweep` looks for a better choice.
     for (const pass of passes.slice(this.#serving().length > 0 ? passes.indexOf(roles.inForce) : 0)) {
-      if (this.#mayHideWriter(failures)) break;
+      if (this.#mayHideWriter(failures) || !roles.passes.includes(pass)) break;
       const open = this.#serving().map(({ origin }) => origin.server);
       for (const server of roles.candidates(pass, open, [...this.#dials.values()])) {
         if (failures.has(server)) continue;
         const opened = await this.#visit(server, credentials).catch(asProtocolError);
         if (opened instanceof Error) {
-          const isWriterFull =
-            roles.wantsOne(pass) && server === this.list.writer && troubleOf(opened) === "full";
-          if (opened instanceof Abandoned || isWriterFull) throw opened;
+          // Z2. An old primary that is back may have room, or still take an old password.
+          const isWritersWord =
+            roles.wantsOne(pass) && server === this.list.writer && /^(53300|28P01)$/.test(opened.code);
+          if (opened instanceof Abandoned || isWritersWord) throw opened;
           failures.set(server, opened);
         } else if (mismatch(pass, opened.role) === undefined) return this.#accept(opened, pass);
         else await disconnect(opened.link);
@@ -97,7 +115,7 @@ export class Route {
   observe(backend: Backend, time: number): void {
     const role = backend.role.take();
     if (role) this.#learn(backend.origin.server, role);
-    this.observedAt = time;
+    if (role || !backend.role.isHidden) this.observedAt = time;
   }
 
   /** Now and then, surveys the servers that might serve better, and those whose role seems to have changed. */
@@ -143,6 +161,7 @@ export class Route {
         site.config,
         stop,
       );
+      if (server === this.list.writer) this.list.writerDownAt = undefined;
       this.#learn(server, opened.role);
       this.observedAt = now();
       return opened;
@@ -153,7 +172,10 @@ export class Route {
       const isLeaving = error.code === "57P03" && this.list.servers.length > 1;
       for (const backend of isLeaving ? own : []) backend.closeNeeded = error.message;
       if (isLeaving || own.length === 0) this.#roles.forget(server);
-      if (troubleOf(error) === "down") this.#visitedAt.delete(server);
+      if (troubleOf(error) === "down") {
+        this.#visitedAt.delete(server);
+        if (server === this.list.writer) this.list.writerDownAt ??= server.outage?.since ?? now();
+      }
       throw error;
     } finally {
       this.#dials.delete(stop);
@@ -167,12 +189,13 @@ export class Route {
       origin: { server },
     } = opened;
     const { list } = this;
-    this.latest = { server, version: greeting.reported.get("server_version"), role };
+    this.#latest = { server, version: greeting.reported.get("server_version"), role };
     if (!isForWrites(pass)) return opened;
     if (list.writer && list.writer !== server && this.#roles.wantsOne(pass)) {
       this.#pool.site.log(`writes for ${this.#pool.label} now go to ${server.label}`);
     }
     list.writer = server;
+    list.writerDownAt = undefined;
     this.#roles.writableAt = now();
     return opened;
   }
@@ -180,7 +203,7 @@ export class Route {
   /** Z1 and Z3. A client that keeps a backend for its state may read on there, but cannot write. */
   #learn(server: Server, role: Role): void {
     this.#roles.learn(server, role);
-    if (this.latest?.server === server) this.latest.role = role;
+    if (this.#latest?.server === server) this.#latest.role = role;
     const pass = this.#roles.inForce;
     for (const backend of this.#pool.backends.keys()) {
       const why = this.#roles.mismatch(backend.origin.server, pass);

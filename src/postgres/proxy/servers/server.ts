@@ -4,7 +4,7 @@
  * A probe asks for TLS and goes no further, so it needs no password and takes none of the server's connections.
  *
  * Invariants:
- *  M1. A server that is watched, or that anybody waits for, is probed whenever it has been quiet for a while.
+ *  M1. A server that is in a list, or that anybody or /ready waits for, is probed whenever it has been quiet for a while.
  *  M2. It is dead when no probe and no backend has had a byte for `server_dead_timeout`. Every connection to it is then
  *      cut, and none is tried until a probe is answered.
  *  M3. A backend at an address that the host's name no longer has serves no new client.
@@ -60,9 +60,9 @@ export class Server implements Host {
   outage: Unavailable | undefined;
   isDead = false;
   /** Some line of the config names it. */
-  isListed = true;
-  /** It is probed even while nobody uses it. */
-  isWatched = false;
+  isListed = false;
+  /** Some line names it among other hosts. */
+  hasAlternative = false;
   /** An idle backend that was last heard before this is pinged before it serves again. */
   doubtedAt = 0;
   heardAt = 0;
@@ -130,7 +130,8 @@ export class Server implements Host {
     const timeoutMs = timeoutOf(settings);
     const stepMs = Math.min(time - this.#sweptAt, maxStepMs);
     this.#sweptAt = time;
-    let isAwaited = this.dials.size > 0;
+    // /ready must know before any client asks.
+    let isAwaited = this.dials.size > 0 || this.hasAlternative || settings.metrics_port !== 0;
     let stalledMs = 0;
     for (const backend of this.backends) {
       isAwaited ||= backend.state !== "idle";
@@ -138,14 +139,16 @@ export class Server implements Host {
       if (backend.owed) stalledMs = Math.max(stalledMs, backend.silentMs);
     }
     const isStalled = Math.min(stalledMs, time - this.heardAt) > timeoutMs / 10;
-    if (isStalled && this.doubtedAt < time - stalledMs) this.doubtedAt = time;
+    // A balancer that is full leaves a probe waiting. The answer to a ping then shows that the server is there.
+    if ((isStalled && this.doubtedAt < time - stalledMs) || (this.isLate && !this.isDead))
+      this.doubtedAt = time;
     if (this.#unansweredMs !== undefined && !this.isDead && settings.server_dead_timeout > 0) {
       this.#unansweredMs += stepMs;
       if (this.#unansweredMs >= timeoutMs * 0.8) this.declareDead(`no answer in ${duration(timeoutMs)}`);
     }
     const isQuiet = this.heardAt === 0 || time - this.heardAt > timeoutMs / 5;
     const isDoubted = this.doubtedAt > this.#probedAt;
-    const isDue = this.outage !== undefined || isDoubted || (isQuiet && (isAwaited || this.isWatched));
+    const isDue = this.outage !== undefined || isDoubted || (isQuiet && isAwaited);
     // A server that is only overloaded must not be kept so.
     const pauseMs = this.#unansweredMs === undefined ? Math.min(timeoutMs / 5, 500) : 1000;
     if (isDue && (this.#probedAt === 0 || time - this.#probedAt >= pauseMs)) this.#probe(time, timeoutMs);

@@ -13,6 +13,8 @@ export class ServerList {
   readonly servers: readonly Server[];
   /** Where writes last went. It is tried first, so that an old primary that comes back gets none. */
   writer: Server | undefined;
+  /** Since when logins there have found it down or starting, unless one has succeeded since. */
+  writerDownAt: number | undefined;
   /** Those that have ever been seen as standbys. */
   readonly standbys = new Set<Server>();
 
@@ -44,12 +46,10 @@ export class Servers {
   reconfigure({ databases, settings }: Config): void {
     const lists = new Set([...databases.values()].map((entry) => this.listOf(hostsOf(entry, settings))));
     this.#lists = new Map([...this.#lists].filter(([, list]) => lists.has(list)));
-    for (const [key, server] of this.#servers) {
+    for (const server of this.#servers.values()) {
       const own = [...lists].filter(({ servers }) => servers.includes(server));
       server.isListed = own.length > 0;
-      // /ready must know before any client asks.
-      server.isWatched = own.some(({ servers }) => servers.length > 1 || settings.metrics_port !== 0);
-      if (own.length + server.backends.size + server.dials.size === 0) this.#servers.delete(key);
+      server.hasAlternative = own.some(({ servers }) => servers.length > 1);
     }
     if (this.#timeoutMs === settings.server_dead_timeout * 1000) return;
     const before = this.#liveness;
@@ -74,7 +74,13 @@ export class Servers {
   }
 
   sweep(time: number, { settings }: Config): void {
-    for (const server of this.#servers.values()) server.sweep(time, settings);
+    for (const [key, server] of this.#servers) {
+      if (server.isListed || server.backends.size + server.dials.size > 0) server.sweep(time, settings);
+      else {
+        this.#servers.delete(key);
+        for (const [name, { servers }] of this.#lists) if (servers.includes(server)) this.#lists.delete(name);
+      }
+    }
   }
 
   #serverAt(host: Host): Server {
