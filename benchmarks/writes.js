@@ -74,6 +74,12 @@ export const writeRows = {
     rate(1.5),
     wait("max", 10),
   ]),
+  "local-slow-fsync": row(
+    "the same, with 2 ms added to each fsync",
+    locally(`${flatOut} --time-limit 6`),
+    [rate()],
+    slowly,
+  ),
   "in-flight": row("1 process, 100 writes in flight", `${alone} --writes 30000 --in-flight 100`, [rate(3)]),
   "python-thousand": row(
     "1,000 Python processes, 0–100 ms pause, `fairgate.open`",

@@ -1,5 +1,5 @@
 /** `broker: false`. Its results and errors are in the conformance table; this is about how it waits. */
-import { readdirSync } from "node:fs";
+import { readdirSync, statSync } from "node:fs";
 import { stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import Sqlite from "better-sqlite3";
@@ -53,6 +53,33 @@ test.for(["a handle", "a program outside the gate"])(
     expect(await valuesIn(db)).toEqual(values);
   },
 );
+
+test("a write keeps its place among other processes when a second call of its handle joins it", async () => {
+  const { file, db } = await local();
+  const release = await hold(await opened(file, { broker: false }));
+  const first = db.run(insert, ["first"]);
+  await untilWaiting(file, 1);
+  const other = writer(file, "other");
+  await untilWaiting(file, 2);
+  const [second, closed] = [db.run(insert, ["second"]), db.close()];
+  await release();
+  await Promise.all([first, second, closed, other.output()]);
+  expect(await valuesIn(await opened(file, { broker: false }))).toEqual(["first", "other", "second"]);
+});
+
+test("writes that are not awaited share a commit, and a loop of awaited ones lets timers run", async () => {
+  const { file, db } = await local();
+  const walBytes = () => statSync(`${file}-wal`).size;
+  const before = walBytes();
+  await Promise.all(Array.from({ length: 100 }, (_, value) => db.run(insert, [value])));
+  expect(walBytes() - before).toBeLessThan(5 * 4096);
+  let fired = false;
+  setTimeout(() => (fired = true), 5);
+  for (let writes = 0; !fired; writes++) {
+    await db.run(insert, [writes]);
+    expect(writes).toBeLessThan(10_000);
+  }
+});
 
 test("waiting on many files blocks neither the event loop nor Node's thread pool", async () => {
   const folder = scratchFolder();

@@ -1,7 +1,8 @@
 /** Callers share one connection, and each must see it as if it were new and their own. */
-import { existsSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { brokerPid, gated } from "../support/brokers.js";
 import { failureOf, opened, openedDirect } from "../support/databases.js";
 import { groups } from "../support/groups.js";
 import { scratchFile } from "../support/scratch.js";
@@ -225,3 +226,18 @@ test("PRAGMAs that change the file do all of their work", () => {
   ]);
   expect([column("PRAGMA freelist_count"), column("PRAGMA user_version")]).toEqual([[0], [7]]);
 });
+
+test.runIf(process.platform === "linux")(
+  "long lists of many lengths do not pile up in the broker",
+  async () => {
+    const { file, db } = await gated();
+    const status = `/proc/${await brokerPid(file)}/status`;
+    const peakMegabytes = () => Number(/VmHWM:\s*(\d+)/.exec(readFileSync(status, "utf8"))![1]) / 1024;
+    const before = peakMegabytes();
+    for (let length = 1000; length < 2000; length++) {
+      const ids = Array.from({ length }, (_, id) => id);
+      await db.run(`DELETE FROM t WHERE v IN (${ids.map(() => "?").join(", ")})`, ids);
+    }
+    expect(peakMegabytes() - before).toBeLessThan(120);
+  },
+);
