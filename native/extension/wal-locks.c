@@ -64,8 +64,12 @@ static int begin_read(struct connection *connection, int slot) {
   if (result == RESULT_OK) {
     connection->reading = true;
     connection->will_retry = snapshot_is_stale(connection);
-    connection->read_debt =
-        connection->write_lock == NOT_LOCKED ? wal_unsynced(connection) : (struct debt){0};
+    // A writer waits for the commits that it has seen once it has passed the turn on. A scheduler may
+    // have taken the turn for it ahead of the lock.
+    bool writes =
+        connection->write_lock != NOT_LOCKED ||
+        ((connection->options & SCHEDULED) && connection->member.state == HOLDING && !connection->holds);
+    connection->read_debt = writes ? (struct debt){0} : wal_unsynced(connection);
   } else if (result != RESULT_BUSY) {
     turn_end(connection);
   }
