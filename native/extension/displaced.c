@@ -60,6 +60,30 @@ static bool named_wal_is_empty(const struct connection *connection) {
   return stat(name_of(connection, "-wal", path), &file) != 0 || file.st_size == 0;
 }
 
+// An empty WAL has held commits too, if the database has been written since it was made.
+int fairgate_wal_was_used(const char *database) {
+  char path[MAX_PATH_BYTES];
+  struct stat file;
+  (void)snprintf(path, sizeof path, "%s-wal", database);
+  if (stat(path, &file) != 0) return false;
+#ifdef SYS_statx
+  enum { BIRTH = 0x800, WORDS = 32, BIRTH_WORD = 10 };
+  uint64_t words[WORDS];
+  uint32_t given = 0;
+  uint32_t nanoseconds = 0;
+  if (file.st_size > 0 || syscall(SYS_statx, AT_FDCWD, path, 0, BIRTH, words) != 0 ||
+      stat(database, &file) != 0)
+    return true;
+  memcpy(&given, words, sizeof given);
+  memcpy(&nanoseconds, &words[BIRTH_WORD + 1], sizeof nanoseconds);
+  time_t seconds = (time_t)words[BIRTH_WORD];
+  if (given & BIRTH)
+    return file.st_mtim.tv_sec > seconds ||
+           (file.st_mtim.tv_sec == seconds && file.st_mtim.tv_nsec >= nanoseconds);
+#endif
+  return true;
+}
+
 // A process that has given up its rights may no longer be allowed to look.
 static enum whereabouts locate(const struct connection *connection, const char *suffix, uint64_t inode) {
   uint64_t found = inode ? inode_of(connection, suffix) : 0;
@@ -160,7 +184,7 @@ int displaced_inspect(struct connection *connection) {
     if (foreign && result == RESULT_OK) set_wal_aside(connection);
     real->unlock(file, FILE_UNLOCKED);
   }
-  if (result == RESULT_OK || result == RESULT_BUSY) return RESULT_OK;
+  if (result == RESULT_OK || result == RESULT_BUSY || named_wal_is_empty(connection)) return RESULT_OK;
   warn_once(
       &connection->files.warned, "", connection->member.database,
       " was replaced while other programs have the old one open, and the WAL beside it is the old one's. "
@@ -244,7 +268,10 @@ int displaced_check_write(struct connection *connection, int64_t offset, bool co
 bool displaced_may_tidy(struct connection *connection) {
   struct open_files *files = &connection->files;
   if (!files->wal || !look(connection, clock_now(), true)) return true;
-  return !files->database_is && files->wal_is && named_wal_is_empty(connection);
+  if (files->database_is || !files->wal_is) return false;
+  // An index that is still shared would have forgotten this connection's frames.
+  return files->index_is ? !fairgate_wal_was_used(connection->member.database)
+                         : named_wal_is_empty(connection);
 }
 
 static void copy_wal(struct connection *connection) {
@@ -261,6 +288,7 @@ static void copy_wal(struct connection *connection) {
   }
   whole = whole && fsync(copy) == 0;
   if (copy >= 0) close(copy);
+  if (connection->options & OWNED) return;
   warn_once(&(bool){false}, "a WAL was deleted while it was open, with commits that the database lacks. ",
             path,
             whole ? " is a copy of it." : " could not be written, so they are lost with its last user.");
@@ -270,11 +298,12 @@ static void copy_wal(struct connection *connection) {
 void displaced_save_wal(struct connection *connection) {
   struct open_files *files = &connection->files;
   volatile struct wal_index *index = connection->index;
-  if (files->wal && index && connection->wal && !(connection->options & OWNED) &&
-      look(connection, clock_now(), false)) {
-    if (files->database_is == REPLACED && !files->wal_is) set_wal_aside(connection);
-    if (!files->database_is && files->wal_is && index->backfilled < index->header->frames)
-      copy_wal(connection);
+  if (files->wal && index && connection->wal && look(connection, clock_now(), false)) {
+    // An `open()` handle does the first by itself, and the second on the connection that writes.
+    bool owned = connection->options & OWNED;
+    bool unsaved = !files->database_is && files->wal_is && index->backfilled < index->header->frames;
+    if (files->database_is == REPLACED && !files->wal_is && !owned) set_wal_aside(connection);
+    if (unsaved && !(owned && connection->query_only)) copy_wal(connection);
   }
   files->wal = 0;
   STORE(files->index, 0);

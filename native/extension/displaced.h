@@ -26,3 +26,6 @@ void displaced_miss_frame(struct connection *connection);
 
 // False if SQLite, as the last to close, would harm a WAL that is not this connection's.
 bool displaced_may_tidy(struct connection *connection);
+
+// Whether anybody has committed to the WAL that is now beside the database.
+EXPORTED int fairgate_wal_was_used(const char *database);

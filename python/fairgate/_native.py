@@ -78,6 +78,7 @@ class Library:
         wide = type("Wide", (c._SimpleCData,), {"_type_": "Q"})
         wide_function = type("Function", (c.CFuncPtr,), {"_flags_": flags, "_restype_": wide})
         self.inode = wide_function(c.dlsym(ours, "fairgate_inode"))
+        self.wal_was_used = function(c.dlsym(ours, "fairgate_wal_was_used"))
         try:
             # The search covers the libraries that the module links, and so finds its very SQLite.
             driver = c.dlopen(getattr(sys.modules["_sqlite3"], "__file__", None), os.RTLD_NOW)

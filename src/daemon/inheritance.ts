@@ -64,24 +64,22 @@ export function resetNiceness(): void {
   }
 }
 
-let limits: number[] | undefined;
-
 /** What this process cannot shed, the most harmful first: its hard limits, and then its niceness. More is freer. */
 export function ownLimits(): number[] {
-  if (limits) return limits;
   const table = readOwn("limits");
   const hard = (name: string): number =>
     Number(new RegExp(`^Max ${name} +\\w+ +(\\d+)`, "m").exec(table)?.[1] ?? unlimited);
-  return (limits = [
+  return [
     ...["file size", "cpu time", "address space", "data size"].map((name) => Math.min(hard(name), unlimited)),
     Math.min(hard("open files"), ampleDescriptors),
     -Math.max(getPriority(), 0),
-  ]);
+  ];
 }
 
 export function isFreer(others: readonly unknown[]): boolean {
-  const at = ownLimits().findIndex((limit, index) => limit !== others[index]);
-  return Number(others[at]) > (ownLimits()[at] ?? Infinity);
+  const own = ownLimits();
+  const at = own.findIndex((limit, index) => limit !== others[index]);
+  return Number(others[at]) > (own[at] ?? Infinity);
 }
 
 export function isRestricted(): boolean {

@@ -26,7 +26,7 @@ export function queueTurns(file: string, member: () => Membership | undefined, o
     },
     release() {
       const own = member();
-      if (state !== "idle") own?.native.release(own.place);
+      own?.native.release(own.place);
       state = "idle";
     },
     comesFirst() {

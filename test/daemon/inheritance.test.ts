@@ -1,8 +1,9 @@
 /** The broker serves everybody alike, whoever started it. */
 import { chownSync, readFileSync, statSync } from "node:fs";
-import { getPriority } from "node:os";
+import { getPriority, setPriority } from "node:os";
 import { dirname } from "node:path";
 import { describe, expect, test } from "vitest";
+import { stopBroker } from "../../dist/sqlite/client/control.js";
 import { brokerPid, gated, insert, isGone, valuesIn } from "../support/brokers.js";
 import { opened } from "../support/databases.js";
 import { isRoot, publicCopy, sharedFolder, skipLoudly } from "../support/privileges.js";
@@ -61,6 +62,16 @@ describe.runIf(process.platform === "linux")("the broker takes from its first cl
       expect(await brokerPid(file)).toBe(pid);
     },
   );
+});
+
+test("a client that has been reniced can still start a broker", async (context) => {
+  if (!isRoot) skipLoudly(context, "it needs root, to act as a user who may not lower a niceness");
+  const file = `${sharedFolder()}/test.db`;
+  const client = await started(file, undefined, { ...alice, cwd: publicCopy() });
+  setPriority(client.pid, 10);
+  await stopBroker(file);
+  expect(await client.run("INSERT INTO t VALUES (1)")).toBe("done");
+  expect(readFileSync(`${file}-gate/log`, "utf8")).not.toContain("fewer limits");
 });
 
 test("each client's writes have its own time zone", async () => {

@@ -1,5 +1,5 @@
 /** What people do to a database that is in use, one mistake at a time. J1 to J4 are in native/extension/displaced.c. */
-import { existsSync, renameSync, rmSync } from "node:fs";
+import { existsSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import Sqlite from "better-sqlite3";
 import { describe, expect, test } from "vitest";
@@ -12,6 +12,15 @@ import { scratchFile } from "../support/scratch.js";
 import { handles, keptBeside, makeDatabase, member, type Role, rowsAt } from "./members.js";
 
 const deletions = ["-wal and -shm", "-wal", "-shm"];
+
+/** Commits many pages outside the gate, and leaves the WAL empty. */
+function fillUp(file: string) {
+  const values = Array.from({ length: 100 }, (_, index) => `newer ${index}`);
+  const db = new Sqlite(file).exec("PRAGMA synchronous = OFF");
+  for (const value of values) db.prepare("INSERT INTO t VALUES (?, zeroblob(500))").run(value);
+  db.exec("PRAGMA wal_checkpoint(TRUNCATE)").close();
+  return values;
+}
 
 async function inUse(role: Role) {
   const file = scratchFile();
@@ -164,4 +173,74 @@ test("a read-only handle, and a drop-in, go on reading a file that has been repl
   renameSync(`${file}.new`, file);
   expect(await member("local", file).ask("read")).toEqual({ rows: ["new"] });
   expect([await user.ask("read"), await valuesIn(db)]).toEqual([{ rows: ["before"] }, ["before"]]);
+});
+
+describe.for(handles.flat())("a %s handle leaves a database that has lost its name as stock does", (role) => {
+  test("so it is whole when it comes back from another file system", async () => {
+    const { file, user } = await inUse(role);
+    const bytes = readFileSync(file);
+    rmSync(file);
+    expect((await user.ask("write refused")).error?.code).toBe("FAIRGATE_CLOSED");
+    await user.ask("close");
+    writeFileSync(file, bytes);
+    expect(rowsAt(file)).toEqual(["before"]);
+  });
+
+  test("so it is not corrupted when it has been used under another", async () => {
+    const { file, user } = await inUse(role);
+    renameSync(file, `${file}.new`);
+    const values = fillUp(`${file}.new`);
+    await user.ask("close");
+    expect(rowsAt(`${file}.new`)).toEqual(values);
+  });
+});
+
+test.for([...handles.map(([, local]) => local), "drop-in" as const])(
+  "a %s does not lay a deleted WAL over newer commits that have been checkpointed",
+  async (role) => {
+    const { file, user, remove } = await inUse(role);
+    remove("-wal and -shm");
+    const values = fillUp(file);
+    await user.ask("close");
+    expect(rowsAt(file)).toEqual(values);
+    expect(keptBeside(file)).toContain("before");
+  },
+);
+
+test.for([...handles.flat(), "drop-in" as const])(
+  "a %s saves a deleted WAL though a reader has come since",
+  async (role) => {
+    const { file, user, remove } = await inUse(role);
+    // File times are coarse.
+    await until(() => Date.now() > statSync(file).mtimeMs + 20);
+    remove("-wal and -shm");
+    new Sqlite(file).exec("SELECT * FROM t").close();
+    await user.ask("close");
+    expect(rowsAt(file)).toEqual(["before"]);
+  },
+);
+
+test("a backup that is put where the database was deleted does not get its WAL, nor does a new file lose it", async () => {
+  const { file, user } = await inUse("broker");
+  rmSync(file);
+  expect((await user.ask("write refused")).error?.code).toBe("FAIRGATE_CLOSED");
+  makeDatabase(`${file}.backup`, "backup");
+  renameSync(`${file}.backup`, file);
+  await until(() => !existsSync(`${file}-wal`));
+  expect(rowsAt(file)).toEqual(["backup"]);
+
+  const other = await inUse("local");
+  rmSync(other.file);
+  await other.user.ask("close");
+  await opened(other.file, { broker: false });
+  expect(keptBeside(other.file)).toContain("before");
+});
+
+test("a read-only drop-in opens a file that was published by renaming, while another has the old one open", async () => {
+  const file = scratchFile();
+  makeDatabase(file, "old");
+  expect(await member("reader", file).ask("read")).toEqual({ rows: ["old"] });
+  makeDatabase(`${file}.new`, "new");
+  renameSync(`${file}.new`, file);
+  expect(await member("reader", file).ask("read")).toEqual({ rows: ["new"] });
 });

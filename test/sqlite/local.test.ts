@@ -9,7 +9,7 @@ import { brokerStatus } from "../../dist/sqlite/client/control.js";
 import { gated, insert, runaway, valuesIn } from "../support/brokers.js";
 import { failureOf, hold, opened, untilWaiting } from "../support/databases.js";
 import { publicCopy } from "../support/privileges.js";
-import { start, startNode } from "../support/processes.js";
+import { start, startNode, until } from "../support/processes.js";
 import { scratchFile, scratchFolder } from "../support/scratch.js";
 
 const local = (file?: string) => gated(file, { broker: false });
@@ -65,6 +65,39 @@ test("a write keeps its place among other processes when a second call of its ha
   await release();
   await Promise.all([first, second, closed, other.output()]);
   expect(await valuesIn(await opened(file, { broker: false }))).toEqual(["first", "other", "second"]);
+});
+
+test("a write that follows an aborted transaction comes after its rollback", async () => {
+  const { file, db } = await local();
+  const [other, controller] = [await opened(file, { broker: false }), new AbortController()];
+  const stuck = async (tx) => {
+    await tx.run(insert, ["undone"]);
+    await new Promise(() => undefined);
+  };
+  const next = db.transaction(stuck, { signal: controller.signal }).catch(() => db.run(insert, ["next"]));
+  await until(() => db.stats().inUse === 1);
+  const waiting = other.run(insert, ["waiting"], { acquireTimeoutMs: 900 });
+  await untilWaiting(file, 1);
+  controller.abort();
+  await Promise.all([next, waiting]);
+  expect(await valuesIn(db)).toEqual(["waiting", "next"]);
+});
+
+test("a write whose time runs out while the event loop is blocked leaves no place behind", async () => {
+  const { file, db } = await local();
+  await hold(await opened(file, { broker: false }));
+  const write = failureOf(db.run(insert, [1], { acquireTimeoutMs: 2500 }));
+  await untilWaiting(file, 1);
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 2600);
+  expect((await write).code).toBe("FAIRGATE_ACQUIRE_TIMEOUT");
+  expect((await brokerStatus(file)).stats?.waiting).toBe(0);
+});
+
+test("a view of last_insert_rowid() reads as it does through the broker", async () => {
+  const { db } = await local();
+  await db.exec("CREATE VIEW latest AS SELECT last_insert_rowid() AS id");
+  await db.run(insert, [1]);
+  expect(await db.get("SELECT id FROM latest")).toEqual({ id: 0 });
 });
 
 test("writes that are not awaited share a commit, and a loop of awaited ones lets timers run", async () => {

@@ -18,6 +18,7 @@ class OpenFiles:
 
     def __init__(self, file: str, library: _native.Library | None) -> None:
         self.file = file
+        self._library = library
         self._paths = [os.fsencode(file + suffix) for suffix in ("", "-wal", "-shm")]
         # After a whole `stat` of the WAL, its next fsync takes twice as long on Linux.
         self._inode = library.inode if library else _inode
@@ -45,23 +46,32 @@ class OpenFiles:
 
     def has_successor(self) -> bool:
         """Somebody has committed to a new WAL, without the old one's commits. The two cannot be merged."""
-        return not self.wal_is_in_place() and wal_bytes(self.file) > 0
+        if self.wal_is_in_place():
+            return False
+        # An index that is still shared would have forgotten our commits, had that WAL been used and emptied.
+        if self.index_is_in_place():
+            return wal_bytes(self.file) > 0
+        if self._library:
+            return bool(self._library.wal_was_used(self._paths[_DATABASE]))
+        return bool(self._inode(self._paths[_WAL]))
 
     def clear_away(self) -> None:
         """Call this after closing a database that has lost its name.
 
-        SQLite leaves the WAL, and the next file of that name would take it for its own. But a reader may have
-        kept its commits out of the database, which may yet come back.
+        SQLite leaves the WAL, and the next file of that name would take it for its own. But it has commits
+        that the database lacks, which may yet come back.
         """
         # If it is back already, others may have committed to its WAL.
         if not self.wal_is_in_place() or self._is_in_place(_DATABASE):
             return
         database, wal, index = self._paths
         try:
-            if wal_bytes(self.file) == 0:
-                os.unlink(wal)
-            elif not self._inode(database):
+            is_empty = wal_bytes(self.file) == 0
+            # It may come back while others have these open. The extension sees to a new one when it is opened.
+            if not self._inode(database) and (self._library or not is_empty):
                 return
+            if is_empty:
+                os.unlink(wal)
             else:
                 os.rename(wal, kept_name(f"{self.file}-wal"))
             if self.index_is_in_place():

@@ -63,14 +63,5 @@ def keep_copy(db: sqlite3.Connection, file: str) -> FairgateError:
         ask(db, "VACUUM INTO ?", copy)
     except sqlite3.Error as error:
         return wal_lost(file, f"{lacks}, and they could not be copied ({error}).")
-    return wal_lost(file, f"{lacks}. {copy} is a copy of it that has them.")
-
-
-def complete_moved_file(db: sqlite3.Connection, files: OpenFiles) -> None:
-    try:
-        # With another index in use on the same WAL, ours may be out of date.
-        if not files.wal_is_in_place() or files.index_is_in_place():
-            checkpoint(db)
-    except sqlite3.Error:
-        # The WAL then stays.
-        pass
+    advice = "Check it, since it may hold pages of the newer commits too"
+    return wal_lost(file, f"{lacks}. {copy} is a copy of it that has them. {advice}.")

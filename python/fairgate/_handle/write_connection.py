@@ -12,7 +12,7 @@ from .._gate.home import network_fault
 from .failures import wal_lost
 from .files import DATABASE_GONE, DATABASE_REPLACED, GONE, IN_PLACE, REPLACED, OpenFiles
 from .reader import Reader
-from .rescue import ask, complete_moved_file, keep_copy, rescue
+from .rescue import ask, keep_copy, rescue
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -57,9 +57,8 @@ class WriteConnection(Reader):
         db, files = self._db, self.files
         whereabouts = files.locate() if files and self._ready else IN_PLACE
         try:
-            if db and files and whereabouts in (DATABASE_GONE, DATABASE_REPLACED):
-                complete_moved_file(db, files)
-            elif db and files and whereabouts != IN_PLACE and not self._rescue(db, files):
+            # A database that has lost its name is left alone: it may be deleted, or in use under another.
+            if db and files and whereabouts in (GONE, REPLACED) and not self._rescue(db, files):
                 self.settings.untold = keep_copy(db, files.file)
                 for other in self.siblings():
                     if (

@@ -24,6 +24,9 @@ export interface BrokerOptions {
   readonly idleExitMs: number;
 }
 
+/** It would only start another broker like this one. */
+const starter = process.ppid;
+
 /** Joins the clients' sockets, the scheduler and the SQL thread. */
 export class Broker {
   readonly #options: BrokerOptions;
@@ -69,7 +72,7 @@ export class Broker {
     this.#file = new OpenFile(this.#scheduler, this.#sql);
     this.#watch = new FileWatch(options.file, () => {
       this.#followFile();
-      this.#file.check();
+      if (ownerOf(options.file) !== undefined) this.#file.check();
       this.#advanceSoon();
     });
   }
@@ -147,7 +150,7 @@ export class Broker {
   readonly #listener: ClientListener = {
     onAttach: (client, limits) => {
       this.#file.attach(client);
-      if (!this.#supervised && isFreer(limits))
+      if (!this.#supervised && client.pid !== starter && isFreer(limits))
         this.stop(`pid ${String(client.pid)} can start one with fewer limits`, Infinity);
     },
     onFrame: (client, frame) => {

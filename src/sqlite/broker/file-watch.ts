@@ -1,4 +1,5 @@
 import { type FSWatcher, statSync, watch } from "node:fs";
+import { dirname } from "node:path";
 import { fileIdOf } from "../file.js";
 
 const lookEveryMs = 1000;
@@ -28,7 +29,8 @@ export class FileWatch {
     this.#seen = seen;
     this.#unwatch();
     // Elsewhere a watcher opens the file, and closing it would drop SQLite's locks. The WAL would report each commit.
-    if (process.platform === "linux") for (const path of [file, `${file}-shm`]) this.#watch(path);
+    if (process.platform === "linux")
+      for (const path of [fileIdOf(file) === null ? dirname(file) : file, `${file}-shm`]) this.#watch(path);
     this.#onChange();
   }
 

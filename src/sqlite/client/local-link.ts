@@ -65,9 +65,15 @@ export class LocalLink implements Link {
       entries: new Map(),
       send: (frame) => this.#answers.push(frame),
     };
-    const owner = { engine: this.#engine, command: this.#peer.command, onWake: this.#onWake };
-    if (takesTurns && !onUse)
-      this.shortcut = new Shortcut({ ...owner, keepAlive: this.keepAlive.bind(this) });
+    if (!takesTurns || onUse) return;
+    this.shortcut = new Shortcut({
+      engine: this.#engine,
+      command: this.#peer.command,
+      onWake: this.#onWake,
+      keepAlive: this.keepAlive.bind(this),
+      isIdle: () => this.#scheduler.idle,
+      advanceSoon: this.#advanceSoon.bind(this),
+    });
   }
 
   send(header: Header, json: string): number {

@@ -167,7 +167,9 @@ export class Reader {
 
   #plan(sql: string, statement: Statement): Plan {
     const lent =
-      this.#db || statement.pragma ? undefined : this.#channel?.link?.idleConnection?.(this.#settings.flags);
+      this.#db || statement.pragma || statement.introspects
+        ? undefined
+        : this.#channel?.link?.idleConnection?.(this.#settings.flags);
     const db = lent ?? this.#open();
     const known = this.#plans.get(sql);
     if (known?.prepared.database === db) return known;

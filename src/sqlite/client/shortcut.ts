@@ -29,6 +29,10 @@ export interface ShortcutOwner {
   /** The one function that the connection's naps call. */
   readonly onWake: () => void;
   keepAlive(on: boolean): void;
+  /** Its scheduler has nothing, not even a rollback, still to run. */
+  isIdle(): boolean;
+  /** Has its scheduler take over the place in the queue, or give that up. */
+  advanceSoon(): void;
 }
 
 export class Shortcut {
@@ -48,7 +52,9 @@ export class Shortcut {
   }
 
   suits(acquireTimeoutMs: number): boolean {
-    return !this.#call && (acquireTimeoutMs === 0 || acquireTimeoutMs >= minTimeoutMs);
+    return (
+      !this.#call && this.#owner.isIdle() && (acquireTimeoutMs === 0 || acquireTimeoutMs >= minTimeoutMs)
+    );
   }
 
   /** It runs once the caller's own code has, so that writes which are not awaited share a commit. */
@@ -69,6 +75,7 @@ export class Shortcut {
     const call = this.#take();
     if (!call) return;
     call.goTheLongWay();
+    this.#owner.advanceSoon();
     this.since = undefined;
   }
 

@@ -75,7 +75,7 @@ export class Engine {
   idleConnection(flags: number): Connection | undefined {
     const connection = this.#writer?.connection;
     const member = connection?.member;
-    if (!member?.native.lend(member.place)) return undefined;
+    if (this.#writer?.plans.schemaRecalls || !member?.native.lend(member.place)) return undefined;
     connection?.configure(flags);
     return connection?.db;
   }
@@ -119,6 +119,9 @@ export class Engine {
     // A write is checked again by its commit.
     const whereabouts = connection?.files.locateRoughly(type === Type.write ? connection.member : undefined);
     if (!whereabouts) return this.#fileId === null || fileIdOf(file) === this.#fileId;
+    // It stays open, so that it can go on if the database comes back, and take its WAL away if another comes.
+    if (whereabouts === "database gone" && type !== Type.attach && type !== Type.detach)
+      throw fileMoved(file);
     if (whereabouts.startsWith("database")) return false;
     if (whereabouts === "in place" || type === Type.detach || this.#closeOutdated()) return true;
     throw walLost(

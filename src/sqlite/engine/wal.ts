@@ -28,6 +28,22 @@ interface WalUser {
   waitingUpTo<T>(waitMs: number, work: () => T): T;
 }
 
+/** SQLite would delete a WAL that it finds when it makes a new database. */
+export function keepOrphanedWal(file: string): void {
+  const wal = `${file}-wal`;
+  try {
+    // In this order, it cannot be the WAL of a database that another process has just made.
+    if (statSync(wal, { throwIfNoEntry: false })?.size && fileIdOf(file) === null)
+      renameSync(wal, keptName(wal));
+  } catch {
+    // Another process has been quicker.
+  }
+}
+
+function keptName(path: string): string {
+  return `${path}.kept-${String(Date.now())}`;
+}
+
 export class Wal {
   readonly #connection: WalUser;
   readonly #path: string;
@@ -76,17 +92,27 @@ export class Wal {
 
   /** Somebody has committed to a new WAL, without the old one's commits. The two cannot be merged. */
   get hasSuccessor(): boolean {
-    return !this.#connection.files.walIsInPlace && this.#bytesAtPath() > 0;
+    const { file, files } = this.#connection;
+    const wal = files.walIsInPlace ? undefined : statSync(this.#path, { throwIfNoEntry: false });
+    if (!wal || wal.size > 0) return wal !== undefined;
+    // An empty one has held commits too, if the database has been written since it was made. An index that is still
+    // shared would then have forgotten ours.
+    return (
+      !files.indexIsInPlace && (statSync(file, { throwIfNoEntry: false })?.mtimeMs ?? 0) >= wal.birthtimeMs
+    );
   }
 
   /** Copies the database as this connection sees it, and gives the error that tells of that. */
   keepCopy(): Error {
     const { db, file } = this.#connection;
-    const copy = `${file}.kept-${String(Date.now())}`;
+    const copy = keptName(file);
     const lacks = "The database lacks the commits that were only in that WAL";
     try {
       db.prepare("VACUUM INTO ?").run(copy);
-      return walLost(file, `${lacks}. ${copy} is a copy of it that has them.`);
+      return walLost(
+        file,
+        `${lacks}. ${copy} is a copy of it that has them. Check it, since it may hold pages of the newer commits too.`,
+      );
     } catch (error) {
       return walLost(file, `${lacks}, and they could not be copied (${messageOf(error)}).`);
     }
@@ -94,7 +120,7 @@ export class Wal {
 
   /**
    * Call this after closing a database that has lost its name. SQLite leaves the WAL, and the next file of that name
-   * would take it for its own. But a reader may have kept its commits out of the database, which may yet come back.
+   * would take it for its own. But it has commits that the database lacks, which may yet come back.
    */
   clearAway(): void {
     const { file, files, member } = this.#connection;
@@ -104,7 +130,7 @@ export class Wal {
     // The database may come back while others have these open. The extension sees to a new one when it is opened.
     if (present === null && (member || !isEmpty)) return;
     if (isEmpty) rmSync(this.#path, { force: true });
-    else renameSync(this.#path, `${this.#path}.kept-${String(Date.now())}`);
+    else renameSync(this.#path, keptName(this.#path));
     if (files.indexIsInPlace) rmSync(`${file}-shm`, { force: true });
   }
 

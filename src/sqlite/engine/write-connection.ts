@@ -6,7 +6,7 @@ import { OpenFiles, walLost } from "../open-files.js";
 import { incomplete } from "../protocol/failures.js";
 import { Flag } from "../protocol/frames.js";
 import { Stopped } from "./report.js";
-import { maxWalBytes, Wal } from "./wal.js";
+import { keepOrphanedWal, maxWalBytes, Wal } from "./wal.js";
 
 /** How long work that has begun, and cannot go back to the queue, waits for a lock. */
 const patientMs = 60_000;
@@ -43,6 +43,7 @@ export class WriteConnection {
     this.file = file;
     this.#busyMs = busyMs;
     OpenFiles.closeOutdated(file);
+    if (file !== inMemory) keepOrphanedWal(file);
     this.db = new (loadDriver())(file, { timeout: busyMs }).defaultSafeIntegers();
     const databaseId = fileIdOf(file);
     try {
@@ -156,8 +157,8 @@ export class WriteConnection {
       this.rollBack();
       this.db.exec("PRAGMA synchronous = FULL");
       if (whereabouts === "in place") this.#completeFile();
-      else if (whereabouts.startsWith("database")) this.#completeMovedFile();
-      else if (wal && !wal.rescue()) throw wal.keepCopy();
+      // A database that has lost its name is left alone: it may be deleted, or in use under another.
+      else if (!whereabouts.startsWith("database") && wal && !wal.rescue()) throw wal.keepCopy();
     } finally {
       this.#disconnect();
       if (whereabouts.startsWith("database")) wal?.clearAway();
@@ -170,15 +171,6 @@ export class WriteConnection {
       this.wal?.checkpoint();
     } catch (error) {
       throw incomplete(error);
-    }
-  }
-
-  #completeMovedFile(): void {
-    try {
-      // With another index in use on the same WAL, ours may be out of date.
-      if (!this.files.walIsInPlace || this.files.indexIsInPlace) this.wal?.checkpoint();
-    } catch {
-      // The WAL then stays.
     }
   }
 
