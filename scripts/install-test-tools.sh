@@ -22,6 +22,7 @@ debian=(
 
 declare -A conda=(
   [postgresql13]="postgresql=13" [postgresql18]="postgresql=18" [mongodb]="mongodb" [node24]="nodejs=24"
+  [mysql9]="mysql-server=9 mysql-client=9"
   [python39]="python=3.9" [python310]="python=3.10" [python312]="python=3.12"
   [python313]="python=3.13 ruff mypy" [python314]="python=3.14"
 )

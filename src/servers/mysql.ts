@@ -1,77 +1,77 @@
-import { connect, type Socket } from "node:net";
 import type mysql from "mysql2/promise";
 import { codeOf, FairgateError } from "../core/errors.js";
 import type { Address } from "./address.js";
 import { loadServerDriver } from "./driver.js";
 import { cannotConnect, reasonOf, ServerFull, within } from "./failure.js";
+import { isMysqlFull, optionsOn, socketTo } from "./mysql-socket.js";
+import { type MysqlHost, type MysqlLogin, mysqlLogin } from "./mysql-url.js";
 import type { SqlSession } from "./session.js";
 
+export type Flavor = "mysql" | "mariadb" | "tidb";
+
 export interface MysqlSession extends SqlSession {
-  readonly flavor: "mysql" | "mariadb" | "tidb";
+  readonly flavor: Flavor;
   readonly version: string;
+  /** mysql2's own, for work that the timeout must not bound. */
+  readonly connection: mysql.Connection;
 }
 
-const fullCodes = ["ER_CON_COUNT_ERROR", "ER_TOO_MANY_USER_CONNECTIONS", "ER_USER_LIMIT_REACHED"];
+export function flavorOf(version: string): Flavor {
+  return /tidb/i.test(version) ? "tidb" : /mariadb/i.test(version) ? "mariadb" : "mysql";
+}
 
-/** The values of `ssl-mode`, as the mysql client reads them. */
-const sslModes = new Map<string, mysql.SslOptions | undefined>([
-  ["DISABLED", undefined],
-  ["REQUIRED", { rejectUnauthorized: false }],
-  ["VERIFY_CA", { rejectUnauthorized: true }],
-  ["VERIFY_IDENTITY", { rejectUnauthorized: true, verifyIdentity: true }],
-]);
+/** Logs in to MySQL, MariaDB or TiDB as the mysql client would, at the first of the URL's hosts that lets it in. */
+export async function connectMysql(
+  address: Address,
+  timeoutMs: number,
+  extra: mysql.ConnectionOptions = {},
+): Promise<MysqlSession> {
+  const given = mysqlLogin(address);
+  // TiDB's connection ids pass 2^53, and a rounded one would name somebody else's connection.
+  const login = { ...given, options: { ...given.options, supportBigNumbers: true, ...extra } };
+  let failure: unknown;
+  for (const host of login.hosts) {
+    try {
+      return await connectTo(host, login, address, timeoutMs);
+    } catch (error) {
+      failure = error;
+    }
+  }
+  if (failure instanceof FairgateError) throw failure;
+  const reason = reasonOf(address, failure);
+  if (isMysqlFull(failure)) throw new ServerFull(address, reason);
+  throw cannotConnect(address, withAdvice(codeOf(failure), reason));
+}
 
-/** Connects to MySQL, MariaDB or TiDB. */
-export async function connectMysql(address: Address, timeoutMs: number): Promise<MysqlSession> {
+function withAdvice(code: string, reason: string): string {
+  if (code === "HANDSHAKE_SSL_ERROR") return `TLS failed: ${reason}. Name its authority with ssl-ca=FILE`;
+  if (!reason.includes("RSA public key")) return reason;
+  return "without TLS, this login needs the server's key. Add server-public-key-path=FILE, or get-server-public-key=true";
+}
+
+async function connectTo(
+  host: MysqlHost,
+  login: MysqlLogin,
+  address: Address,
+  timeoutMs: number,
+): Promise<MysqlSession> {
   const driver = loadServerDriver("mysql2/promise", "MySQL") as typeof mysql;
-  // The socket is ours, since the driver has no way to end one that is still logging in or does not answer.
-  let socket: Socket | undefined;
-  const abandon = (): void => void socket?.destroy();
+  const socket = socketTo(host);
+  const abandon = (): void => void socket.destroy();
   try {
-    const { options, path, host, port } = settingsOf(new URL(address.url));
-    const stream = () => (socket = path === null ? connect(port, host) : connect(path));
-    const connecting = driver.createConnection({ ...options, stream, connectTimeout: 0 });
+    const connecting = optionsOn(socket, login, host).then((options) => driver.createConnection(options));
     const connection = await within(address, timeoutMs, connecting, abandon);
     // The next query reports a lost connection.
     connection.on("error", () => undefined);
     const query = async <Row>(sql: string) =>
       (await within(address, timeoutMs, connection.query(sql), abandon))[0] as Row[];
     const version = (await query<{ version: string }>("SELECT VERSION() AS version"))[0]?.version ?? "";
-    return {
-      address,
-      flavor: /tidb/i.test(version) ? "tidb" : /mariadb/i.test(version) ? "mariadb" : "mysql",
-      version,
-      query,
-      close: () => within(address, timeoutMs, connection.end(), abandon).catch(abandon),
-    };
+    const close = () => within(address, timeoutMs, connection.end(), abandon).catch(abandon);
+    return { address, flavor: flavorOf(version), version, connection, query, close };
   } catch (error) {
     abandon();
-    if (error instanceof FairgateError) throw error;
-    const reason = reasonOf(address, error);
-    throw fullCodes.includes(codeOf(error))
-      ? new ServerFull(address, reason)
-      : cannotConnect(address, reason);
+    throw error;
   }
-}
-
-/** An application's URL carries its own library's parameters, each of which mysql2 would complain of. */
-function settingsOf(url: URL) {
-  const { searchParams: given } = url;
-  const mode = (given.get("ssl-mode") ?? given.get("sslmode"))?.toUpperCase();
-  if (mode !== undefined && !sslModes.has(mode)) {
-    throw new Error(`ssl-mode must be ${[...sslModes.keys()].join(", ")}`);
-  }
-  const strict = given.get("ssl") === "true" || given.get("sslaccept") === "strict";
-  const ssl = sslModes.get(mode ?? (strict ? "VERIFY_IDENTITY" : "DISABLED"));
-  const path = given.get("socketPath") ?? given.get("socket");
-  for (const [name, value] of [...given]) {
-    if (name !== "ssl" || value === "true") given.delete(name);
-  }
-  const password = url.password === "" ? process.env.MYSQL_PWD : undefined;
-  const host = url.hostname.replace(/^\[|\]$/g, "") || "localhost";
-  const port = Number(url.port || (url.protocol === "tidb:" ? 4000 : 3306));
-  // TiDB's connection ids pass 2^53, and a rounded one would name somebody else's connection.
-  return { options: { uri: url.href, ssl, password, supportBigNumbers: true }, path, host, port };
 }
 
 /** Server variables or status counters by lower-case name. Those that the server lacks are absent. */

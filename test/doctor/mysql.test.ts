@@ -1,13 +1,13 @@
 import mysql from "mysql2/promise";
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import { readActivity, readTokenLimits, readTransactions } from "../../src/doctor/mysql/activity.js";
-import { type Mariadb, mariadbd, startMariadb } from "../support/mariadb.js";
+import { type MysqlServer, mariadbd, startMariadb } from "../support/mysql.js";
 import { until } from "../support/processes.js";
 import { lacks } from "../support/tools.js";
 import { doctor, expectRefusal, finding, findings, hostile, traffic, untilFound } from "./visit.js";
 
 describe.skipIf(lacks("MariaDB", mariadbd))("doctor on MariaDB", () => {
-  let mariadb: Mariadb;
+  let mariadb: MysqlServer;
   const untilThereAre = (count: number) =>
     until(
       async () =>

@@ -3,7 +3,7 @@ import { type AddressInfo, createServer } from "node:net";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { diagnose } from "../../src/doctor/doctor.js";
 import { liveBudget } from "../../src/servers/budget.js";
-import { mariadbd, startMariadb } from "../support/mariadb.js";
+import { mariadbd, startMariadb } from "../support/mysql.js";
 import { mongodProgram, startMongoDB } from "../support/mongodb.js";
 import { postgres18Bin, startPostgres } from "../support/postgres.js";
 import { freePort } from "../support/servers.js";

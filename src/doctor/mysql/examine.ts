@@ -19,7 +19,7 @@ export async function examineMysql(address: Address, options: DoctorOptions): Pr
     const session = await connectMysql(address, options.timeoutMs);
     const evidence = await readOnce(session, async () => ({
       budget: await mysqlBudget(session),
-      login: decodeURIComponent(new URL(address.url).username),
+      login: session.connection.config.user ?? "",
       tokenLimits: await readTokenLimits(session),
       samples: await takeSamples(options.watchMs, () => readActivity(session)),
       transactions: await readTransactions(session),
