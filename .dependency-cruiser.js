@@ -1,7 +1,7 @@
 // The folders of src/, top layer first. Each may import from the layers below it, and from no other.
 const layers = [
   ["cli"],
-  ["bench", "doctor", "plan", "metrics"],
+  ["bench", "doctor", "plan", "metrics", "move"],
   ["servers"],
   ["sqlite", "postgres"],
   ["daemon", "queue"],

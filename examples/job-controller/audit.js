@@ -1,7 +1,10 @@
 import { stepsPerJob } from "./schema.js";
 
-/** Says, in a sentence each, where the database differs from one in which every job ran exactly once. */
-export async function audit(db) {
+/**
+ * Says, in a sentence each, where the database differs from one in which every job ran exactly once, but for `left`
+ * that were not started.
+ */
+export async function audit(db, left = 0) {
   const problems = [];
   const jobs = await db.all("SELECT id, state, claims, steps FROM jobs ORDER BY id");
   const histories = new Map(jobs.map(({ id }) => [id, []]));
@@ -11,6 +14,7 @@ export async function audit(db) {
 
   for (const { id, state, claims, steps } of jobs) {
     const history = histories.get(id).join(" ");
+    if (state === "queued" && claims === 0 && history === "" && left-- > 0) continue;
     const ended = state === "cancelled" || (state === "done" && steps === stepsPerJob);
     if (claims !== 1) problems.push(`Job ${id} was claimed ${claims} times.`);
     else if (!ended) problems.push(`Job ${id} is ${state} after ${steps} steps.`);

@@ -11,12 +11,13 @@ const { values, positionals } = parseArgs({
   allowPositionals: true,
   options: {
     jobs: { type: "string", default: "50" },
+    only: { type: "string" },
     "step-ms": { type: "string", default: "50" },
     "cancel-after-ms": { type: "string" },
   },
 });
 if (positionals.length !== 1 || !Object.values(values).every((value) => /^\d+$/.test(value))) {
-  console.error("Usage: controller.js FILE|URL [--jobs N] [--step-ms N] [--cancel-after-ms N]");
+  console.error("Usage: controller.js FILE|URL [--jobs N] [--only N] [--step-ms N] [--cancel-after-ms N]");
   process.exit(2);
 }
 const [target] = positionals;
@@ -31,10 +32,13 @@ await db.transaction(async (tx) => {
   }
 });
 
+const { queued } = await db.get("SELECT count(*) AS queued FROM jobs WHERE state = 'queued'");
+const toRun = Math.min(queued, Number(values.only ?? queued));
+
 // They start one by one and are then let go together, so that they claim, and finish, in a burst.
 const workers = [];
 const exits = [];
-while (workers.length < count) {
+while (workers.length < toRun) {
   const worker = fork(new URL("worker.js", import.meta.url));
   workers.push(worker);
   exits.push(once(worker, "exit"));
@@ -49,10 +53,11 @@ if (values["cancel-after-ms"] !== undefined) {
 }
 await finished;
 
-const problems = await audit(db);
+const problems = await audit(db, queued - toRun);
 const states = await db.all("SELECT state, count(*) AS jobs FROM jobs GROUP BY state ORDER BY state");
 await db.close();
 
 console.log(states.map(({ state, jobs }) => `${jobs} ${state}`).join(", "));
-console.log(problems.length > 0 ? problems.join("\n") : "Every job ran exactly once.");
+const verdict = toRun < queued ? "Run it again with --jobs 0 to finish." : "Every job ran exactly once.";
+console.log(problems.length > 0 ? problems.join("\n") : verdict);
 process.exitCode = problems.length > 0 ? 1 : 0;

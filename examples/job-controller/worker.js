@@ -16,18 +16,20 @@ try {
   await db.close();
 }
 
-/** Takes the most urgent job. On PostgreSQL two workers can pick the same one, and the loser picks again. */
+/** Takes the most urgent job. On a server two workers can pick the same one, and the loser picks again. */
 async function claim() {
-  do {
-    const job = await db.get(
-      `UPDATE jobs SET state = 'claimed', worker = $1, claims = claims + 1
-       WHERE state = 'queued'
-         AND id = (SELECT id FROM jobs WHERE state = 'queued' ORDER BY priority DESC, id LIMIT 1)
-       RETURNING id`,
-      [process.pid],
-    );
-    if (job) return job;
-  } while (await db.get("SELECT id FROM jobs WHERE state = 'queued' LIMIT 1"));
+  const mostUrgent = "SELECT id FROM jobs WHERE state = 'queued' ORDER BY priority DESC, id LIMIT 1";
+  const take = "UPDATE jobs SET state = 'claimed', worker = $1, claims = claims + 1 WHERE state = 'queued'";
+  for (let next; (next = await db.get(mostUrgent));) {
+    if (db.mode === "mysql") {
+      // MySQL has no RETURNING.
+      const { changes } = await db.run(`${take} AND id = $2`, [process.pid, next.id]);
+      if (changes === 1) return next;
+    } else {
+      const job = await db.get(`${take} AND id = (${mostUrgent}) RETURNING id`, [process.pid]);
+      if (job) return job;
+    }
+  }
 }
 
 async function run(id) {

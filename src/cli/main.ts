@@ -9,6 +9,7 @@ import { addBrokerCommand } from "./broker.js";
 import { addDoctorCommand } from "./doctor.js";
 import { addExtensionCommand } from "./extension.js";
 import { errorLine, reportFailure } from "./failure.js";
+import { addMoveCommand } from "./move.js";
 import { addProxyCommand } from "./proxy.js";
 import { addRunCommand } from "./run.js";
 import { addPlanCommand } from "./plan.js";
@@ -54,6 +55,7 @@ addStatusCommand(program);
 addStopCommand(program);
 addServeCommand(program);
 addPlanCommand(program);
+addMoveCommand(program);
 addBrokerCommand(program);
 
 try {

@@ -10,6 +10,8 @@ export interface PostgresSession extends SqlSession {
   readonly user: string;
   /** It goes to loopback or a Unix socket. */
   readonly local: boolean;
+  /** pg's own, for work that the timeout must not bound. */
+  readonly client: pg.Client;
   query<Row>(sql: string, timeoutMs?: number): Promise<Row[]>;
 }
 
@@ -74,6 +76,7 @@ async function connect(
     address,
     user: client.user ?? "",
     local: isLocalHost(client.host),
+    client,
     async query<Row>(sql: string, limitMs = timeoutMs) {
       const results = [await within(address, limitMs, client.query(sql), abandon)].flat();
       return (results.at(-1)?.rows ?? []) as Row[];

@@ -1,10 +1,10 @@
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { open } from "../../dist/index.js";
 import { audit } from "../../examples/job-controller/audit.js";
-import { type Postgres, postgresBin, startPostgres } from "../support/postgres.js";
+import { fairgate } from "../cli/fairgate.js";
+import { type Server, servers } from "../move/support.js";
 import { start } from "../support/processes.js";
 import { scratchFile } from "../support/scratch.js";
-import { lacks } from "../support/tools.js";
 
 const controller = (...args: string[]) =>
   start(process.execPath, ["examples/job-controller/controller.js", ...args]);
@@ -27,12 +27,28 @@ async function runThenCancel(target: string) {
 test("on SQLite every job runs once, to its end or until it is cancelled", () =>
   runThenCancel(scratchFile()));
 
-describe.skipIf(lacks("PostgreSQL", postgresBin))("on PostgreSQL", () => {
-  let server: Postgres;
-  beforeAll(async () => void (server = await startPostgres()));
+describe.each(servers())("on $name", ({ start }) => {
+  let server: Server;
+  beforeAll(async () => void (server = await start()), 120_000);
   afterAll(() => server.remove());
 
-  test("the same program does the same, given a URL", () => runThenCancel(server.url));
+  test("the same program does the same, given a URL", async () =>
+    runThenCancel((await server.database()).url));
+
+  test("jobs that began on SQLite are moved, and finish there", async () => {
+    const file = scratchFile();
+    const { url } = await server.database();
+    expect(await controller(file, "--jobs", "4", "--only", "2", "--step-ms", "0").output()).toMatch(
+      /^2 done, 2 queued\n/,
+    );
+    expect(await fairgate("move", file, url)).toMatchObject({
+      status: 0,
+      stdout: expect.stringContaining("Moved 28 rows in 4 tables"),
+    });
+    expect(await controller(url, "--jobs", "1", "--step-ms", "0").output()).toBe(
+      "5 done\nEvery job ran exactly once.",
+    );
+  });
 });
 
 test("the audit notices a write that was doubled or lost", async () => {

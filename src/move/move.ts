@@ -1,0 +1,255 @@
+/**
+ * Moves a SQLite file to a server: plan, create, load, compare, commit.
+ *
+ * 1. Every read of the file is in one snapshot.
+ * 2. The commit comes only after every table has been read back and found equal, and the file found unchanged.
+ * 3. A table that had rows is only read. If they are the file's rows, it counts as moved, so a move can be run again.
+ */
+import { codeOf, FairgateError } from "../core/errors.js";
+import { type Address, isServerUrl, parseAddress } from "../servers/address.js";
+import { reasonOf } from "../servers/failure.js";
+import { compare, Digest } from "./compare.js";
+import type { EpochUnit } from "./dates.js";
+import { type Findings, MoveStopped, named, type Problem, quoted } from "./model.js";
+import { alreadyExists, alreadyHasRows, type Plan, planMove } from "./plan.js";
+import { examplesPerProblem, RowReader } from "./source/rows.js";
+import { readSchema } from "./source/schema.js";
+import { Snapshot } from "./source/snapshot.js";
+import { type Load, type Row, RowRefused, type Statement, type Target } from "./target.js";
+import type { Rules } from "./values.js";
+
+export interface Progress {
+  readonly step: "checking" | "loading" | "indexing" | "comparing";
+  readonly table: string;
+  readonly done: number;
+  readonly rows: number;
+}
+
+export interface MoveOptions {
+  readonly dryRun: boolean;
+  readonly dataOnly: boolean;
+  readonly epoch: EpochUnit | undefined;
+  readonly onProgress: (progress: Progress) => void;
+}
+
+export interface MoveResult extends Findings {
+  readonly server: string;
+  /** `verified` is true once the rows are on the server to stay, and were compared. */
+  readonly tables: { name: string; rows: number; verified: boolean }[];
+  readonly ddl: string[];
+  /** `found`: the server had every row already. `unknown`: the commit failed, or was not answered. */
+  outcome: "moved" | "found" | "checked" | "stopped" | "unknown";
+}
+
+const rowsPerReport = 4096;
+
+export async function move(file: string, url: string, options: MoveOptions): Promise<MoveResult> {
+  const address = addressOf(file, url);
+  const snapshot = new Snapshot(file);
+  try {
+    const target =
+      address.protocol === "postgres"
+        ? await (await import("./postgres/target.js")).postgresTarget(address)
+        : await (await import("./mysql/target.js")).mysqlTarget(address);
+    return await new Move(snapshot, target, address, options).run().finally(() => target.close());
+  } finally {
+    snapshot.close();
+  }
+}
+
+function addressOf(file: string, url: string): Address {
+  const wrongUse = (message: string) => new FairgateError("FAIRGATE_CONFIG", message);
+  if (isServerUrl(file))
+    throw wrongUse("The SQLite file comes first, and then the server: fairgate move FILE URL");
+  if (!/^\s*(postgres|mysql|mariadb|tidb)[\w+]*:\/\//i.test(url))
+    throw wrongUse("Give the server as a URL that starts with postgres:// or mysql://.");
+  return parseAddress(url);
+}
+
+class Move {
+  readonly #result: MoveResult;
+  readonly #digests = new Map<Load, Digest>();
+  #rules: Rules;
+
+  constructor(
+    readonly snapshot: Snapshot,
+    readonly target: Target,
+    readonly address: Address,
+    readonly options: MoveOptions,
+  ) {
+    const notes = new Set<string>();
+    this.#result = {
+      server: address.label,
+      tables: [],
+      ddl: [],
+      skipped: [],
+      problems: [],
+      notes,
+      outcome: "stopped",
+    };
+    this.#rules = { dialect: target.dialect, epoch: options.epoch, notes };
+  }
+
+  async run(): Promise<MoveResult> {
+    const result = this.#result;
+    try {
+      const plan = await this.#plan();
+      for (const load of plan.present) await this.#comparePresent(load);
+      if (this.options.dryRun) {
+        for (const load of [...plan.design.loads, ...plan.fills]) this.#check(load);
+        result.outcome = "checked";
+      } else if (result.problems.length === 0) {
+        await this.#write(plan);
+      }
+    } catch (error) {
+      result.problems.push(this.#problemOf(error));
+    }
+    // MySQL's tables are designed under two sets of names, which finds each omission twice.
+    const skipped = new Map(result.skipped.map((item) => [JSON.stringify(item), item]));
+    return { ...result, skipped: [...skipped.values()] };
+  }
+
+  async #plan(): Promise<Plan> {
+    const { snapshot, target, options } = this;
+    const result = this.#result;
+    const schema = readSchema(snapshot);
+    result.skipped.push(...schema.skippedObjects);
+    if (schema.tables.length === 0)
+      throw new MoveStopped({ reason: `${snapshot.file} has no tables to move` });
+    // Prisma stores every date in milliseconds.
+    if (named(schema.tables, "_prisma_migrations"))
+      this.#rules = { ...this.#rules, epoch: options.epoch ?? "milliseconds" };
+    if (!options.dryRun) await target.begin();
+    const plan = await planMove(schema, target, options.dataOnly, {
+      snapshot,
+      rules: this.#rules,
+      findings: result,
+    });
+    result.ddl.push(...plan.design.ddl);
+    const moved = new Set([...plan.design.loads, ...plan.fills, ...plan.present].map(({ table }) => table));
+    for (const { name } of schema.tables.filter((table) => moved.has(table))) {
+      const rows = Number(snapshot.value(`SELECT count(*) FROM ${quoted(name)}`));
+      result.tables.push({ name, rows, verified: false });
+    }
+    return plan;
+  }
+
+  async #write({ design, fills, present }: Plan): Promise<void> {
+    const { target } = this;
+    const result = this.#result;
+    for (const statement of design.beforeRows) await this.#run(statement);
+    for (const load of design.loads) await this.#load(load);
+    for (const statement of design.afterRows) {
+      this.options.onProgress({ step: "indexing", table: statement.table, done: 0, rows: 0 });
+      await this.#run(statement);
+    }
+    if (fills.length > 0) await target.fill(fills, (load) => this.#load(load));
+    // Only now, since loading one table can change another through a trigger.
+    const loads = [...design.loads, ...fills, ...present];
+    const wrote = loads.length > present.length;
+    for (const load of wrote ? loads : []) {
+      const difference = await this.#compare(load);
+      if (difference) throw new MoveStopped(difference);
+    }
+    await target.prepareCommit(loads);
+    if (this.snapshot.endAndCheckChanged()) {
+      const reason = `${this.snapshot.file} was written to during the move. Stop its writers, and run this again`;
+      throw new MoveStopped({ reason });
+    }
+    result.outcome = "unknown";
+    await target.commit(loads);
+    result.outcome = wrote ? "moved" : "found";
+    for (const table of result.tables) table.verified = true;
+  }
+
+  async #run({ table, sql }: Statement): Promise<void> {
+    await this.target.run(sql).catch((error: unknown) => {
+      const start = sql.split("\n", 1).join().replace(/ \($/, "");
+      throw new MoveStopped({ table, reason: `${this.#problemOf(error).reason} (in ${start})` });
+    });
+  }
+
+  /** Counts rows, and reports now and then. */
+  #counter(step: Progress["step"], { table: { name } }: Load): () => void {
+    const rows = named(this.#result.tables, name)?.rows ?? 0;
+    let done = 0;
+    this.options.onProgress({ step, table: name, done, rows });
+    return () => {
+      if (++done % rowsPerReport === 0) this.options.onProgress({ step, table: name, done, rows });
+    };
+  }
+
+  /** Lists every value that would stop the move. */
+  #check(load: Load): Digest {
+    const { problems } = this.#result;
+    const counts = new Map<string, number>();
+    const digest = new Digest(load, "file");
+    const count = this.#counter("checking", load);
+    const rows = new RowReader(this.snapshot, load, this.#rules).rows((column, describe) => {
+      const seen = (counts.get(column) ?? 0) + 1;
+      counts.set(column, seen);
+      if (seen <= examplesPerProblem) problems.push(describe());
+    });
+    for (const row of rows) {
+      digest.add(row);
+      count();
+    }
+    for (const [column, seen] of counts) {
+      const more = seen - examplesPerProblem;
+      if (more > 0)
+        problems.push({ table: load.table.name, column, reason: `${more} more values cannot be moved` });
+    }
+    return digest;
+  }
+
+  async #comparePresent(load: Load): Promise<void> {
+    this.#digests.set(load, this.#check(load));
+    if (!(await this.#compare(load))) return;
+    const reason = (await this.target.hasRows(load.name)) ? alreadyHasRows : alreadyExists;
+    this.#result.problems.push({ table: load.table.name, reason });
+  }
+
+  async #load(load: Load): Promise<void> {
+    const reader = new RowReader(this.snapshot, load, this.#rules);
+    const digest = new Digest(load, "file");
+    this.#digests.set(load, digest);
+    const count = this.#counter("loading", load);
+    const hasComputed = load.fields.some(({ computed }) => computed);
+    function* rows(): Generator<Row, void> {
+      const stop = (_: string, describe: () => Problem) => {
+        throw new MoveStopped(describe());
+      };
+      for (const row of reader.rows(stop)) {
+        digest.add(row);
+        count();
+        yield hasComputed ? row.filter((_, at) => !load.fields[at]?.computed) : row;
+      }
+    }
+    const source = rows();
+    try {
+      await this.target.write(load, source).finally(() => source.return());
+    } catch (error) {
+      const place = error instanceof RowRefused && {
+        ...(error.column !== undefined && { column: error.column }),
+        row: reader.labelAt(error.position),
+      };
+      throw new MoveStopped({ table: load.table.name, ...place, ...this.#problemOf(error) });
+    }
+  }
+
+  #compare(load: Load): Promise<Problem | undefined> {
+    const reader = new RowReader(this.snapshot, load, this.#rules);
+    const expected = this.#digests.get(load) ?? this.#check(load);
+    return compare(this.target, reader, expected, this.#counter("comparing", load));
+  }
+
+  #problemOf(error: unknown): Problem {
+    if (error instanceof MoveStopped) return error.problem;
+    const reason = reasonOf(this.address, error);
+    if (codeOf(error).startsWith("SQLITE_"))
+      return { reason: `${this.snapshot.file} cannot be read: ${reason}` };
+    // PostgreSQL gives the key of a duplicate, or of an orphan, apart from its message.
+    const { detail } = error as { detail?: string };
+    return { reason: detail ? `${reason}: ${reasonOf(this.address, new Error(detail))}` : reason };
+  }
+}

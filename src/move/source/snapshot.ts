@@ -1,0 +1,67 @@
+/** One read transaction on a SQLite file, which is opened read-only. */
+import { statSync } from "node:fs";
+import { codeOf, messageOf } from "../../core/errors.js";
+import { type Connection, loadDriver, loadExtensionInto, type Prepared } from "../../sqlite/driver.js";
+import { canonicalFile, fileIdOf, fileProblem } from "../../sqlite/file.js";
+
+export type Value = null | bigint | number | string | Buffer;
+
+const busyTimeoutMs = 10_000;
+
+export class Snapshot {
+  readonly file: string;
+  readonly #db: Connection;
+  readonly #fileId: string | null;
+  readonly #version: Value;
+
+  constructor(path: string) {
+    this.file = canonicalFile(path);
+    const stats = statSync(this.file, { throwIfNoEntry: false });
+    if (!stats?.isFile()) throw fileProblem(path, stats ? "it is not a file" : "there is no such file");
+    this.#fileId = fileIdOf(this.file);
+    const Driver = loadDriver();
+    try {
+      this.#db = new Driver(this.file, { readonly: true, fileMustExist: true, timeout: busyTimeoutMs });
+      loadExtensionInto(this.#db, 0);
+      this.#db.defaultSafeIntegers().exec("BEGIN");
+      this.value("SELECT count(*) FROM sqlite_schema");
+      this.#version = this.value("PRAGMA data_version");
+    } catch (error) {
+      const advice = codeOf(error).startsWith("SQLITE_READONLY")
+        ? ". SQLite must write beside this file to read it. Copy it, with any -wal or -journal, to a folder of yours"
+        : "";
+      throw fileProblem(path, messageOf(error) + advice);
+    }
+  }
+
+  prepare(sql: string): Prepared {
+    return this.#db.prepare(sql);
+  }
+
+  all<Row>(sql: string, ...params: Value[]): Row[] {
+    return this.prepare(sql).all(...params) as Row[];
+  }
+
+  /** The first column of the first row, or null. */
+  value(sql: string, ...params: Value[]): Value {
+    const statement = this.prepare(sql).pluck();
+    return (statement.get(...params) as Value | undefined) ?? null;
+  }
+
+  /** Ends the snapshot, and says whether anybody has committed to the file, or replaced it, since it began. */
+  endAndCheckChanged(): boolean {
+    this.#db.exec("COMMIT");
+    if (fileIdOf(this.file) !== this.#fileId) return true;
+    try {
+      return this.value("PRAGMA data_version") !== this.#version;
+    } catch (error) {
+      // Only a writer keeps a reader out.
+      if (codeOf(error).startsWith("SQLITE_BUSY")) return true;
+      throw error;
+    }
+  }
+
+  close(): void {
+    this.#db.close();
+  }
+}

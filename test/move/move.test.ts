@@ -1,0 +1,365 @@
+import { readFileSync } from "node:fs";
+import Database from "better-sqlite3";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { fairgate } from "../cli/fairgate.js";
+import { startNode } from "../support/processes.js";
+import { scratchFile } from "../support/scratch.js";
+import { fileWith, move, series, type Server, servers } from "./support.js";
+
+const moved = { outcome: "moved", problems: [] };
+const placesOf = ({ problems }: { problems: any[] }) =>
+  problems.map(({ table, column, row }) => `${table}.${column} ${row}`);
+
+describe.each(servers())("to $name", ({ name, start }) => {
+  const isPostgres = name === "PostgreSQL";
+  let server: Server;
+  beforeAll(async () => void (server = await start()), 15000);
+  afterAll(() => server.remove());
+
+  test("keys, indexes, defaults and identities work afterwards, whatever the names", async () => {
+    const { url, query } = await server.database();
+    const file = fileWith(`
+      CREATE TABLE "order" (id INTEGER PRIMARY KEY AUTOINCREMENT, "totalCents" INTEGER NOT NULL DEFAULT -5,
+        "user" INTEGER REFERENCES USER ON DELETE CASCADE, note TEXT DEFAULT 'it''s \\ é?', paid BOOLEAN DEFAULT FALSE,
+        made DATETIME DEFAULT CURRENT_TIMESTAMP, "a ""b"" \`c\`" TEXT DEFAULT (datetime('now')));
+      CREATE TABLE User (id INTEGER PRIMARY KEY, email VARCHAR(3) UNIQUE COLLATE NOCASE, last REFERENCES "order" (id));
+      CREATE TABLE pair (a TEXT, b INT, PRIMARY KEY (b, a)) WITHOUT ROWID;
+      CREATE TABLE part (a TEXT, b INT, FOREIGN KEY (a, b) REFERENCES pair (a, b));
+      CREATE UNIQUE INDEX "one each" ON part (a, b DESC);
+      INSERT INTO User VALUES (0, 'ann@example.com', 1), (7, 'bob', NULL);
+      INSERT INTO "order" (id, "totalCents", "user") VALUES (1, 250, 7), (40, 1, 0);
+      DELETE FROM "order" WHERE id = 40;
+      INSERT INTO pair VALUES ('x', 1), ('X', 1), ('x ', 1);
+      INSERT INTO part VALUES ('x', 1)`);
+    const before = readFileSync(file);
+    const result = await fairgate("move", "--json", file, url);
+    const rows = Object.entries({ order: 1, User: 2, pair: 3, part: 1 });
+    expect(result.status, result.stderr).toBe(0);
+    expect(JSON.parse(result.stdout)).toEqual({
+      tables: rows.map(([name, rows]) => ({ name, rows, verified: true })),
+      skipped: isPostgres ? [{ kind: "collation", name: "User.email", reason: expect.any(String) }] : [],
+    });
+    expect(result.stderr).toContain("Names keep their case");
+    expect(readFileSync(file).equals(before)).toBe(true);
+
+    await query(`INSERT INTO "order" ("user") VALUES (0); INSERT INTO "User" (email) VALUES ('cy')`);
+    const [first, added] = await query(`SELECT * FROM "order" ORDER BY id`);
+    expect(first).toMatchObject({ id: 1, totalCents: 250 });
+    expect(added).toMatchObject({ id: 41, totalCents: -5, note: "it's \\ é?", paid: isPostgres ? false : 0 });
+    for (const now of [added.made.getTime(), Date.parse(`${added['a "b" `c`']}Z`)])
+      expect(Math.abs(now - Date.now())).toBeLessThan(600_000);
+    expect(await query(`SELECT id FROM "User" ORDER BY id`)).toEqual([{ id: 0 }, { id: 7 }, { id: 8 }]);
+    const refused = {
+      [`INSERT INTO "order" ("user") VALUES (99)`]: /foreign key/,
+      [`UPDATE "User" SET last = 99`]: /foreign key/,
+      [`INSERT INTO part VALUES ('x', 2)`]: /foreign key/,
+      [`INSERT INTO part VALUES ('x', 1)`]: /one each/,
+      [`INSERT INTO pair VALUES ('X', 1)`]: /duplicate/i,
+      [`INSERT INTO "User" (email) VALUES ('BOB')`]: /duplicate/i,
+      [`UPDATE "order" SET "totalCents" = NULL`]: /null/,
+    };
+    for (const [sql, error] of Object.entries(refused)) await expect(query(sql), sql).rejects.toThrow(error);
+    await query(`UPDATE "User" SET last = NULL; DELETE FROM "User" WHERE id = 7`);
+    expect(await query(`SELECT id FROM "order"`)).toEqual([{ id: 41 }]);
+  });
+
+  test("untidy values arrive exactly", async () => {
+    const { url, query } = await server.database();
+    const text = "tab\t line\n\r \\N \\. ' \" ? \b\x1a \uFFFD \uFEFF 😀 ";
+    const file = fileWith(`
+      CREATE TABLE v (id INTEGER PRIMARY KEY, i INT, f REAL, d DECIMAL(12, 2), b BOOLEAN, t TEXT, x BLOB, at DATETIME,
+        day DATE, clock TIME, j JSON, twice INT AS (id * 2), loose);
+      INSERT INTO v VALUES
+        (1, 9223372036854775807, 0.1 + 0.2, 10.5, 1, '${text.replace("'", "''")}', x'00ff5c', '2024-02-29T23:30:00.25-01:00',
+          '1969-07-20', '23:59', '{"b": 12345678901234567890, "a": [1.50, "é"]}', 1),
+        (2, -9223372036854775808, 5e-324, -3, 'f', '', CAST(x'c328' AS TEXT), 1700000000, '2024-01-01 00:00:00', NULL, '7', 2.5),
+        (3, NULL, 1.7976931348623157e308, NULL, 0, NULL, x'', '0001-01-01', NULL, NULL, NULL, NULL)`);
+    expect(await move(file, url)).toMatchObject(moved);
+    const asText = (column: string) => `CAST(${column} AS ${isPostgres ? "text" : "CHAR"}) AS ${column}`;
+    const rows = await query(
+      `SELECT ${["i", "day", "j"].map(asText)}, f, d, b, t, x, at, clock, twice, loose FROM v ORDER BY id`,
+    );
+    const all = (column: string) => rows.map((row) => row[column]);
+    expect(all("i")).toEqual(["9223372036854775807", "-9223372036854775808", null]);
+    expect(all("f")[0]).toBe(0.1 + 0.2);
+    expect(
+      await query("SELECT id FROM v WHERE f > 1.797693134862315e308 OR f > 0 AND f < 1e-323"),
+    ).toHaveLength(2);
+    expect(all("d").map(Number)).toEqual([10.5, -3, 0]);
+    expect(all("b").map(Number)).toEqual([1, 0, 0]);
+    expect(all("t")).toEqual([text, "", null]);
+    expect(all("x").map((bytes) => bytes.toString("hex"))).toEqual(["00ff5c", "c328", ""]);
+    expect(all("at").slice(0, 2)).toEqual([new Date("2024-03-01T00:30:00.250Z"), new Date(1700000000_000)]);
+    expect(all("day")).toEqual(["1969-07-20", "2024-01-01", null]);
+    expect(all("clock")[0]).toMatch(/^23:59:00/);
+    expect(all("j")[0]).toContain("12345678901234567890");
+    expect(all("twice")).toEqual([2, 4, 6]);
+    expect(all("loose")).toEqual([1, 2.5, null]);
+  });
+
+  test("random doubles and text come back the same", async () => {
+    const { url } = await server.database();
+    const file = fileWith("CREATE TABLE r (f REAL, t TEXT)");
+    const db = new Database(file);
+    let seed = 1;
+    const next = () => (seed = (Math.imul(seed, 1664525) + 1013904223) >>> 0);
+    const insert = db.prepare("INSERT INTO r VALUES (?, ?)");
+    db.transaction(() => {
+      for (let row = 0; row < 5000; row++) {
+        const double = new Float64Array(Uint32Array.of(next(), next() & 0xffdfffff).buffer)[0];
+        insert.run(
+          double,
+          String.fromCodePoint(1 + (next() % 127), 1 + (next() % 0xd000), 0x10000 + (next() % 0xfffff)),
+        );
+      }
+    })();
+    db.close();
+    expect(await move(file, url)).toMatchObject({ ...moved, tables: [{ rows: 5000, verified: true }] });
+  });
+
+  test("a dry run names each value that cannot arrive, the move stops at one, and neither leaves anything", async () => {
+    const { url, tables } = await server.database();
+    const file = fileWith(`
+      CREATE TABLE good (id INTEGER PRIMARY KEY); INSERT INTO good VALUES (1);
+      CREATE TABLE bad (id INTEGER PRIMARY KEY, i INTEGER, b BOOLEAN, t TEXT, at DATETIME, f REAL, loose);
+      INSERT INTO bad (id, i) VALUES (1, 'n/a'), (2, 1.5);
+      INSERT INTO bad (id, b) VALUES (3, 2);
+      INSERT INTO bad (id, t) VALUES (4, CAST(x'61ff' AS TEXT)), (5, x'61'), (6, 'a' || char(0));
+      INSERT INTO bad (id, at) VALUES (7, '2023-02-29'), (8, 2460000.5), (9, '2024-01-01 00:00:00.1234567');
+      INSERT INTO bad (id, f) VALUES (10, 9e999);
+      INSERT INTO bad (id, loose) VALUES (11, 'a'), (12, '1'), (13, 1);
+      CREATE TABLE keyed (k TEXT PRIMARY KEY); INSERT INTO keyed VALUES (NULL)`);
+    const dry = await move(file, url, { dryRun: true });
+    const expected = [
+      "i 1",
+      "i 2",
+      "b 3",
+      "t 4",
+      "t 5",
+      ...(isPostgres ? ["t 6"] : []),
+      "at 7",
+      "at 8",
+      "at 9",
+    ];
+    expect(placesOf(dry)).toEqual([
+      ...[...expected, ...(isPostgres ? [] : ["f 10"]), "loose 13"].map(
+        (place) => `bad.${place.replace(" ", " id = ")}`,
+      ),
+      "keyed.k rowid = 1",
+    ]);
+    expect(dry).toMatchObject({
+      outcome: "checked",
+      ddl: expect.arrayContaining([expect.stringMatching(/^CREATE TABLE.*good/)]),
+    });
+    expect(await fairgate("move", file, url)).toMatchObject({
+      status: 1,
+      stderr: expect.stringContaining(
+        "fairgate: table bad, column i, row id = 1: 'n/a' is not an integer.\n",
+      ),
+    });
+    expect(await tables()).toEqual([]);
+  });
+
+  test("orphans stop the move, each with its row", async () => {
+    const { url, tables } = await server.database();
+    const file = fileWith(`CREATE TABLE p (id INTEGER PRIMARY KEY); INSERT INTO p VALUES (1);
+      CREATE TABLE c (k TEXT PRIMARY KEY, p INT REFERENCES p) WITHOUT ROWID;
+      INSERT INTO c VALUES ('a', 1), ('b', 2), ('c', NULL)`);
+    expect(await move(file, url)).toMatchObject({
+      outcome: "stopped",
+      problems: [{ table: "c", column: "p", row: "k = 'b'", reason: "2 refers to no row of p" }],
+    });
+    expect(await tables()).toEqual([]);
+  });
+
+  test("what is not translated is listed by name, and a dry run's script runs as it is", async () => {
+    const { url, query, tables } = await server.database();
+    const file = fileWith(`
+      CREATE TABLE t (a INT CONSTRAINT "Is Positive" CHECK (a > 0), "check" TEXT DEFAULT (hex(randomblob(2))) COLLATE RTRIM,
+        u INT UNIQUE ON CONFLICT REPLACE, g AS (a + 1), lost REFERENCES gone, CHECK (a <> 5));
+      CREATE INDEX some ON t (a) WHERE a > 1; CREATE UNIQUE INDEX lowered ON t (lower("check"));
+      CREATE VIEW seen AS SELECT * FROM t; CREATE TRIGGER fired AFTER INSERT ON t BEGIN SELECT 1; END;
+      CREATE VIRTUAL TABLE search USING fts5(body)`);
+    const script = await fairgate("move", "--dry-run", file, url);
+    expect([script.status, await tables()]).toEqual([0, []]);
+    await query(script.stdout.replace(/\n\n--.*/s, ""));
+    await query("DROP TABLE t");
+
+    const { outcome, skipped } = await move(file, url);
+    expect([outcome, await tables()]).toEqual(["moved", ["t"]]);
+    const listed = skipped
+      .filter(({ kind }: any) => kind !== "shadow table")
+      .map(({ kind, name }: any) => `${kind} ${name}`);
+    expect(listed.sort()).toEqual([
+      "check t.Is Positive",
+      "check t: CHECK (a <> 5)",
+      "collation t.check",
+      "conflict clause t.u: ON CONFLICT REPLACE",
+      "default t.check",
+      "foreign key t (lost) → gone",
+      "generated column t.g",
+      "index lowered",
+      "index some",
+      "trigger fired",
+      "view seen",
+      "virtual table search",
+    ]);
+    for (const { name } of skipped) expect(script.stdout).toContain(name);
+  });
+
+  test("a table with rows is never overwritten, and a finished move is only compared", async () => {
+    const { url, query } = await server.database();
+    const file = fileWith(
+      "CREATE TABLE t (id INTEGER PRIMARY KEY, v TEXT); INSERT INTO t VALUES (1, 'file')",
+    );
+    expect(await move(file, url)).toMatchObject(moved);
+    expect(await fairgate("move", file, url)).toMatchObject({
+      status: 0,
+      stdout: expect.stringContaining("none was written"),
+    });
+    await query("UPDATE t SET v = 'server'");
+    for (const dataOnly of [false, true]) {
+      expect(await move(file, url, { dataOnly })).toMatchObject({
+        outcome: "stopped",
+        tables: [{ verified: false }],
+        problems: [{ table: "t", reason: expect.stringContaining("never overwrites") }],
+      });
+    }
+    expect(await query("SELECT v FROM t")).toEqual([{ v: "server" }]);
+    await query("DELETE FROM t");
+    expect((await move(file, url)).problems).toEqual([
+      { table: "t", reason: expect.stringContaining("--data-only") },
+    ]);
+  });
+
+  const serial = isPostgres ? "INT GENERATED ALWAYS AS IDENTITY" : "INT AUTO_INCREMENT";
+
+  test("--data-only fills the user's schema, through a cycle of keys, and carries the migrations", async () => {
+    const { url, query } = await server.database();
+    await query(`CREATE TABLE team (id ${serial} PRIMARY KEY, captain INT NOT NULL, extra INT NOT NULL DEFAULT 3);
+      CREATE TABLE player (id ${serial} PRIMARY KEY, team INT NOT NULL, fit BOOLEAN, born DATE, facts ${isPostgres ? "jsonb" : "json"},
+        twice INT GENERATED ALWAYS AS (team * 2) STORED, FOREIGN KEY (team) REFERENCES team (id));
+      ALTER TABLE team ADD FOREIGN KEY (captain) REFERENCES player (id);
+      CREATE TABLE schema_migrations (version INT); INSERT INTO schema_migrations VALUES (2)`);
+    const file = fileWith(`CREATE TABLE Team (id INTEGER PRIMARY KEY AUTOINCREMENT, Captain INT);
+      CREATE TABLE player (id INTEGER PRIMARY KEY, team INT, fit INT, born INT, facts TEXT, twice AS (team * 2));
+      INSERT INTO Team VALUES (4, 9), (20, 9); DELETE FROM Team WHERE id = 20;
+      INSERT INTO player VALUES (9, 4, 1, -86400000, '{"z":1.0,"a":2}');
+      CREATE TABLE schema_migrations (version INT); INSERT INTO schema_migrations VALUES (1);
+      CREATE TABLE fairgate_migrations (name TEXT PRIMARY KEY NOT NULL, applied_at TEXT NOT NULL);
+      INSERT INTO fairgate_migrations VALUES ('001', 'then')`);
+    expect(placesOf(await move(file, url, { dataOnly: true }))).toEqual(["player.born id = 9"]);
+    expect(await move(file, url, { dataOnly: true, epoch: "milliseconds" })).toMatchObject({
+      ...moved,
+      skipped: [{ name: "schema_migrations" }],
+    });
+    await query("INSERT INTO team (captain) VALUES (9)");
+    expect(await query("SELECT id, extra FROM team ORDER BY id")).toEqual(
+      [4, 21].map((id) => ({ id, extra: 3 })),
+    );
+    expect(await query("SELECT twice FROM player WHERE born = '1969-12-31' AND fit")).toEqual([{ twice: 8 }]);
+    expect(await query("SELECT name, version FROM fairgate_migrations, schema_migrations")).toEqual([
+      { name: "001", version: 2 },
+    ]);
+    if (isPostgres) expect(await query("SELECT conname FROM pg_constraint WHERE condeferrable")).toEqual([]);
+  });
+
+  test("--data-only names the row that the server refuses or changes, and undoes the rest", async () => {
+    const { url, query } = await server.database();
+    const file = fileWith(`CREATE TABLE first (n INT); INSERT INTO first VALUES (1);
+      CREATE TABLE t (id INTEGER PRIMARY KEY, n INT, f REAL);
+      INSERT INTO t ${series(300)} SELECT n * 2, n, iif(n = 123, 0.1234567890123, 0.5) FROM series`);
+    await query("CREATE TABLE first (n INT); CREATE TABLE parent (id INT PRIMARY KEY)");
+    const schemas = {
+      "n INT CHECK (n <> 250), f FLOAT8": { row: "id = 500" },
+      "n INT, f FLOAT4": { column: "f", row: "id = 246", reason: expect.stringContaining("gave back") },
+      "n INT": { column: "f", reason: expect.stringContaining("no such column") },
+      "n INT, f FLOAT8, more INT NOT NULL": { column: "more" },
+      "n INT, f FLOAT8, FOREIGN KEY (n) REFERENCES parent (id)": {},
+    };
+    for (const [columns, problem] of Object.entries(schemas)) {
+      await query(`DROP TABLE IF EXISTS t; CREATE TABLE t (id INT PRIMARY KEY, ${columns})`);
+      expect(await move(file, url, { dataOnly: true }), columns).toMatchObject({
+        outcome: "stopped",
+        problems: [{ table: "t", ...problem }],
+      });
+      expect(await query("SELECT n FROM first UNION ALL SELECT id FROM t")).toEqual([]);
+    }
+  });
+
+  test("rows still in the WAL are moved, and a write meanwhile undoes the move", async () => {
+    const { url, query, tables } = await server.database();
+    const file = scratchFile();
+    const writer = new Database(file).exec(
+      "PRAGMA journal_mode = WAL; CREATE TABLE t (n INT); INSERT INTO t VALUES (1)",
+    );
+    onTestFinished(() => void writer.close());
+    const onProgress = ({ step }: { step: string }) =>
+      step === "loading" && writer.exec("UPDATE t SET n = 2");
+    expect(await move(file, url, { onProgress })).toMatchObject({
+      outcome: "stopped",
+      problems: [{ reason: expect.stringContaining("was written to during the move") }],
+    });
+    expect(await tables()).toEqual([]);
+    const contents = () => Buffer.concat([readFileSync(file), readFileSync(`${file}-wal`)]);
+    const before = contents();
+    expect(await move(file, url)).toMatchObject(moved);
+    expect(await query("SELECT n FROM t")).toEqual([{ n: 2 }]);
+    expect(contents().equals(before)).toBe(true);
+  });
+
+  test.each(["loading", "comparing"])(
+    "the same command finishes a move that was killed while %s",
+    async (step) => {
+      const { url, query, tables } = await server.database();
+      const file = fileWith(`CREATE TABLE p (id INTEGER PRIMARY KEY); CREATE TABLE c (p INT REFERENCES p);
+      INSERT INTO p ${series(5000)} SELECT n FROM series; INSERT INTO c SELECT id FROM p`);
+      const program = `import { move } from "./dist/move/move.js";
+      const [file, url, step] = process.argv.slice(1);
+      await move(file, url, { onProgress: (at) => at.step === step && at.table === "c" && at.done && process.kill(process.pid, 9) });`;
+      expect(await startNode(program, [file, url, step]).ended).toMatchObject({ signal: "SIGKILL" });
+      expect((await tables()).filter((table) => !table.startsWith("_fairgate_move_"))).toEqual([]);
+      expect(await move(file, url)).toMatchObject(moved);
+      expect(await tables()).toEqual(["c", "p"]);
+      expect(await query("SELECT count(*) AS n FROM c")).toEqual([{ n: 5000 }]);
+    },
+  );
+
+  test("of two moves at once, one loads and the other compares", async () => {
+    const { url } = await server.database();
+    const file = fileWith(`CREATE TABLE t (n INT); INSERT INTO t ${series(5000)} SELECT n FROM series`);
+    const both = await Promise.all([move(file, url), move(file, url)]);
+    expect(both.map(({ outcome }) => outcome).sort()).toEqual(["found", "moved"]);
+  });
+
+  test.runIf(!isPostgres)("NUL arrives, and a row or a key too long for the server is named", async () => {
+    const { url, query } = await server.database();
+    const large = fileWith(
+      "CREATE TABLE t (id INTEGER PRIMARY KEY, x BLOB); INSERT INTO t VALUES (1, x''), (2, zeroblob(3e6))",
+    );
+    expect(placesOf(await move(large, url))).toEqual(["t.x id = 2"]);
+    const long = fileWith("CREATE TABLE t (k TEXT UNIQUE); INSERT INTO t VALUES (hex(zeroblob(400)))");
+    expect(placesOf(await move(long, url))).toEqual(["t.k rowid = 1"]);
+    const file = fileWith(
+      "CREATE TABLE t (v TEXT); CREATE INDEX i ON t (v); INSERT INTO t VALUES (char(0) || hex(zeroblob(500)))",
+    );
+    expect(await move(file, url)).toMatchObject(moved);
+    expect(await query("SELECT v FROM t")).toEqual([{ v: `\0${"0".repeat(1000)}` }]);
+  });
+});
+
+test("wrong use ends with 2, and shows no password", async () => {
+  const url = "postgres://app:hunter2@db.invalid/db";
+  const file = fileWith("CREATE TABLE t (n)");
+  const cases = [
+    [url, file, "file comes first"],
+    [`${file}.missing`, url, "no such file"],
+    ["package.json", url, "not a database"],
+    [file, "mongodb://app:hunter2@db.invalid/db", "postgres:// or mysql://"],
+  ];
+  for (const [first, second, message] of cases) {
+    const { status, stderr } = await fairgate("move", first!, second!);
+    expect([status, stderr]).toEqual([2, expect.stringContaining(message!)]);
+    expect(stderr).not.toContain("hunter2");
+  }
+});
