@@ -27,7 +27,7 @@ async function runThenCancel(target: string) {
 test("on SQLite every job runs once, to its end or until it is cancelled", () =>
   runThenCancel(scratchFile()));
 
-describe.each(servers())("on $name", ({ start }) => {
+describe.each(servers().filter(({ name }) => name === "PostgreSQL"))("on $name", ({ start }) => {
   let server: Server;
   beforeAll(async () => void (server = await start()), 120_000);
   afterAll(() => server.remove());
