@@ -2,15 +2,17 @@
 const layers = [
   ["cli"],
   ["bench", "doctor", "plan", "metrics", "move"],
+  ["mysql"],
   ["servers"],
   ["sqlite", "postgres"],
+  ["pool"],
   ["daemon", "queue"],
   ["core"],
 ];
 
 const inside = (folders) => `^src/(${folders.join("|")})/`;
 const entry = "^src/index\\.ts$";
-const isEngine = (folder) => folder === "sqlite" || folder === "postgres";
+const isEngine = (folder) => ["sqlite", "postgres", "mysql"].includes(folder);
 
 const layerRules = layers.flatMap((layer, depth) =>
   layer.map((folder) => ({
@@ -34,7 +36,11 @@ const layerRules = layers.flatMap((layer, depth) =>
 
 const rules = [
   ...layerRules,
-  { name: "entry-imports-downwards", from: { path: entry }, to: { path: inside(layers.slice(0, 3).flat()) } },
+  {
+    name: "entry-imports-downwards",
+    from: { path: entry },
+    to: { path: inside([...layers.slice(0, 2).flat(), "servers"]) },
+  },
   {
     name: "entry-loads-one-engine",
     comment: "A program pays only for the engine that it opens, so index.ts loads engines with import().",

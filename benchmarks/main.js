@@ -10,6 +10,7 @@ import { crowdRows } from "./gate/crowds.js";
 import { gateMemory, waitingCost } from "./gate/footprint.js";
 import { readsBesideCrowd } from "./gate/reads.js";
 import { runRows } from "./gate/run.js";
+import { mysqlRows } from "./mysql.js";
 import { openCost } from "./open-cost.js";
 import { planTime } from "./plan.js";
 import { poolRows } from "./pool.js";
@@ -33,6 +34,7 @@ const rows = new Map(
     open: openCost,
     ...transactionRows,
     ...poolRows,
+    ...mysqlRows,
     ...proxyRows,
     ...failoverRows,
     plan: planTime,

@@ -1,4 +1,4 @@
-/** A value that a statement can bind. A Date, an array or an object is for PostgreSQL, and a `TypeError` on SQLite. */
+/** A value that a statement can bind. A Date or an object is for a server, and an array for PostgreSQL alone. */
 export type Value =
   | null
   | string
@@ -20,7 +20,7 @@ export type Row = Record<string, unknown>;
 export interface RunResult {
   /** Rows that the statement itself inserted, updated or deleted. */
   changes: number;
-  /** Undefined unless this statement inserted a SQLite row. */
+  /** Undefined unless this statement inserted a SQLite row, or one with MySQL's AUTO_INCREMENT. */
   lastInsertRowid: number | bigint | undefined;
 }
 
@@ -63,11 +63,11 @@ export interface CallOptions extends Timeouts {
 export interface OpenOptions extends Timeouts {
   /** Refuse a call at once, with `FAIRGATE_QUEUE_FULL`, when this many already wait. */
   maxWaiting?: number | undefined;
-  /** PostgreSQL only: the most connections that this handle opens. 10 by default. */
+  /** Servers only: the most connections that this handle opens. 10 by default. */
   max?: number | undefined;
-  /** PostgreSQL only: the age at which a connection is replaced. 30 minutes by default. */
+  /** Servers only: the age at which a connection is replaced. 30 minutes by default. */
   maxLifetimeMs?: number | undefined;
-  /** PostgreSQL only: how long a server may show no life before it is taken for dead. 10 s by default. */
+  /** Servers only: how long a server may show no life before it is taken for dead. 10 s by default. */
   deadPeerTimeoutMs?: number | undefined;
   /** PostgreSQL only: which server of the URL's list to use, as in libpq. By default a writable one, or else any. */
   target_session_attrs?:
@@ -126,8 +126,8 @@ export interface ConcurrentTransaction extends Pick<Queryable, "get" | "all"> {
 
 /** A handle on one database. Every error from its calls has an `outcome`. */
 export interface Database extends Queryable, AsyncDisposable {
-  /** `"gate"` through the broker, `"local"` with `broker: false`, `"direct"` where neither can be had, or `"postgres"`. */
-  readonly mode: "gate" | "local" | "direct" | "postgres";
+  /** `"gate"` through the broker, `"local"` with `broker: false`, `"direct"` where neither can be had, `"postgres"` or `"mysql"`. */
+  readonly mode: "gate" | "local" | "direct" | "postgres" | "mysql";
   /** Runs `work` alone in a transaction: commits if it returns, rolls back if it throws. */
   transaction<T>(work: (tx: Transaction) => T | Promise<T>, options?: CallOptions): Promise<T>;
   /**
@@ -135,7 +135,7 @@ export interface Database extends Queryable, AsyncDisposable {
    * by then, it runs again.
    */
   concurrent<T>(work: (tx: ConcurrentTransaction) => T | Promise<T>, options?: CallOptions): Promise<T>;
-  /** Applies, in one transaction, the migrations that are not yet recorded. Gives their names. */
+  /** Applies the migrations that are not yet recorded, in one transaction save for MySQL's DDL. Gives their names. */
   migrate(migrations: readonly Migration[], options?: CallOptions): Promise<string[]>;
   /** Runs a script alone, outside any transaction. */
   exec(script: string, options?: CallOptions): Promise<void>;

@@ -29,7 +29,17 @@ export class FairgateError extends Error {
   }
 }
 
-const overloadCodes = new Set(["FAIRGATE_ACQUIRE_TIMEOUT", "FAIRGATE_QUEUE_FULL", "53300", "55P03"]);
+export const mysqlFullCodes = ["ER_CON_COUNT_ERROR", "ER_TOO_MANY_USER_CONNECTIONS", "ER_USER_LIMIT_REACHED"];
+
+const overloadCodes = new Set([
+  "FAIRGATE_ACQUIRE_TIMEOUT",
+  "FAIRGATE_QUEUE_FULL",
+  "53300",
+  "55P03",
+  "ER_LOCK_WAIT_TIMEOUT",
+  "ER_LOCK_NOWAIT",
+  ...mysqlFullCodes,
+]);
 
 /** True where HTTP 503 is the answer: the database is busy, and the call is sound. Follows `cause`. */
 export function isOverload(error: unknown): boolean {

@@ -1,15 +1,9 @@
 /** The socket of a MySQL connection is ours: mysql2 cannot end one that is silent, nor use TLS only where it is offered. */
 import { connect, type Socket } from "node:net";
 import type { ConnectionOptions } from "mysql2";
-import { codeOf } from "../core/errors.js";
 import type { MysqlHost, MysqlLogin } from "./mysql-url.js";
 
 const clientSsl = 0x0800;
-const fullCodes = ["ER_CON_COUNT_ERROR", "ER_TOO_MANY_USER_CONNECTIONS", "ER_USER_LIMIT_REACHED"];
-
-export function isMysqlFull(error: unknown): boolean {
-  return fullCodes.includes(codeOf(error));
-}
 
 export function socketTo({ host, port, socketPath }: MysqlHost): Socket {
   const socket =

@@ -1,9 +1,9 @@
 import type mysql from "mysql2/promise";
-import { codeOf, FairgateError } from "../core/errors.js";
+import { codeOf, FairgateError, mysqlFullCodes } from "../core/errors.js";
 import type { Address } from "./address.js";
 import { loadServerDriver } from "./driver.js";
 import { cannotConnect, reasonOf, ServerFull, within } from "./failure.js";
-import { isMysqlFull, optionsOn, socketTo } from "./mysql-socket.js";
+import { optionsOn, socketTo } from "./mysql-socket.js";
 import { type MysqlHost, type MysqlLogin, mysqlLogin } from "./mysql-url.js";
 import type { SqlSession } from "./session.js";
 
@@ -39,7 +39,7 @@ export async function connectMysql(
   }
   if (failure instanceof FairgateError) throw failure;
   const reason = reasonOf(address, failure);
-  if (isMysqlFull(failure)) throw new ServerFull(address, reason);
+  if (mysqlFullCodes.includes(codeOf(failure))) throw new ServerFull(address, reason);
   throw cannotConnect(address, withAdvice(codeOf(failure), reason));
 }
 

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { churn } from "../../src/doctor/churn.js";
-import { withoutMysqlLiterals } from "../../src/doctor/mysql/literals.js";
+import { hideLiterals } from "../../src/mysql/sql-text.js";
 import { statement, tally } from "../../src/doctor/wording.js";
 
 test.each([
@@ -22,7 +22,7 @@ test.each([
   ["SELECT `it's`, /* it's */ 'hunter2' # it's\n, 'hunter2'", "SELECT `it's`, /* it's */ '…' # it's , '…'"],
   ["SELECT /*!50000 'hunter2' */ 1--'hunter2'", "SELECT /*!50000 '…' */ 1--'…'"],
 ])("MySQL's statement %j shows no literal", (sql, shown) => {
-  expect(statement(sql, withoutMysqlLiterals)).toBe(shown);
+  expect(statement(sql, hideLiterals)).toBe(shown);
 });
 
 test("a tally gives the five largest, and counts the rest", () => {

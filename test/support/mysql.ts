@@ -1,5 +1,6 @@
-import { rmSync } from "node:fs";
-import { join } from "node:path";
+import { execFileSync } from "node:child_process";
+import { existsSync, mkdirSync, renameSync, rmSync, statSync } from "node:fs";
+import { basename, join } from "node:path";
 import mysql from "mysql2/promise";
 import { freePort, runAsServer, serverFolder, startServer } from "./servers.js";
 import { condaProgram, findProgram, lacks } from "./tools.js";
@@ -34,6 +35,20 @@ export const mysqlFamily = () => [
   ...(lacks("MariaDB", mariadbd) ? [] : [{ name: "MariaDB", start: startMariadb }]),
 ];
 
+/** Making a data folder takes seconds, so the first is kept, and later ones are copies. */
+async function fillData(folder: string, program: string, install: () => Promise<unknown>) {
+  const cache = "node_modules/.cache";
+  const kept = join(
+    cache,
+    `fairgate-${basename(program)}-${process.getuid?.()}-${statSync(program).ctimeMs}.tar`,
+  );
+  if (existsSync(kept)) return void execFileSync("tar", ["-xf", kept, "-C", folder]);
+  await install();
+  mkdirSync(cache, { recursive: true });
+  execFileSync("tar", ["-cSf", `${kept}.${process.pid}`, "-C", folder, "data"]);
+  renameSync(`${kept}.${process.pid}`, kept);
+}
+
 /**
  * A throwaway server on loopback. The user `app` (password `app-secret`) owns the database `appdb`, and `watcher`
  * (password `watcher-secret`) has only the PROCESS privilege.
@@ -44,7 +59,7 @@ async function start(program: string, [installer, ...install]: string[], own: st
   const socketPath = join(folder, "socket");
   const port = await freePort();
   const common = ["--no-defaults", `--datadir=${data}`, ...small, ...own];
-  await runAsServer(installer!, [...common, ...install], folder);
+  await fillData(folder, program, () => runAsServer(installer!, [...common, ...install], folder));
   const flags = Object.entries({ port, socket: socketPath, "bind-address": "127.0.0.1", ...settings }).map(
     ([name, value]) => `--${name}=${value}`,
   );

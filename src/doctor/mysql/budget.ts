@@ -8,7 +8,12 @@ import type { Evidence, Thread } from "./activity.js";
 const shrink = (most: number) =>
   `-- Make processes × pool size at most ${Math.floor(most * comfortableShare)} (fairgate plan does the sum).`;
 
-export function checkBudget({ budget: { kind, server, login }, login: user, samples }: Evidence): Finding[] {
+export function checkBudget({
+  budget: { kind, server, login },
+  login: user,
+  samples,
+  transactions,
+}: Evidence): Finding[] {
   const { threads, open } = samples.last;
   const servers =
     kind === "tidb"
@@ -25,16 +30,21 @@ export function checkBudget({ budget: { kind, server, login }, login: user, samp
       `-- For room now, if the memory is there${kind === "tidb" ? ", on that very server" : ""}. It lasts until a restart:`,
       `SET GLOBAL max_connections = ${Math.ceil(used / comfortableShare)};`,
     );
-    return head ? [{ ...head, evidence: whoHolds(own), fix }] : [];
+    return head ? [{ ...head, evidence: whoHolds(own, transactions), fix }] : [];
   });
 
   // In TiDB an account's limit holds for each server too.
   const own = login === server ? [] : threads.filter((thread) => thread.user === user);
   const groups = [...groupBy(own, (thread) => thread.instance).values()];
-  return [...findings, ...groups.flatMap((group) => checkAccount(kind, login, group))];
+  return [...findings, ...groups.flatMap((group) => checkAccount(kind, login, group, transactions))];
 }
 
-function checkAccount(kind: Budget["kind"], limit: Limit, own: readonly Thread[]): Finding[] {
+function checkAccount(
+  kind: Budget["kind"],
+  limit: Limit,
+  own: readonly Thread[],
+  transactions: Evidence["transactions"],
+): Finding[] {
   const { user = "", instance = "" } = own[0] ?? {};
   const head = crowding(
     `The user ${nameOf(user)}${instance && ` on ${nameOf(instance)}`}`,
@@ -42,23 +52,32 @@ function checkAccount(kind: Budget["kind"], limit: Limit, own: readonly Thread[]
     limit,
   );
   if (!head) return [];
+  // A sleeping connection may hold uncommitted work, which KILL would undo.
   const surplus = own
-    .filter((thread) => thread.sleeping)
+    .filter((thread) => thread.sleeping && transactions?.has(thread.id) === false)
     .sort((a, b) => b.stateMs - a.stateMs)
     .slice(0, own.length - Math.floor(limit.connections * comfortableShare));
   const fix = lines(
     shrink(limit.connections),
-    surplus.length > 0 && "-- For room now, end the connections that have been idle longest:",
+    surplus.length > 0 &&
+      "-- For room now, end the connections that have been idle longest, in no transaction:",
     surplus.length > 0 && kill(kind, surplus),
+    !transactions &&
+      "-- To learn which are safe to end, run doctor with this account and the PROCESS privilege.",
   );
-  return [{ ...head, evidence: whoHolds(own), fix }];
+  return [{ ...head, evidence: whoHolds(own, transactions), fix }];
 }
 
-function whoHolds(threads: readonly Thread[]): string[] {
+function whoHolds(threads: readonly Thread[], transactions: Evidence["transactions"]): string[] {
+  const stateOf = ({ id, sleeping }: Thread): string => {
+    if (!sleeping) return "active";
+    if (!transactions) return "sleeping";
+    return transactions.has(id) ? "idle in transaction" : "idle";
+  };
   return [
     ...tally("user", threads, (thread) => thread.user),
     ...tally("host", threads, (thread) => thread.host),
-    ...tally("state", threads, (thread) => (thread.sleeping ? "idle" : "active")),
+    ...tally("state", threads, stateOf),
   ];
 }
 

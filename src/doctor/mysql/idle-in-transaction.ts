@@ -1,9 +1,9 @@
 import { duration } from "../../core/text.js";
+import { hideLiterals } from "../../mysql/sql-text.js";
 import { type Finding, lines } from "../finding.js";
 import { age, counted, listed, nameOf, statement } from "../wording.js";
 import type { Evidence } from "./activity.js";
 import { kill } from "./budget.js";
-import { withoutMysqlLiterals } from "./literals.js";
 
 export function checkIdleInTransaction({
   budget: { kind },
@@ -26,7 +26,7 @@ export function checkIdleInTransaction({
       evidence: [
         ...listed(idle, ({ id, user, host, stateMs }) => {
           const query = transactions?.get(id) ?? "";
-          return `id ${id} (${nameOf(user)} from ${host}), for ${age(stateMs)}${query && `, after: ${statement(query, withoutMysqlLiterals)}`}`;
+          return `id ${id} (${nameOf(user)} from ${host}), for ${age(stateMs)}${query && `, after: ${statement(query, hideLiterals)}`}`;
         }),
         ...(kind !== "tidb" && queries.includes("")
           ? [

@@ -1,35 +1,21 @@
 /** A caller's SQL, checked and made ready to send. */
 import { BoundedCache } from "../../core/bounded-cache.js";
-import { checkText, mapBatch } from "../../core/calls.js";
+import { checkText } from "../../core/calls.js";
 import { FairgateError } from "../../core/errors.js";
+import { type Place, type Step as AnyStep, unsupported, verbOf } from "../../pool/database/dialect.js";
 import { type Outline, outline } from "../pool/sql-text.js";
 import { bind, type Binding } from "./values.js";
 
 /** The protocol counts them in 16 bits. */
 const maxParameters = 65_535;
 
-export interface Step extends Binding {
-  readonly sql: string;
-  /** How many of its rows are wanted. */
-  readonly rows: number;
-  readonly expectChanges?: number | undefined;
-  readonly commitsMidway?: boolean;
-  /** It leaves something on the connection, which therefore may not serve another caller. */
-  readonly soils?: boolean;
-}
-
-/** Where a statement stands: alone in a call, with others in a transaction, or among the reads of `concurrent`. */
-export type Place = "alone" | "transaction" | "read";
+export interface Step extends AnyStep, Binding {}
 
 const control = /^(begin|start|commit|end|rollback|abort|savepoint|release|prepare transaction) /;
 const lasting =
   /^(set (?!local |transaction |constraints )|(reset|listen|unlisten|discard|prepare|deallocate|load) )/;
 const temporary = /^create (or replace )?(global |local )?temp(orary)? /;
 const read = /^(select|with|values|table|show|explain|\() /;
-
-export function unsupported(message: string): FairgateError {
-  return new FairgateError("FAIRGATE_UNSUPPORTED", message);
-}
 
 /** A statement of our own. */
 export function command(sql: string, params: readonly unknown[] = []): Step {
@@ -49,13 +35,6 @@ export function stepOf(sql: unknown, params: unknown, rows: number, place: Place
   return { sql, rows, commitsMidway, soils, ...bind(checkParams(params, statement)) };
 }
 
-export function batchSteps(statements: unknown): Step[] {
-  return mapBatch(statements, ({ sql, params, expectChanges }) => ({
-    ...stepOf(sql, params, Infinity, "transaction"),
-    expectChanges,
-  }));
-}
-
 export function scriptSteps(script: unknown, inMigration: boolean): Step[] {
   checkText(script);
   return outline(script.replace(/^\uFEFF/, "")).map((statement) => {
@@ -66,10 +45,6 @@ export function scriptSteps(script: unknown, inMigration: boolean): Step[] {
     const soils = lasting.test(head) || temporary.test(head) || /set_config|advisory_lock/i.test(sql);
     return { sql, rows: 0, soils, types: [], values: [] };
   });
-}
-
-function verbOf(head: string): string {
-  return head.slice(0, head.indexOf(" ")).toUpperCase();
 }
 
 function refuseStream({ streams }: Outline): void {

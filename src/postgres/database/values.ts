@@ -1,6 +1,7 @@
 /** Values between a caller and PostgreSQL. The table of types is in docs/postgres.md. */
 import { types } from "node:util";
 import pg from "pg";
+import { integerOf, isPlainObject } from "../../pool/database/values.js";
 
 /** The server gives an untyped parameter the type that its place asks for, as it does a quoted literal. */
 const oid = { untyped: 0, bool: 16, bytea: 17, int8: 20, int4: 23, int8Array: 1016 } as const;
@@ -57,12 +58,6 @@ function textOf(value: unknown, position: number): string {
   }
 }
 
-function isPlainObject(value: unknown): boolean {
-  if (typeof value !== "object" || value === null) return false;
-  const prototype: unknown = Object.getPrototypeOf(value);
-  return prototype === null || Object.getPrototypeOf(prototype) === null;
-}
-
 function arrayText(items: readonly unknown[], position: number): string {
   const elements = Array.from(items, (item) => {
     if (item === null) return "NULL";
@@ -76,18 +71,13 @@ export type Parser = (text: string) => unknown;
 
 const stockParser = pg.types.getTypeParser as (type: number) => Parser;
 
-function integer(text: string): number | bigint {
-  const number = Number(text);
-  return Number.isSafeInteger(number) ? number : BigInt(text);
-}
-
 function integers(item: unknown): unknown {
-  return Array.isArray(item) ? item.map(integers) : typeof item === "string" ? integer(item) : item;
+  return Array.isArray(item) ? item.map(integers) : typeof item === "string" ? integerOf(item) : item;
 }
 
 /** pg's parsers, but that a BIGINT is a number wherever a number holds it exactly, as on SQLite. */
 export function parserFor(type: number): Parser {
-  if (type === oid.int8) return integer;
+  if (type === oid.int8) return integerOf;
   const parse = stockParser(type);
   return type === oid.int8Array ? (text) => integers(parse(text)) : parse;
 }

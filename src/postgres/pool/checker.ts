@@ -1,18 +1,18 @@
 /** How a pool puts a question to a server on which a connection has gone silent. */
 import { onAbort } from "../../core/abort-watch.js";
 import { codeOf } from "../../core/errors.js";
+import { terminated } from "../../pool/failures.js";
 import type { TextRow } from "../backend-check.js";
 import type { Answer } from "../liveness.js";
 import type { Connection } from "./connection.js";
-import type { Dialer } from "./dialer.js";
-import { terminated } from "./failures.js";
+import type { PostgresDialer } from "./dialer.js";
 import { firstRow, newConnection } from "./login.js";
 import { askForAnyByte, streamTo } from "./side-channel.js";
 
 export interface Ways {
   /** Asks on one of the pool's connections to `server`. Undefined if none was free, or it gave no answer. */
   askOnSpare(server: string, sql: string): Promise<TextRow | "alive" | undefined>;
-  readonly dialer: Dialer;
+  readonly dialer: PostgresDialer;
 }
 
 /** It logs in, beyond `max`, only if the pool has no connection to spare. */
@@ -35,7 +35,7 @@ export async function ask(
 }
 
 async function askOnNew(
-  dialer: Dialer,
+  dialer: PostgresDialer,
   beside: Connection,
   sql: string,
   signal: AbortSignal,

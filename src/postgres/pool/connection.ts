@@ -15,6 +15,8 @@ import pg from "pg";
 import { Alarm, now } from "../../core/alarm.js";
 import { codeOf, FairgateError, invariant, type Outcome, withOutcome } from "../../core/errors.js";
 import { duration } from "../../core/text.js";
+import { graceMs, type Pooled, type Watcher } from "../../pool/connection.js";
+import { connectionLost, ranTooLong, terminated } from "../../pool/failures.js";
 import type { Identity } from "../backend-check.js";
 import { type Host, type Role, roleFromStatus } from "../hosts.js";
 import type { Watched } from "../liveness.js";
@@ -27,13 +29,11 @@ import {
   refuseQuery,
   type Wire,
 } from "./driver.js";
-import { connectionLost, isStalePrepared, ranTooLong, terminated } from "./failures.js";
+import { isStalePrepared } from "./failures.js";
 import { type Route, sendCancel } from "./side-channel.js";
-import { outline } from "./sql-text.js";
+import { outline, withoutLiterals } from "./sql-text.js";
 import { type PacedQuery, releaseReader, waitsForServer } from "./streams.js";
 
-/** How long a server gets to stop a statement, to finish a rollback or to hang up. */
-export const graceMs = 2000;
 /** A backend ignores a cancel that finds it between two messages. */
 const cancelAgainMs = 200;
 /** The most that Linux holds of what has been written to a socket. */
@@ -55,17 +55,6 @@ interface Statement {
 
 type Reason = (outcome: Outcome) => Error;
 
-export interface Watcher {
-  /** `quiet` may have changed. */
-  stirred(): void;
-  lost(error: Error): void;
-  readOnly(): void;
-  roleChanged(): void;
-  /** It must not serve another borrower. */
-  retire(): void;
-  pingListener(): void;
-}
-
 const connections = new WeakMap<object, Connection>();
 
 export function connectionOf(client: object): Connection {
@@ -74,7 +63,7 @@ export function connectionOf(client: object): Connection {
   return connection;
 }
 
-export class Connection implements Watched, Route {
+export class Connection implements Pooled, Watched, Route {
   readonly client: Driver;
   readonly createdAt = now();
   readonly closed: Promise<void>;
@@ -89,6 +78,7 @@ export class Connection implements Watched, Route {
   role: Role | undefined;
   /** The server's ParameterStatus messages. */
   readonly reported = new Map<string, string>();
+  readonly withoutLiterals = withoutLiterals;
   watcher: Watcher | undefined;
   statementTimeoutMs = 0;
   /** As of the last ReadyForQuery. */
@@ -154,6 +144,19 @@ export class Connection implements Watched, Route {
     });
   }
 
+  get events(): Driver {
+    return this.client;
+  }
+
+  get ending(): boolean {
+    return Boolean(this.client._ending);
+  }
+
+  get listens(): boolean {
+    // A pooler could make a ping wait in its queue, with the borrower's next statement behind it.
+    return this.identity !== undefined && this.client.listenerCount("notification") > 0;
+  }
+
   /** Nothing is running, and nothing is on its way. */
   get quiet(): boolean {
     return !this.#busy && !this.#cancelling;
@@ -214,6 +217,13 @@ export class Connection implements Watched, Route {
   /** The pool's own way to `client.query`. */
   send(query: unknown, text: string, limitMs: number): unknown {
     return this.#submit({ text, limitMs, paced: undefined, failed: false, ping: text === "" }, [query]);
+  }
+
+  command(text: string, failed: () => void): void {
+    const callback = (error: Error | null): void => {
+      if (error) failed();
+    };
+    this.send({ text, callback }, text, 0);
   }
 
   /** Fails a call of `client.query`, which sends nothing. */
@@ -434,7 +444,7 @@ export class Connection implements Watched, Route {
     } else if (statement?.limitMs) {
       const { limitMs, text } = statement;
       if (at < this.since + limitMs) this.#alarm.ringBy(this.since + limitMs);
-      else this.interrupt((outcome) => ranTooLong(limitMs, text, outcome));
+      else this.interrupt((outcome) => ranTooLong(limitMs, withoutLiterals(text), outcome));
     }
   }
 

@@ -1,26 +1,17 @@
-/** Opens connections, and paces itself while the server will not take them. */
+/** Opens connections to the right one of PostgreSQL's hosts. */
 import type pg from "pg";
 import { onAbort } from "../../core/abort-watch.js";
 import { now } from "../../core/alarm.js";
 import { codeOf, messageOf } from "../../core/errors.js";
+import { type Answers, Dialer, isPassing, type Trouble } from "../../pool/dialer.js";
+import { terminated } from "../../pool/failures.js";
 import type { Connection } from "./connection.js";
 import { type Destination, destinationOf } from "./destination.js";
 import type { Driver } from "./driver.js";
-import { isServerFull, terminated } from "./failures.js";
 import { HostOrder } from "./host-order.js";
 import { againMs, type Candidate, connectTimedOut, findHost, NoHost, Unsuitable } from "./host-search.js";
 import { newConnection } from "./login.js";
 import type { Settings } from "./settings.js";
-
-const firstPauseMs = 50;
-const longestPauseMs = 1000;
-
-/**
- * - `unavailable`: the server is full, restarting, out of reach or in the wrong role. Waiting may cure it.
- * - `refused`: the login or the configuration is wrong.
- * - `hook`: the application's own set-up of this connection failed.
- */
-export type Trouble = "unavailable" | "refused" | "hook";
 
 export interface DialOptions {
   /** Asked before each new connection. */
@@ -29,49 +20,23 @@ export interface DialOptions {
   prepare?(client: Driver): Promise<void>;
 }
 
-interface Answers {
-  loggedIn(connection: Connection): void;
-  opened(connection: Connection): void;
-  failed(error: Error, trouble: Trouble): void;
-}
-
-const passing =
-  /^(57P0[123]|0800[0136]|E(CONN\w+|TIMEDOUT|PIPE|AI_AGAIN|(HOST|NET)(UNREACH|DOWN)|AGAIN|MFILE|ADDRNOTAVAIL))$/;
-
-export class Dialer {
-  /** Attempts under way. Each counts against `max` until its sockets have closed. */
-  pending = 0;
-  /** Why the last attempt failed, unless one has succeeded since. */
-  lastFailure: Error | undefined;
-  /** No attempt starts before this. */
-  retryAt = 0;
+export class PostgresDialer extends Dialer<Connection> {
   readonly hostOrder: HostOrder;
   readonly #settings: Settings;
   readonly #options: DialOptions;
-  readonly #answers: Answers;
-  /** Stops the attempts under way. */
-  #stop = new AbortController();
-  #pauseMs = 0;
-  #everConnected = false;
+  readonly #loggedIn: (connection: Connection) => void;
 
-  constructor(settings: Settings, options: DialOptions, answers: Answers) {
+  constructor(
+    settings: Settings,
+    options: DialOptions,
+    answers: Answers<Connection>,
+    loggedIn: (connection: Connection) => void,
+  ) {
+    super(answers);
     this.#settings = settings;
     this.#options = options;
-    this.#answers = answers;
+    this.#loggedIn = loggedIn;
     this.hostOrder = new HostOrder(settings);
-  }
-
-  /** Starts up to `wanted` attempts. After a failure they go one at a time, until one succeeds. */
-  dial(wanted: number): void {
-    if (now() < this.retryAt) return;
-    for (let left = wanted; left > 0 && !(this.lastFailure && this.pending > 0); left--)
-      void this.#attempt(this.#stop.signal);
-  }
-
-  /** Gives up the attempts under way. */
-  stop(): void {
-    this.#stop.abort();
-    this.#stop = new AbortController();
   }
 
   /** Attempts under way may be waiting for that host too, so they start again. */
@@ -91,7 +56,7 @@ export class Dialer {
 
   /** Whether a host that is preferred to those of `connections` is back. */
   async betterIsBack(connections: readonly Connection[]): Promise<boolean> {
-    const { signal } = this.#stop;
+    const { signal } = this;
     try {
       const destination = await this.destination(signal);
       const missed = this.hostOrder.missed(destination, connections);
@@ -122,28 +87,21 @@ export class Dialer {
     return findHost(search, signal);
   }
 
-  async #attempt(signal: AbortSignal): Promise<void> {
-    this.pending++;
-    let connection: Connection | undefined;
-    try {
-      const destination = await this.destination(signal);
-      connection = await this.#find(destination, () => this.hostOrder.candidates(destination), signal, true);
-      this.hostOrder.lastLoginMs = now() - connection.createdAt;
-      this.hostOrder.chose(connection.host, connection.role);
-      this.#answers.loggedIn(connection);
-      await this.#prepare(connection, signal);
-    } catch (error) {
-      const lost = signal.aborted || connection?.lost;
-      const trouble = lost ? "unavailable" : connection ? "hook" : this.#troubleOf(error);
-      connection?.close();
-      await connection?.closed;
-      this.#failed((signal.aborted && this.lastFailure) || (error as Error), trouble);
-      return;
-    }
-    this.#succeeded(connection);
+  protected async logIn(signal: AbortSignal): Promise<Connection> {
+    const destination = await this.destination(signal);
+    const connection = await this.#find(
+      destination,
+      () => this.hostOrder.candidates(destination),
+      signal,
+      true,
+    );
+    this.hostOrder.lastLoginMs = now() - connection.createdAt;
+    this.hostOrder.chose(connection.host, connection.role);
+    this.#loggedIn(connection);
+    return connection;
   }
 
-  async #prepare(connection: Connection, signal: AbortSignal): Promise<void> {
+  protected override async prepare(connection: Connection, signal: AbortSignal): Promise<void> {
     const limitMs = this.#settings.setUpTimeoutMs;
     const timer = setTimeout(() => {
       connection.cut(connectTimedOut(limitMs));
@@ -163,42 +121,20 @@ export class Dialer {
     }
   }
 
-  #succeeded(connection: Connection): void {
-    this.pending--;
-    this.#everConnected = true;
-    this.lastFailure = undefined;
-    this.retryAt = this.#pauseMs = 0;
-    this.#answers.opened(connection);
+  /** A promotion may come at any moment, and a silent host has cost its wait already. */
+  protected override longestPauseMs(error: Error): number | undefined {
+    const soon = error instanceof NoHost || error instanceof Unsuitable || codeOf(error) === "ETIMEDOUT";
+    return soon ? againMs : undefined;
   }
 
-  #failed(error: Error, trouble: Trouble): void {
-    this.pending--;
-    if (trouble !== "hook") {
-      this.lastFailure = error;
-      const at = now();
-      // Attempts that began together and failed together are one failure.
-      if (at >= this.retryAt) {
-        // A promotion may come at any moment, and a silent host has cost its wait already.
-        const soon = error instanceof NoHost || error instanceof Unsuitable || codeOf(error) === "ETIMEDOUT";
-        const doubled = Math.min(this.#pauseMs * 2, soon ? againMs : longestPauseMs);
-        this.#pauseMs = trouble === "refused" ? firstPauseMs : Math.max(doubled, firstPauseMs);
-        this.retryAt = at + this.#pauseMs * (0.5 + Math.random() / 2);
-      }
-    }
-    this.#answers.failed(error, trouble);
-  }
-
-  #troubleOf(error: unknown): Trouble {
-    const code = codeOf(error);
+  protected troubleOf(error: unknown, everConnected: boolean): Trouble {
     const passes =
-      passing.test(code) ||
-      code === "FAIRGATE_CONNECTION_LOST" ||
-      isServerFull(error) ||
+      /^(57P0[123]|0800[0136])$/.test(codeOf(error)) ||
+      isPassing(error, everConnected) ||
       error instanceof Unsuitable ||
-      (error instanceof NoHost && error.errors.some((each) => this.#troubleOf(each) === "unavailable")) ||
-      messageOf(error) === "Connection terminated unexpectedly" ||
-      // A container's name and a Unix socket vanish during a restart. At the start they are more likely misspelt.
-      ((code === "ENOTFOUND" || code === "ENOENT") && this.#everConnected);
+      (error instanceof NoHost &&
+        error.errors.some((each) => this.troubleOf(each, everConnected) === "unavailable")) ||
+      messageOf(error) === "Connection terminated unexpectedly";
     return passes ? "unavailable" : "refused";
   }
 }

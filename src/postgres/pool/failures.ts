@@ -1,26 +1,6 @@
-/** What can go wrong on one connection, in words. */
-import { codeOf, FairgateError, messageOf, type Outcome, withOutcome } from "../../core/errors.js";
-import { duration, printable } from "../../core/text.js";
-import { withoutLiterals } from "./sql-text.js";
-
-export function warn(code: `FAIRGATE_${string}`, message: string): void {
-  process.emitWarning(message, { type: "FairgateWarning", code });
-}
-
-/** Node's error for a name with several addresses has a code, but no message. */
-export function reasonOf(error: unknown): string {
-  return printable(messageOf(error)) || codeOf(error);
-}
-
-/** PostgreSQL's word for it, or PgBouncer's. */
-export function isServerFull(error: unknown): boolean {
-  return codeOf(error) === "53300" || messageOf(error).startsWith("no more connections allowed");
-}
-
-/** pg's words for a connection that was ended from this side. */
-export function terminated(): Error {
-  return new Error("Connection terminated");
-}
+/** What can go wrong on a connection to PostgreSQL alone, in words. */
+import { codeOf, FairgateError, withOutcome } from "../../core/errors.js";
+import { connectionLost } from "../../pool/failures.js";
 
 /** The server has said that a statement prepared on this connection is gone, or can never run again. */
 export function isStalePrepared(error: Error): boolean {
@@ -39,30 +19,6 @@ export function mayRecur(error: Error, named: boolean): boolean {
   const code = codeOf(error);
   if (/^(2[13]|4[04]|P0|55P03|57014)/.test(code)) return false;
   return named || !/^(22|42)/.test(code) || code === "42804" || code === "42P05";
-}
-
-export function connectionLost(cause: unknown, outcome: Outcome = "not-started"): FairgateError {
-  const saysSo = codeOf(cause) === "FAIRGATE_CONNECTION_LOST";
-  const message = `${saysSo ? "" : "The connection to PostgreSQL was lost: "}${reasonOf(cause)}`;
-  return new FairgateError("FAIRGATE_CONNECTION_LOST", message, outcome, { cause });
-}
-
-export function ranTooLong(limitMs: number, sql: string, outcome: Outcome): FairgateError {
-  return new FairgateError(
-    "FAIRGATE_STATEMENT_TIMEOUT",
-    `The statement was cancelled after ${duration(limitMs)}: ${withoutLiterals(sql)}. ` +
-      "Make it faster, end the transaction that blocks it, or raise statementTimeoutMs (Query read timeout).",
-    outcome,
-  );
-}
-
-export function idledTooLong(limitMs: number, holder: string): FairgateError {
-  return new FairgateError(
-    "FAIRGATE_IDLE_IN_TRANSACTION",
-    `The transaction ran nothing for ${duration(limitMs)}, and was rolled back (${holder}). ` +
-      "Do slow work outside it, or raise idleInTransactionTimeoutMs.",
-    "rolled-back",
-  );
 }
 
 /** It has PostgreSQL's own code for a statement in a failed transaction. The cause's message may quote a value. */
@@ -86,8 +42,4 @@ export function endedByWork(cause: unknown): FairgateError {
 /** A COMMIT that the server refused stored nothing. One on a connection that was `lost` may have. */
 export function commitFailure(error: unknown, { lost }: { lost: Error | undefined }): unknown {
   return lost ? connectionLost(error, "unknown") : withOutcome(error, "rolled-back");
-}
-
-export function closed(message: string): FairgateError {
-  return new FairgateError("FAIRGATE_CLOSED", message);
 }

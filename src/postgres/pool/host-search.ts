@@ -10,9 +10,9 @@ import { onAbort } from "../../core/abort-watch.js";
 import { now } from "../../core/alarm.js";
 import { codeOf } from "../../core/errors.js";
 import { duration } from "../../core/text.js";
+import { isServerFull, reasonOf, terminated } from "../../pool/failures.js";
 import { type Host, hostLabel, mismatch, type Target } from "../hosts.js";
 import type { Connection } from "./connection.js";
-import { isServerFull, reasonOf, terminated } from "./failures.js";
 import { identify, roleOf } from "./login.js";
 
 export const againMs = 250;

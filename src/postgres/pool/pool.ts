@@ -10,15 +10,18 @@ import { checkWork } from "../../core/calls.js";
 import type { Stats } from "../../core/database.js";
 import { FairgateError } from "../../core/errors.js";
 import { numberOption, refuseUnknownOptions } from "../../core/options.js";
-import { connectionOf } from "./connection.js";
-import { lastQueryOf } from "./diagnosis.js";
+import { lastQueryOf } from "../../pool/diagnosis.js";
+import { closed } from "../../pool/failures.js";
+import { Lease } from "../../pool/lease.js";
+import { Lender } from "../../pool/lender.js";
+import { Origin } from "../../pool/origin.js";
+import { type Terms } from "../../pool/settings.js";
+import { type Connection, connectionOf } from "./connection.js";
 import type { Driver, QueryObject } from "./driver.js";
-import { closed, mayRecur } from "./failures.js";
-import { Lease } from "./lease.js";
-import { Lender } from "./lender.js";
-import { Origin } from "./origin.js";
+import { mayRecur } from "./failures.js";
 import { type Callback, promised } from "./promised.js";
-import { type PoolConfig, routeFor, settingsFrom, type Terms } from "./settings.js";
+import { type PoolConfig, routeFor, settingsFrom } from "./settings.js";
+import { postgresSource } from "./supervisor.js";
 import { inTransaction } from "./transaction.js";
 import { type Leak, warnOfLeak, warnOfLeftOpen } from "./warnings.js";
 
@@ -44,7 +47,7 @@ const nothing = (): void => undefined;
 
 /** A `pg.Pool` with a fair, bounded queue, time limits and leak reports. */
 export class Pool extends pg.Pool implements AsyncDisposable {
-  readonly #lender: Lender;
+  readonly #lender: Lender<Connection>;
   /** `query` never shows its client to the application, so it cannot leak, and needs no stack. */
   readonly #query: Caller;
   #caller: Caller | undefined;
@@ -63,9 +66,11 @@ export class Pool extends pg.Pool implements AsyncDisposable {
     const later = (event: string, ...args: unknown[]): void => {
       process.nextTick(() => this.listenerCount(event) > 0 && this.emit(event, ...args));
     };
-    this.#lender = new Lender(settings, {
-      config: routeFor(this.options, settings),
-      prepare: (client) => this.#prepare(client as unknown as PoolClient),
+    this.#lender = new Lender<Connection>(settings, {
+      source: postgresSource(settings, {
+        config: routeFor(this.options, settings),
+        prepare: (client) => this.#prepare(client as unknown as PoolClient),
+      }),
       leftOpen: warnOfLeftOpen,
       leaked: (lease) => {
         const heldMs = Math.round(now() - lease.since);
@@ -73,12 +78,12 @@ export class Pool extends pg.Pool implements AsyncDisposable {
         if (this.listenerCount("leak") > 0) later("leak", leak);
         else warnOfLeak(leak, lease);
       },
-      lostIdle: (client, error) => {
+      lostIdle: ({ client }, error) => {
         // Hidden, so that logging the error does not print the whole client.
         Object.defineProperty(error, "client", { value: client, configurable: true });
         if (this.listenerCount("error") > 0) this.emit("error", error, client);
       },
-      removed: (client) => {
+      removed: ({ client }) => {
         later("remove", client);
       },
     });
@@ -188,7 +193,7 @@ export class Pool extends pg.Pool implements AsyncDisposable {
    * The client is the same object for every borrower, as Kysely needs. Its `release` changes as late as it can, and not
    * at all for `query`, so that a second call by the last borrower still reaches that borrower's own lease.
    */
-  readonly #deliver = (lease: Lease | Error, callback: Connected): void => {
+  readonly #deliver = (lease: Lease<Connection> | Error, callback: Connected): void => {
     if (!(lease instanceof Lease)) {
       callback(lease, undefined, nothing);
       return;

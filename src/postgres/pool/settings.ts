@@ -1,7 +1,8 @@
 import pg from "pg";
 import { FairgateError, messageOf } from "../../core/errors.js";
-import { booleanOption, type CallSettings, numberOption } from "../../core/options.js";
+import { booleanOption, numberOption } from "../../core/options.js";
 import { printable } from "../../core/text.js";
+import type { Settings as PoolSettings } from "../../pool/settings.js";
 import { hostLabel } from "../hosts.js";
 import { defaultDeadPeerTimeoutMs } from "../liveness.js";
 import { sharedRoute } from "../shared/route.js";
@@ -31,29 +32,10 @@ export interface PoolConfig extends pg.PoolConfig {
   shared?: boolean | undefined;
 }
 
-/** The terms of one lease. */
-export interface Terms extends CallSettings {
-  readonly leakAfterMs: number;
-}
-
-export interface Settings {
-  /** host:port/database, for messages. */
-  readonly target: string;
-  readonly user: string;
-  readonly terms: Terms;
-  readonly max: number;
-  readonly min: number;
-  readonly maxWaiting: number;
-  readonly maxUses: number;
-  readonly maxLifetimeMs: number;
-  readonly idleTimeoutMs: number;
-  readonly deadPeerTimeoutMs: number;
-  /** For each host. */
-  readonly loginTimeoutMs: number;
+export interface Settings extends PoolSettings {
   /** For the application's hooks. */
   readonly setUpTimeoutMs: number;
   readonly shared: boolean;
-  readonly allowExitOnIdle: boolean;
 }
 
 /** PostgreSQL's own bound on max_connections. */

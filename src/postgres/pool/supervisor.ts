@@ -1,13 +1,17 @@
 /** Keeps a pool's connections on a server that is alive, and that is the right one. */
 import { now } from "../../core/alarm.js";
+import type { Source } from "../../pool/lender.js";
+import type { Slot as AnySlot } from "../../pool/slot.js";
 import type { TextRow } from "../backend-check.js";
 import { Liveness } from "../liveness.js";
 import { Addresses } from "./addresses.js";
 import { ask } from "./checker.js";
 import type { Connection } from "./connection.js";
-import type { Dialer } from "./dialer.js";
+import { type DialOptions, PostgresDialer } from "./dialer.js";
+import { firstRow } from "./login.js";
 import type { Settings } from "./settings.js";
-import type { Slot } from "./slot.js";
+
+type Slot = AnySlot<Connection>;
 
 /** How often names are looked up, and a pool on its second choice of host tries the first. */
 const reviewEveryMs = 5000;
@@ -18,9 +22,19 @@ function isSpare({ state, connection }: Slot, server: string): boolean {
   return state === "idle" && connection.server === server;
 }
 
-export class Supervisor {
+export function postgresSource(settings: Settings, options: DialOptions): Source<Connection> {
+  return (answers, slots) => {
+    const dialer = new PostgresDialer(settings, options, answers, (connection) => {
+      supervisor.watch(connection);
+    });
+    const supervisor: Supervisor = new Supervisor(settings, slots, dialer);
+    return { dialer, supervisor };
+  };
+}
+
+class Supervisor {
   readonly #slots: ReadonlySet<Slot>;
-  readonly #dialer: Dialer;
+  readonly #dialer: PostgresDialer;
   readonly #liveness: Liveness<Connection>;
   readonly #addresses = new Addresses();
   readonly #spareWaitMs: number;
@@ -30,7 +44,7 @@ export class Supervisor {
   #reviewing = false;
   #retiredAllAt = -Infinity;
 
-  constructor({ deadPeerTimeoutMs }: Settings, slots: ReadonlySet<Slot>, dialer: Dialer) {
+  constructor({ deadPeerTimeoutMs }: Settings, slots: ReadonlySet<Slot>, dialer: PostgresDialer) {
     this.#slots = slots;
     this.#dialer = dialer;
     this.#spareWaitMs = deadPeerTimeoutMs / 20;
@@ -96,7 +110,12 @@ export class Supervisor {
         if (!isSpare(slot, server)) return false;
         this.#wantSpare.delete(takes);
         clearTimeout(timer);
-        resolve(slot.ask(sql, this.#spareWaitMs * 4));
+        const row = slot.ask(this.#spareWaitMs * 4, (connection) => firstRow(connection, sql));
+        resolve(
+          row.catch((error: unknown) =>
+            Reflect.get(error as Error, "severity") === "ERROR" ? "alive" : undefined,
+          ),
+        );
         return true;
       };
       if (![...this.#slots].some(takes)) this.#wantSpare.add(takes);

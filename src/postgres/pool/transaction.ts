@@ -1,7 +1,8 @@
 import type pg from "pg";
 import { withOutcome } from "../../core/errors.js";
 import { transactionEnded } from "../../core/nesting.js";
-import { type Connection, connectionOf, graceMs } from "./connection.js";
+import { graceMs } from "../../pool/connection.js";
+import { type Connection, connectionOf } from "./connection.js";
 import { commitFailure, endedByWork, notCommitted } from "./failures.js";
 
 type Work<T> = (client: pg.ClientBase) => T | Promise<T>;

@@ -1,8 +1,8 @@
 /** Borrowers' mistakes that the pool survives, and tells of. */
 import { duration } from "../../core/text.js";
-import { holderOf } from "./diagnosis.js";
-import { warn } from "./failures.js";
-import type { Lease } from "./lease.js";
+import { holderOf } from "../../pool/diagnosis.js";
+import { warn } from "../../pool/failures.js";
+import type { Lease } from "../../pool/lease.js";
 
 /** A client that has been held past `leakAfterMs`. */
 export interface Leak {

@@ -37,13 +37,15 @@ export type Step =
 
 /**
  * What only some columns have:
- * - "sqlite": it is not PostgreSQL;
+ * - "sqlite", "mysql": it is that database, or one of its family;
  * - "queue": its writes wait in the file's queue;
  * - "stops": it can stop a statement;
  * - "codes": its driver gives SQLite's extended codes, which Python does from 3.11;
- * - "scripts": `exec`, `migrate` and `transaction`, which Python lacks. A step that uses one implies it.
+ * - "scripts": `exec`, `migrate` and `transaction`, which Python lacks. A step that uses one implies it;
+ * - "standard": RETURNING, deferred keys, infinity and a change of schema within a transaction, which MySQL lacks.
+ *   cases/mysql.ts says the rest of those cases again.
  */
-export type Feature = "sqlite" | "queue" | "stops" | "codes" | "scripts";
+export type Feature = "sqlite" | "queue" | "stops" | "codes" | "scripts" | "mysql" | "standard";
 
 /** Each begins with an empty `jobs (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE)`. */
 export interface Case {

@@ -6,6 +6,7 @@ import Stock from "better-sqlite3";
 import { expect, vi } from "vitest";
 import { type Database, open, type OpenOptions } from "../../../dist/index.js";
 import { stopBroker } from "../../../dist/sqlite/client/control.js";
+import { mysqlFamily } from "../../support/mysql.js";
 import { postgresBin, startPostgres } from "../../support/postgres.js";
 import { lacks } from "../../support/tools.js";
 import { type Driver, driversOf } from "../drivers.js";
@@ -30,6 +31,8 @@ export interface Column {
   has: Feature[];
   /** Its codes for SQLite's, where they differ. */
   codes: Record<string, string>;
+  /** Its words for SQL that it spells in another way. */
+  spelling?: [string | RegExp, string][];
   create(): Promise<Store>;
 }
 
@@ -81,7 +84,13 @@ const variablesOf = (mode: Mode) => ({ FAIRGATE: mode === "direct" ? "off" : und
 function node(mode: Mode): Column {
   return {
     name: `JavaScript, ${mode}`,
-    has: ["sqlite", "codes", "scripts", ...(mode === "direct" ? [] : (["queue", "stops"] as const))],
+    has: [
+      "sqlite",
+      "standard",
+      "codes",
+      "scripts",
+      ...(mode === "direct" ? [] : (["queue", "stops"] as const)),
+    ],
     codes: {},
     async create() {
       vi.stubEnv("FAIRGATE", variablesOf(mode).FAIRGATE);
@@ -91,7 +100,7 @@ function node(mode: Mode): Column {
 }
 
 function python(driver: Driver, mode: Mode): Column {
-  const has: Feature[] = ["sqlite", "stops"];
+  const has: Feature[] = ["sqlite", "standard", "stops"];
   // Both came with Python 3.11.
   if (driver.serializes) has.push("codes");
   if (mode !== "direct") has.push("queue");
@@ -108,7 +117,7 @@ function python(driver: Driver, mode: Mode): Column {
 
 const postgres: Column = {
   name: "JavaScript, PostgreSQL",
-  has: ["stops", "scripts"],
+  has: ["standard", "stops", "scripts"],
   codes: { SQLITE_CONSTRAINT_UNIQUE: "23505", SQLITE_ERROR: "42601", SQLITE_CONSTRAINT_FOREIGNKEY: "23503" },
   async create() {
     const server = await startPostgres({ hba: "host all all 127.0.0.1/32 trust" });
@@ -125,14 +134,59 @@ const postgres: Column = {
   },
 };
 
-export const javaScriptColumns = () => [
-  ...modes.map(node),
-  ...(lacks("PostgreSQL", postgresBin) ? [] : [postgres]),
-];
+function mysql({
+  name,
+  start,
+}: {
+  name: string;
+  start(): Promise<{ url: string; remove(): unknown }>;
+}): Column {
+  const tables = "extra, jobs, fairgate_migrations, fairgate_migration_progress";
+  return {
+    name: `JavaScript, ${name}`,
+    has: ["mysql", "stops", "scripts"],
+    codes: { SQLITE_CONSTRAINT_UNIQUE: "ER_DUP_ENTRY", SQLITE_ERROR: "ER_PARSE_ERROR" },
+    spelling: [
+      ["$2 || '$1' || $2", "CONCAT($$2, '$$1', $$2)"],
+      ["VACUUM", "ANALYZE TABLE jobs"],
+      // The server would end an endless recursion by itself.
+      [
+        /^(WITH RECURSIVE .* FROM n)\) INSERT .*/,
+        "INSERT INTO jobs $1 WHERE i < 900) SELECT max(a.i + b.i + c.i + d.i), 'never' FROM n a, n b, n c, n d",
+      ],
+    ],
+    async create() {
+      const server = await start();
+      const witness = await open(server.url, { max: 1 });
+      return {
+        open: (options) => open(server.url, { max: 1, ...options }),
+        reset: () =>
+          witness.exec(`DROP TABLE IF EXISTS ${tables}; ${createJobs.replace("TEXT", "VARCHAR(99)")}`),
+        names: async () => (await witness.all<{ name: string }>(selectNames)).map((row) => row.name),
+        async destroy() {
+          await witness.close();
+          await server.remove();
+        },
+      };
+    },
+  };
+}
+
+/** A user's own MySQL, MariaDB or TiDB. It is then the only column. */
+const ownUrl = process.env.FAIRGATE_TEST_MYSQL_URL;
+
+export const javaScriptColumns = () =>
+  ownUrl
+    ? [mysql({ name: "your server", start: async () => ({ url: ownUrl, remove: () => undefined }) })]
+    : [
+        ...modes.map(node),
+        ...(lacks("PostgreSQL", postgresBin) ? [] : [postgres]),
+        ...mysqlFamily().map(mysql),
+      ];
 
 /** Versions of Python differ in their sqlite3, so one runs every mode, and the rest local. CONFORMANCE=all runs all. */
 export const pythonColumns = () =>
-  driversOf("python").flatMap((driver) =>
+  (ownUrl ? [] : driversOf("python")).flatMap((driver) =>
     modes
       .filter((mode) => mode === "local" || driver.everyWay || process.env.CONFORMANCE === "all")
       .map((mode) => python(driver, mode)),

@@ -7,19 +7,29 @@ import { Pool } from "../peers.js";
 import type { Case, Failure, Step } from "./case.js";
 import { countersAndReceipts } from "./cases/counters.js";
 import { errors } from "./cases/errors.js";
+import { mysql } from "./cases/mysql.js";
 import { scripts } from "./cases/scripts.js";
 import { statements } from "./cases/statements.js";
 import { timeouts } from "./cases/timeouts.js";
 import { values } from "./cases/values.js";
 import { type Column, javaScriptColumns, pythonColumns, type Store } from "./columns.js";
 
-const cases = [statements, values, errors, countersAndReceipts, timeouts, scripts].flat();
+const cases = [statements, values, errors, countersAndReceipts, timeouts, scripts, mysql].flat();
 const rivals = new Pool(driversOf("node")[0]!);
 afterAll(() => rivals.end());
 
 function runsOn({ needs = [], steps }: Case, { has }: Column) {
   const usesScripts = steps.some((step) => "exec" in step || "migrate" in step || "transaction" in step);
   return needs.every((need) => has.includes(need)) && (!usesScripts || has.includes("scripts"));
+}
+
+/** SQL, or a list of statements, in the column's own spelling. */
+function spelt(sql, { spelling = [] }: Column) {
+  const one = (text) =>
+    typeof text === "string" ? spelling.reduce((now, [from, to]) => now.replace(from, to), text) : text;
+  return Array.isArray(sql)
+    ? sql.map((each) => (each.sql ? { ...each, sql: one(each.sql) } : each))
+    : one(sql);
 }
 
 function expectFailure(error, { code, outcome, message = /./ }: Failure, column: Column, what: string) {
@@ -77,7 +87,7 @@ async function play({ options, steps }: Case, column: Column, store: Store) {
     }
     const method = ["run", "get", "all", "batch", "exec", "migrate"].find((name) => name in step)!;
     const params = ["run", "get", "all"].includes(method) ? [step.params] : [];
-    return db[method](step[method], ...params, step.options);
+    return db[method](spelt(step[method], column), ...params, step.options);
   }
 
   async function check(step, db) {

@@ -17,6 +17,7 @@ const anywhere: Case[] = [
   },
   {
     name: "foreign keys are enforced, at once or at the commit",
+    needs: ["standard"],
     steps: [
       {
         run: "CREATE TABLE extra (job INTEGER REFERENCES jobs, late INTEGER REFERENCES jobs DEFERRABLE INITIALLY DEFERRED)",

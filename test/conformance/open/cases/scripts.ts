@@ -44,6 +44,7 @@ const anywhere: Case[] = [
   },
   {
     name: "a commit that the database refuses is rolled back",
+    needs: ["standard"],
     steps: [
       { exec: "CREATE TABLE extra (job INTEGER REFERENCES jobs DEFERRABLE INITIALLY DEFERRED)" },
       {
@@ -97,6 +98,7 @@ const anywhere: Case[] = [
   },
   {
     name: "a migration that fails is named, and undoes the whole call",
+    needs: ["standard"],
     steps: [
       {
         migrate: [...migrations(1), { name: "broken", sql: "CREATE TABLE" }],

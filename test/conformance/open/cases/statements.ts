@@ -10,6 +10,7 @@ const misplaced = (sql: string, message?: RegExp) => [
 const anywhere: Case[] = [
   {
     name: "run counts its changes, and another handle sees them once it returns",
+    needs: ["standard"],
     steps: [
       { ...add(1, "a"), gives: { changes: 1 } },
       add(2, "b"),
@@ -23,6 +24,7 @@ const anywhere: Case[] = [
   },
   {
     name: "get gives the first row or nothing, and all gives every row, for reads and writes alike",
+    needs: ["standard"],
     steps: [
       { get: "SELECT * FROM jobs", gives: undefined },
       { all: "SELECT * FROM jobs", gives: [] },
@@ -36,6 +38,7 @@ const anywhere: Case[] = [
   },
   {
     name: "a batch gives a result for each statement, and each sees those before it",
+    needs: ["standard"],
     steps: [
       { batch: [], gives: [] },
       {

@@ -1,6 +1,6 @@
 import { type Case, insert, notStarted, onSqlite, rolledBack, type Step } from "../case.js";
 
-const exact: [what: string, type: string, value: unknown][] = [
+export const exact: [what: string, type: string, value: unknown][] = [
   ["null", "TEXT", null],
   ["an empty string", "TEXT", ""],
   ["awkward text", "TEXT", "\uFEFF'\"\\; -- \u2028 é 😀\n"],
@@ -33,6 +33,7 @@ const wrong: [what: string, call: Step][] = [
 const anywhere: Case[] = [
   ...exact.map(([what, type, value]) => ({
     name: `${what} comes back exactly`,
+    needs: ["standard" as const],
     steps: [
       { run: `CREATE TABLE extra (value ${type})` },
       { get: "INSERT INTO extra VALUES ($1) RETURNING value", params: [value], gives: { value } },
@@ -42,6 +43,7 @@ const anywhere: Case[] = [
   })),
   {
     name: "a transaction gives every value exactly",
+    needs: ["standard"],
     steps: exact.flatMap(([, type, value]) => [
       { exec: `DROP TABLE IF EXISTS extra; CREATE TABLE extra (value ${type})` },
       {

@@ -1,9 +1,8 @@
 /** Who is in the way, in words. */
-import { FairgateError } from "../../core/errors.js";
-import { duration } from "../../core/text.js";
+import { FairgateError } from "../core/errors.js";
+import { duration } from "../core/text.js";
 import { isServerFull, reasonOf } from "./failures.js";
 import type { Lease } from "./lease.js";
-import { withoutLiterals } from "./sql-text.js";
 
 const maxHoldersShown = 10;
 
@@ -23,7 +22,8 @@ export function lastQueryOf(lease: Lease): string | undefined {
   const query = lease.connection.lastQuery;
   if (query === undefined) return undefined;
   let known = described.get(lease);
-  if (known?.query !== query) described.set(lease, (known = { query, shown: withoutLiterals(query) }));
+  if (known?.query !== query)
+    described.set(lease, (known = { query, shown: lease.connection.withoutLiterals(query) }));
   return known.shown;
 }
 

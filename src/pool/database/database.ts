@@ -11,24 +11,23 @@ import { FairgateError, withOutcome } from "../../core/errors.js";
 import { checkMigrations } from "../../core/migrations.js";
 import { type CallSettings, callSettings } from "../../core/options.js";
 import { callerHolds } from "../../core/transaction-scope.js";
-import { closed } from "../pool/failures.js";
-import { Lease } from "../pool/lease.js";
-import type { Lender } from "../pool/lender.js";
-import { Origin } from "../pool/origin.js";
-import type { Settings } from "../pool/settings.js";
+import type { Pooled } from "../connection.js";
+import { closed } from "../failures.js";
+import { Lease } from "../lease.js";
+import type { Lender } from "../lender.js";
+import { Origin } from "../origin.js";
+import type { Settings } from "../settings.js";
 import { runConcurrent } from "./concurrent.js";
-import { migrate, runScript } from "./scripts.js";
-import { Session, transactionBracket } from "./session.js";
+import type { Dialect } from "./dialect.js";
+import { runScript } from "./script.js";
+import { Session } from "./session.js";
 import { type Job, Statements } from "./statements.js";
-import { scriptSteps } from "./steps.js";
-import { PostgresTransaction, transact } from "./transaction.js";
+import { PooledTransaction, transact } from "./transaction.js";
 
-const plain = transactionBracket();
-
-/** A handle on a PostgreSQL database. Each call borrows a connection from the handle's own pool. */
-export class PostgresDatabase extends Statements implements Database {
-  readonly mode = "postgres";
-  readonly #lender: Lender;
+/** A handle on a server's database. Each call borrows a connection from the handle's own pool. */
+export class PooledDatabase<C extends Pooled> extends Statements implements Database {
+  readonly mode: Dialect["mode"];
+  readonly #lender: Lender<C>;
   readonly #settings: Settings;
   /** The sessions that are running a function of the application's, and how many of its calls wait in the queue. */
   readonly #transactions = new Map<Session, { waiting: number }>();
@@ -36,32 +35,33 @@ export class PostgresDatabase extends Statements implements Database {
   #lastCallEnded: (() => void) | undefined;
   #closed: Promise<void> | undefined;
 
-  constructor(lender: Lender, settings: Settings) {
-    super("alone", plain);
+  constructor(lender: Lender<C>, settings: Settings, dialect: Dialect) {
+    super("alone", dialect);
+    this.mode = dialect.mode;
     this.#lender = lender;
     this.#settings = settings;
   }
 
   /* eslint-disable @typescript-eslint/unbound-method -- The methods only mark a frame. */
   transaction<T>(work: (tx: Transaction) => T | Promise<T>, options?: CallOptions): Promise<T> {
-    return this.#hosting(work, options, new Origin(PostgresDatabase.prototype.transaction), (session, call) =>
-      transact(session, plain, call, (level) => work(new PostgresTransaction(session, level))),
+    return this.#hosting(work, options, new Origin(PooledDatabase.prototype.transaction), (session, call) =>
+      transact(session, this.dialect.plain, call, (level) => work(new PooledTransaction(session, level))),
     );
   }
 
   concurrent<T>(work: (tx: ConcurrentTransaction) => T | Promise<T>, options?: CallOptions): Promise<T> {
-    return this.#hosting(work, options, new Origin(PostgresDatabase.prototype.concurrent), (session, call) =>
+    return this.#hosting(work, options, new Origin(PooledDatabase.prototype.concurrent), (session, call) =>
       runConcurrent(session, call, work),
     );
   }
   /* eslint-enable @typescript-eslint/unbound-method */
 
   migrate(migrations: readonly Migration[], options?: CallOptions): Promise<string[]> {
-    return this.#script(() => checkMigrations(migrations), options, migrate);
+    return this.#script(() => checkMigrations(migrations), options, this.dialect.migrate.bind(this.dialect));
   }
 
   exec(script: string, options?: CallOptions): Promise<void> {
-    return this.#script(() => scriptSteps(script, false), options, runScript);
+    return this.#script(() => this.dialect.scriptSteps(script), options, runScript);
   }
 
   stats(): Stats {
@@ -113,7 +113,10 @@ export class PostgresDatabase extends Statements implements Database {
     this.#calls++;
     let session: Session | undefined;
     try {
-      session = new Session(await this.#borrow(call, origin));
+      const lease = await (this.#transactions.size === 0
+        ? borrow(this.#lender, call, origin)
+        : this.#borrow(call, origin));
+      session = new Session(lease, this.dialect);
       return await job(session, call);
     } finally {
       session?.end();
@@ -166,10 +169,14 @@ export class PostgresDatabase extends Statements implements Database {
   }
 }
 
-export async function borrow(lender: Lender, call: CallSettings, origin?: Origin): Promise<Lease> {
+export async function borrow<C extends Pooled>(
+  lender: Lender<C>,
+  call: CallSettings,
+  origin?: Origin,
+): Promise<Lease<C>> {
   // A transaction that is never ended meets its idle timeout, so there are no leaks to report.
   const terms = { ...call, leakAfterMs: 0 };
-  const result = await new Promise<Lease | Error>((answer) => {
+  const result = await new Promise<Lease<C> | Error>((answer) => {
     lender.acquire({ terms, origin, answer });
   });
   if (result instanceof Lease) return result;

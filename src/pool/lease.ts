@@ -1,35 +1,35 @@
-import type { Connection } from "./connection.js";
+import type { Pooled } from "./connection.js";
 import type { Origin } from "./origin.js";
 import type { Terms } from "./settings.js";
 
 /** What a lease needs of its slot. */
-interface Lent {
-  readonly connection: Connection;
-  readonly lease: Lease | undefined;
+interface Lent<C extends Pooled> {
+  readonly connection: C;
+  readonly lease: Lease<C> | undefined;
   settle(): void;
   close(): void;
 }
 
 /** A caller's request for a connection. */
-export interface Borrower {
+export interface Borrower<C extends Pooled> {
   readonly terms: Terms;
   /** Left out where the pool itself holds the connection for one call, which cannot leak. */
   readonly origin: Origin | undefined;
   /** Called once, in the midst of the pool's own work: it may not run the application's code. */
-  readonly answer: (result: Lease | Error) => void;
+  readonly answer: (result: Lease<C> | Error) => void;
 }
 
 /** One borrower's right to one connection. */
-export class Lease {
-  readonly connection: Connection;
+export class Lease<C extends Pooled = Pooled> {
+  readonly connection: C;
   readonly terms: Terms;
   readonly origin: Origin | undefined;
   readonly since: number;
   leaksAt: number;
   released = false;
-  readonly #slot: Lent;
+  readonly #slot: Lent<C>;
 
-  constructor(slot: Lent, { terms, origin }: Borrower, at: number) {
+  constructor(slot: Lent<C>, { terms, origin }: Borrower<C>, at: number) {
     this.#slot = slot;
     this.connection = slot.connection;
     this.terms = terms;

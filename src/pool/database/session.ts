@@ -7,51 +7,36 @@
 import { onAbort } from "../../core/abort-watch.js";
 import { unexpectedChanges } from "../../core/calls.js";
 import type { BatchResult } from "../../core/database.js";
-import { aborted, codeOf, FairgateError } from "../../core/errors.js";
+import { aborted, FairgateError } from "../../core/errors.js";
 import { transactionEnded } from "../../core/nesting.js";
 import type { CallSettings } from "../../core/options.js";
-import type { Connection } from "../pool/connection.js";
-import { connectionLost, notCommitted } from "../pool/failures.js";
-import type { Lease } from "../pool/lease.js";
-import { withoutLiterals } from "../pool/sql-text.js";
-import { Exchange } from "./exchange.js";
-import { command, type Step } from "./steps.js";
+import type { Pooled } from "../connection.js";
+import { connectionLost } from "../failures.js";
+import type { Lease } from "../lease.js";
+import type { Bracket, Dialect, Runner, Step } from "./dialect.js";
 
-/** The statements around a transaction or a savepoint. */
-export interface Bracket {
-  readonly open: Step;
-  readonly keep: Step;
-  readonly undo: readonly Step[];
-}
-
-const commit = command("COMMIT");
-
-export function transactionBracket(begin = "BEGIN"): Bracket {
-  return { open: command(begin), keep: commit, undo: [command("ROLLBACK")] };
-}
-
-/** A name stands for its innermost savepoint, so one will do. */
-export const savepoint: Bracket = {
-  open: command("SAVEPOINT fairgate"),
-  keep: command("RELEASE fairgate"),
-  undo: [command("ROLLBACK TO fairgate"), command("RELEASE fairgate")],
-};
-
-export class Session {
-  /** The call's settings without its signal, for the steps of a transaction. */
-  readonly settings: CallSettings;
+export class Session implements Runner {
+  readonly dialect: Dialect;
   /** The server has asked for the transaction to be run again. */
   conflicted = false;
   readonly #lease: Lease;
-  readonly #connection: Connection;
+  readonly #connection: Pooled;
   #ended: Error | "finished" | undefined;
   #soiled = false;
+  /** How many brackets are open. */
+  #depth = 0;
   #onError: (() => void) | undefined;
 
-  constructor(lease: Lease) {
+  constructor(lease: Lease, dialect: Dialect) {
+    this.dialect = dialect;
     this.#lease = lease;
     this.#connection = lease.connection;
-    this.settings = { ...lease.terms, signal: undefined };
+  }
+
+  /** The call's settings without its signal, for the steps of a transaction. */
+  get settings(): CallSettings {
+    const { terms } = this.#lease;
+    return terms.signal ? { ...terms, signal: undefined } : terms;
   }
 
   get holdsConnection(): boolean {
@@ -60,6 +45,15 @@ export class Session {
 
   get inTransaction(): boolean {
     return this.holdsConnection && this.#connection.inTransaction;
+  }
+
+  /** The bracket for a savepoint inside those that are open. */
+  get savepoint(): Bracket {
+    return this.dialect.savepoint(this.#depth);
+  }
+
+  discard(): void {
+    this.#soiled = true;
   }
 
   /** Calls `letGo` if the connection goes between statements, as at the idle timeout. A running one tells by failing. */
@@ -72,11 +66,11 @@ export class Session {
       this.end(why);
       letGo(why);
     };
-    connection.client.on("error", this.#onError);
+    connection.events.on("error", this.#onError);
   }
 
   #unwatch(): void {
-    if (this.#onError) this.#connection.client.off("error", this.#onError);
+    if (this.#onError) this.#connection.events.off("error", this.#onError);
   }
 
   /** Gives the connection back, and the pool rolls back what is open. Later steps fail with `why`. */
@@ -88,25 +82,25 @@ export class Session {
     this.#lease.release(this.#soiled);
   }
 
-  async send(steps: readonly Step[], call: CallSettings): Promise<BatchResult[]> {
-    await this.#ready(call);
-    return await this.#exchange(steps, call);
+  send(steps: readonly Step[], call: CallSettings): Promise<BatchResult[]> {
+    if (this.holdsConnection && this.#connection.quiet && !call.signal) return this.#exchange(steps, call);
+    return this.#ready(call).then(() => this.#exchange(steps, call));
   }
 
-  /** Runs `steps` in one trip, all or none. Checking `expectChanges` takes a second. */
+  /** Runs `steps` all or none, in one trip if the server can. Checking `expectChanges` takes a second. */
   async batch(bracket: Bracket, steps: readonly Step[], call: CallSettings): Promise<BatchResult[]> {
     await this.#ready(call);
     this.#checkUnspoiled();
-    const checked = steps.some((step) => step.expectChanges !== undefined);
+    const keptApart = !this.dialect.pipelines || steps.some((step) => step.expectChanges !== undefined);
     return await this.#orUndo(bracket, async () => {
-      const sent = [bracket.open, ...steps, ...(checked ? [] : [bracket.keep])];
+      const sent = [bracket.open, ...steps, ...(keptApart ? [] : [bracket.keep])];
       const results = (await this.#exchange(sent, call, steps[0])).slice(1, steps.length + 1);
       for (const [index, { changes }] of results.entries()) {
         const { expectChanges = changes, sql = "" } = steps[index] ?? {};
         if (changes !== expectChanges)
-          throw unexpectedChanges(index, changes, expectChanges, withoutLiterals(sql));
+          throw unexpectedChanges(index, changes, expectChanges, this.#connection.withoutLiterals(sql));
       }
-      if (checked) await this.#keep(bracket, [], call);
+      if (keptApart) await this.#keep(bracket, [], call);
       return results;
     });
   }
@@ -119,11 +113,16 @@ export class Session {
     deferred: readonly Step[] = [],
   ): Promise<T> {
     await this.send([bracket.open], call);
-    return await this.#orUndo(bracket, async () => {
-      const result = await work();
-      await this.#keep(bracket, deferred, call);
-      return result;
-    });
+    this.#depth++;
+    try {
+      return await this.#orUndo(bracket, async () => {
+        const result = await work();
+        await this.#keep(bracket, deferred, call);
+        return result;
+      });
+    } finally {
+      this.#depth--;
+    }
   }
 
   async #keep({ keep }: Bracket, deferred: readonly Step[], call: CallSettings): Promise<void> {
@@ -131,7 +130,11 @@ export class Session {
     // COMMIT would answer ROLLBACK, with no error.
     this.#checkUnspoiled();
     const unstoppable = { ...this.settings, statementTimeoutMs: 0 };
-    await this.#exchange([...deferred, keep], deferred.length > 0 ? call : unstoppable);
+    if (deferred.length > 0 && this.dialect.pipelines) await this.#exchange([...deferred, keep], call);
+    else {
+      if (deferred.length > 0) await this.#exchange(deferred, call);
+      await this.#exchange([keep], unstoppable);
+    }
   }
 
   async #orUndo<T>({ undo }: Bracket, work: () => Promise<T>): Promise<T> {
@@ -145,7 +148,7 @@ export class Session {
   }
 
   #checkUnspoiled(): void {
-    if (this.#connection.spoiledBy) throw notCommitted(this.#connection.spoiledBy);
+    if (this.#connection.spoiledBy) throw this.dialect.notCommitted(this.#connection.spoiledBy);
   }
 
   async #ready({ signal }: CallSettings): Promise<void> {
@@ -175,20 +178,15 @@ export class Session {
     };
     const unwatch = signal && onAbort(signal, stop);
     try {
-      return await new Promise((resolve, reject) => {
-        const exchange = new Exchange(steps, text, (error, results) => {
-          if (error) reject(error);
-          else resolve(results);
-        });
-        connection.send(exchange, text, statementTimeoutMs);
-        if (signal?.aborted) stop();
-      });
+      const results = this.dialect.exchange(connection, steps, text, statementTimeoutMs);
+      if (signal?.aborted) stop();
+      return await results;
     } catch (error) {
       unwatch?.();
       if (!this.#ended) await connection.settled();
       this.#checkOpen();
       const midway = autocommits && steps.some((step) => step.commitsMidway);
-      throw this.#explained(error as Error, autocommits || steps.at(-1) === commit, midway);
+      throw this.#explained(error as Error, autocommits || steps.at(-1)?.sql === "COMMIT", midway);
     } finally {
       unwatch?.();
     }
@@ -196,13 +194,17 @@ export class Session {
 
   #explained(error: Error, commits: boolean, midway: boolean): Error {
     const ours = error instanceof FairgateError;
-    const answered = ours || "severity" in error;
+    const answered = ours || this.dialect.isAnswer(error);
     const { lost } = this.#connection;
-    const outcome = midway || (commits && (lost || !answered)) ? "unknown" : "rolled-back";
-    const shown = Object.assign(lost && !answered ? connectionLost(error) : error, { outcome });
+    const undetermined = midway || this.dialect.isUndetermined?.(error) === true;
+    const outcome = undetermined || (commits && (lost || !answered)) ? "unknown" : "rolled-back";
+    const shown = Object.assign(
+      lost && !answered ? connectionLost(error, outcome, this.dialect.name) : error,
+      { outcome },
+    );
     // So that the stack leads to the code that awaited, and not to a socket.
     Error.captureStackTrace(shown);
-    this.conflicted ||= ["40001", "40P01"].includes(codeOf(error));
+    this.conflicted ||= this.dialect.isConflict(error);
     // As on SQLite, a statement that had to be stopped takes its whole transaction with it.
     if (ours) this.end(shown);
     return shown;

@@ -2,29 +2,16 @@ import type { Migration } from "../../core/database.js";
 import { createMigrationsTable } from "../../core/migrations.js";
 import type { CallSettings } from "../../core/options.js";
 import { printable } from "../../core/text.js";
-import { type Session, transactionBracket } from "./session.js";
-import { command, scriptSteps, type Step, unsupported } from "./steps.js";
-
-/** One statement at a time, as psql does. Sent as one text they would be one transaction, which VACUUM refuses. */
-export async function runScript(session: Session, call: CallSettings, steps: readonly Step[]): Promise<void> {
-  try {
-    for (const step of steps) await session.send([step], call);
-    if (session.inTransaction)
-      throw unsupported("The script left a transaction open, which was rolled back. End it with COMMIT.");
-  } catch (error) {
-    if (session.inTransaction)
-      await session.send([command("ROLLBACK")], session.settings).catch(() => undefined);
-    throw Object.assign(error as Error, { outcome: "unknown" });
-  }
-}
+import { type Runner, transactionBracket } from "../../pool/database/dialect.js";
+import { command, scriptSteps } from "./steps.js";
 
 /** A stricter default would take its snapshot before the lock, and miss what the last holder applied. */
-const readCommitted = transactionBracket("BEGIN ISOLATION LEVEL READ COMMITTED");
+const readCommitted = transactionBracket(command, "BEGIN ISOLATION LEVEL READ COMMITTED");
 /** "fairgate" in ASCII. The lock ends with the transaction, so it works behind PgBouncer. */
 const lock = command("SELECT pg_advisory_xact_lock(x'6661697267617465'::bigint)");
 
 export function migrate(
-  session: Session,
+  session: Runner,
   call: CallSettings,
   migrations: readonly Migration[],
 ): Promise<string[]> {

@@ -2,16 +2,16 @@ import { checkWork, refused, untilAborted } from "../../core/calls.js";
 import type { CallOptions, Transaction } from "../../core/database.js";
 import { Level } from "../../core/nesting.js";
 import { type CallSettings, callSettings } from "../../core/options.js";
-import { type Bracket, savepoint, type Session } from "./session.js";
+import type { Bracket, Place, Step } from "./dialect.js";
+import type { Session } from "./session.js";
 import { type Job, Statements } from "./statements.js";
-import type { Place, Step } from "./steps.js";
 
-export class PostgresTransaction extends Statements implements Transaction {
+export class PooledTransaction extends Statements implements Transaction {
   readonly #session: Session;
   readonly #level: Level;
 
   constructor(session: Session, level: Level, place: Place = "transaction") {
-    super(place, savepoint);
+    super(place, session.dialect);
     this.#session = session;
     this.#level = level;
   }
@@ -21,8 +21,8 @@ export class PostgresTransaction extends Statements implements Transaction {
     try {
       checkWork(work);
       return this.#level.enqueue((level) =>
-        session.within(savepoint, session.settings, () =>
-          level.nest((inner) => work(new PostgresTransaction(session, inner))),
+        session.within(session.savepoint, session.settings, () =>
+          level.nest((inner) => work(new PooledTransaction(session, inner))),
         ),
       );
     } catch (error) {

@@ -1,4 +1,4 @@
-import { refused } from "../../core/calls.js";
+import { mapBatch, refused } from "../../core/calls.js";
 import type {
   BatchResult,
   BatchStatement,
@@ -9,20 +9,19 @@ import type {
   RunResult,
 } from "../../core/database.js";
 import type { CallSettings } from "../../core/options.js";
-import type { Bracket, Session } from "./session.js";
-import { batchSteps, type Place, stepOf } from "./steps.js";
+import type { Dialect, Place } from "./dialect.js";
+import type { Session } from "./session.js";
 
 export type Job<T> = (session: Session, call: CallSettings) => Promise<T>;
 
 /** The four calls that a database and a transaction share. */
 export abstract class Statements implements Queryable {
   readonly #place: Place;
-  readonly #bracket: Bracket;
+  protected readonly dialect: Dialect;
 
-  /** `bracket` makes a batch atomic. */
-  constructor(place: Place, bracket: Bracket) {
+  constructor(place: Place, dialect: Dialect) {
     this.#place = place;
-    this.#bracket = bracket;
+    this.dialect = dialect;
   }
 
   /** Runs `job` when its turn comes. May throw. */
@@ -30,7 +29,7 @@ export abstract class Statements implements Queryable {
 
   async run(sql: string, params?: Params, options?: CallOptions): Promise<RunResult> {
     const [result] = await this.#one(sql, params, 0, options);
-    return { changes: result?.changes ?? 0, lastInsertRowid: undefined };
+    return { changes: result?.changes ?? 0, lastInsertRowid: result?.lastInsertRowid };
   }
 
   async get<T = Row>(sql: string, params?: Params, options?: CallOptions): Promise<T | undefined> {
@@ -45,8 +44,13 @@ export abstract class Statements implements Queryable {
 
   batch(statements: readonly BatchStatement[], options?: CallOptions): Promise<BatchResult[]> {
     try {
-      const steps = batchSteps(statements);
-      return this.submit(options, (session, call) => session.batch(this.#bracket, steps, call));
+      const steps = mapBatch(statements, ({ sql, params, expectChanges }) => ({
+        ...this.dialect.stepOf(sql, params, Infinity, "transaction"),
+        expectChanges,
+      }));
+      return this.submit(options, (session, call) =>
+        session.batch(this.#place === "alone" ? this.dialect.plain : session.savepoint, steps, call),
+      );
     } catch (error) {
       return refused(error);
     }
@@ -54,7 +58,7 @@ export abstract class Statements implements Queryable {
 
   #one(sql: string, params: unknown, rows: number, options: CallOptions | undefined): Promise<BatchResult[]> {
     try {
-      const step = stepOf(sql, params, rows, this.#place);
+      const step = this.dialect.stepOf(sql, params, rows, this.#place);
       return this.submit(options, (session, call) => session.send([step], call));
     } catch (error) {
       return refused(error);

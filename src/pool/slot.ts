@@ -7,16 +7,14 @@
  *  N1. An idle connection is quiet, alive as far as is known, and in no transaction.
  *  N2. A lease is freed once, by its own `release`. Age never ends it: only the death of its connection does.
  *  N3. Every state has a deadline: `#deadlines` does not compile without one. A statement may outlast it, in `lent` or
- *      `finishing`, only while the server shows that it is alive (H1 in liveness.ts). A borrower that runs
+ *      `finishing`, only while the server shows that it is alive (H1 in postgres/liveness.ts, M5 in mysql/connection.ts). A borrower that runs
  *      nothing, outside a transaction, is only reported: it may hold a session's lock.
  */
-import { Alarm, now } from "../../core/alarm.js";
-import type { TextRow } from "../backend-check.js";
-import { type Connection, graceMs, type Watcher } from "./connection.js";
+import { Alarm, now } from "../core/alarm.js";
+import { graceMs, type Pooled, type Watcher } from "./connection.js";
 import { holderOf } from "./diagnosis.js";
 import { idledTooLong } from "./failures.js";
 import type { Lease } from "./lease.js";
-import { firstRow } from "./login.js";
 import type { Settings } from "./settings.js";
 
 /**
@@ -35,28 +33,28 @@ interface Deadline {
   overdue(slot: Slot, at: number): void;
 }
 
-export interface SlotOwner {
-  moved(slot: Slot, from: State, to: State, at: number): void;
+export interface SlotOwner<C extends Pooled> {
+  moved(slot: Slot<C>, from: State, to: State, at: number): void;
   /** Whether an idle connection may be closed. */
   aboveMin(): boolean;
-  leaked(lease: Lease): void;
+  leaked(lease: Lease<C>): void;
   /** A borrower left a transaction or a stream open. */
-  leftOpen(what: "transaction" | "stream", slot: Slot): void;
-  lostIdle(slot: Slot, error: Error): void;
+  leftOpen(what: "transaction" | "stream", slot: Slot<C>): void;
+  lostIdle(slot: Slot<C>, error: Error): void;
   failedCheck(): void;
-  readOnly(slot: Slot): void;
-  roleChanged(slot: Slot): void;
+  readOnly(slot: Slot<C>): void;
+  roleChanged(slot: Slot<C>): void;
 }
 
-export class Slot implements Watcher {
-  readonly connection: Connection;
+export class Slot<C extends Pooled = Pooled> implements Watcher {
+  readonly connection: C;
   /** A new slot is counted as resetting until `settle`. */
   state: State = "resetting";
   /** The last borrower's, until the connection is idle or closing. */
-  lease: Lease | undefined;
+  lease: Lease<C> | undefined;
   expiresAt: number;
   readonly #settings: Settings;
-  readonly #owner: SlotOwner;
+  readonly #owner: SlotOwner<C>;
   readonly #alarm = new Alarm(() => {
     this.#ring();
   });
@@ -64,7 +62,7 @@ export class Slot implements Watcher {
   #uses = 0;
   #checkMs = 0;
 
-  constructor(connection: Connection, settings: Settings, owner: SlotOwner) {
+  constructor(connection: C, settings: Settings, owner: SlotOwner<C>) {
     this.connection = connection;
     this.#settings = settings;
     this.#owner = owner;
@@ -80,7 +78,7 @@ export class Slot implements Watcher {
     return at - this.connection.since < trustedForMs;
   }
 
-  lend(lease: Lease): void {
+  lend(lease: Lease<C>): void {
     this.lease = lease;
     this.#uses++;
     this.connection.lastQuery = undefined;
@@ -95,28 +93,24 @@ export class Slot implements Watcher {
     this.#command("");
   }
 
-  /** Runs a statement of the pool's own, in place of a ping. Gives undefined if the connection fails at it. */
-  async ask(sql: string, limitMs: number): Promise<TextRow | "alive" | undefined> {
+  /** Puts a question of the pool's own, in place of a ping. */
+  ask<T>(limitMs: number, question: (connection: C) => T): T {
     this.#checkMs = limitMs;
     this.#move("checking");
-    return await firstRow(this.connection, sql).catch((error: unknown) =>
-      Reflect.get(error as Error, "severity") === "ERROR" ? "alive" : undefined,
-    );
+    return question(this.connection);
   }
 
   /** A listener asks nothing, so it would never learn that it has stopped being told. */
   pingListener(): void {
-    const { client, identity, quiet, inTransaction } = this.connection;
-    const listens = this.state === "lent" && client.listenerCount("notification") > 0;
-    // A pooler could make the ping wait in its queue, with the borrower's next statement behind it.
-    if (listens && identity && quiet && !inTransaction) this.#command("");
+    const { listens, quiet, inTransaction } = this.connection;
+    if (this.state === "lent" && listens && quiet && !inTransaction) this.#command("");
   }
 
   /** Takes the next step towards idle. */
   settle(): void {
     const { connection } = this;
     const at = now();
-    if (connection.lost || connection.client._ending) this.close();
+    if (connection.lost || connection.ending) this.close();
     else if (!connection.quiet) this.#move(connection.awaits === "server" ? "resetting" : "finishing");
     else if (connection.inTransaction) {
       this.#owner.leftOpen("transaction", this);
@@ -162,10 +156,9 @@ export class Slot implements Watcher {
   }
 
   #command(text: string): void {
-    const callback = (error: Error | null): void => {
-      if (error) this.close();
-    };
-    this.connection.send({ text, callback }, text, 0);
+    this.connection.command(text, () => {
+      this.close();
+    });
   }
 
   #move(to: State, at = now()): void {
@@ -206,7 +199,7 @@ export class Slot implements Watcher {
     if (at < this.#idlesOutAt()) return;
     const error = idledTooLong(lease.terms.idleInTransactionTimeoutMs, holderOf(lease));
     this.close(error);
-    connection.client.emit("error", error);
+    connection.events.emit("error", error);
   }
 
   #noAnswer(): void {

@@ -1,5 +1,6 @@
 /**
- * The pool proper: a fair queue in front of at most `max` connections. `Pool` and `open()` are both faces on it.
+ * The pool proper: a fair queue in front of at most `max` connections. `Pool`, and `open()` on every server,
+ * are faces on it.
  *
  * Invariants:
  *  L1. Sockets never number more than `max`, counting those that are opening and those that are closing. That is
@@ -9,37 +10,49 @@
  *  L3. Each borrower is answered once, and by its deadline.
  *  L4. A connection is opened only for a waiter whom no idle, opening or returning connection will serve.
  */
-import { onAbort } from "../../core/abort-watch.js";
-import { Alarm, now } from "../../core/alarm.js";
-import type { Stats } from "../../core/database.js";
-import { aborted, invariant } from "../../core/errors.js";
-import { FairQueue, Ticket } from "../../queue/fair-queue.js";
-import { WaitStats } from "../../queue/wait-stats.js";
+import { onAbort } from "../core/abort-watch.js";
+import { Alarm, now } from "../core/alarm.js";
+import type { Stats } from "../core/database.js";
+import { aborted, invariant } from "../core/errors.js";
+import { FairQueue, Ticket } from "../queue/fair-queue.js";
+import { WaitStats } from "../queue/wait-stats.js";
 import { countPool } from "./census.js";
+import type { Pooled } from "./connection.js";
 import { type Occupancy, queueFull, waitedTooLong } from "./diagnosis.js";
-import { Dialer, type DialOptions, type Trouble } from "./dialer.js";
-import type { Driver } from "./driver.js";
+import type { Answers, Dialer, Trouble } from "./dialer.js";
 import { closed, reasonOf } from "./failures.js";
 import { type Borrower, Lease } from "./lease.js";
 import type { Settings } from "./settings.js";
 import { Slot, type SlotOwner, type State } from "./slot.js";
-import { Supervisor } from "./supervisor.js";
 
-export interface LenderOptions extends DialOptions, Partial<Pick<SlotOwner, "leaked" | "leftOpen">> {
-  lostIdle?(client: Driver, error: Error): void;
-  removed?(client: Driver): void;
+/** Keeps the connections on the right server. With none, one that is refused a write is replaced. */
+export interface Supervisor<C extends Pooled> extends Pick<SlotOwner<C>, "readOnly" | "roleChanged"> {
+  /** A connection has become idle. A check may take it, ahead of the queue. */
+  offer(slot: Slot<C>): void;
 }
 
-export class Lender {
+/** Where a pool's connections come from. */
+export type Source<C extends Pooled> = (
+  answers: Answers<C>,
+  slots: ReadonlySet<Slot<C>>,
+) => { dialer: Dialer<C>; supervisor?: Supervisor<C> };
+
+export interface LenderOptions<C extends Pooled> extends Partial<Pick<SlotOwner<C>, "leaked" | "leftOpen">> {
+  readonly source: Source<C>;
+  lostIdle?(connection: C, error: Error): void;
+  removed?(connection: C): void;
+}
+
+export class Lender<C extends Pooled> {
   readonly #settings: Settings;
-  readonly #options: LenderOptions;
-  readonly #queue = new FairQueue<Borrower>();
+  readonly #options: LenderOptions<C>;
+  readonly #queue = new FairQueue<Borrower<C>>();
   #history = new WaitStats();
-  readonly #dialer: Dialer;
-  readonly #supervisor: Supervisor;
-  readonly #slots = new Set<Slot>();
+  readonly #dialer: Dialer<C>;
+  readonly #supervisor: Supervisor<C> | undefined;
+  readonly #slots = new Set<Slot<C>>();
   /** The most recently used is lent first, so that those that are not needed reach their idle timeout. */
-  readonly #idle: Slot[] = [];
+  readonly #idle: Slot<C>[] = [];
   readonly #count = { idle: 0, checking: 0, lent: 0, finishing: 0, resetting: 0, closing: 0, gone: 0 };
   readonly #deadline = new Alarm(() => {
     this.#expire();
@@ -50,14 +63,14 @@ export class Lender {
   #dispatching = false;
   #ended: (() => void) | undefined;
 
-  readonly #owner: SlotOwner = {
+  readonly #owner: SlotOwner<C> = {
     moved: (slot, from, to, at) => {
       this.#moved(slot, from, to, at);
     },
     aboveMin: () => this.open > this.#settings.min,
     leaked: (lease) => this.#options.leaked?.(lease),
     leftOpen: (what, slot) => this.#options.leftOpen?.(what, slot),
-    lostIdle: (slot, error) => this.#options.lostIdle?.(slot.connection.client, error),
+    lostIdle: (slot, error) => this.#options.lostIdle?.(slot.connection, error),
     // What dropped one has probably dropped all, and the waiter has no time to ping them in turn.
     failedCheck: () => {
       for (const slot of this.#idle.filter((idle) => !idle.trusted(now()))) {
@@ -66,21 +79,19 @@ export class Lender {
       }
     },
     readOnly: (slot) => {
-      this.#supervisor.readOnly(slot);
+      if (this.#supervisor) this.#supervisor.readOnly(slot);
+      else slot.retire();
     },
     roleChanged: (slot) => {
-      this.#supervisor.roleChanged(slot);
+      this.#supervisor?.roleChanged(slot);
     },
   };
 
-  constructor(settings: Settings, options: LenderOptions) {
+  constructor(settings: Settings, options: LenderOptions<C>) {
     this.#settings = settings;
     this.#options = options;
     this.#uncount = countPool(settings);
-    this.#dialer = new Dialer(settings, options, {
-      loggedIn: (connection) => {
-        this.#supervisor.watch(connection);
-      },
+    const answers: Answers<C> = {
       opened: (connection) => {
         const slot = new Slot(connection, settings, this.#owner);
         this.#slots.add(slot);
@@ -91,8 +102,10 @@ export class Lender {
       failed: (error, trouble) => {
         this.#dialFailed(error, trouble);
       },
-    });
-    this.#supervisor = new Supervisor(settings, this.#slots, this.#dialer);
+    };
+    const { dialer, supervisor } = options.source(answers, this.#slots);
+    this.#dialer = dialer;
+    this.#supervisor = supervisor;
   }
 
   /** Connections that are opening or open. */
@@ -135,7 +148,7 @@ export class Lender {
     this.#history = new WaitStats();
   }
 
-  acquire(borrower: Borrower): void {
+  acquire(borrower: Borrower<C>): void {
     invariant(!this.#ended, "nobody borrows from a pool that has ended");
     const at = now();
     if (this.#excess >= this.#settings.maxWaiting) {
@@ -164,7 +177,7 @@ export class Lender {
     this.#uncount();
     return new Promise((resolve) => {
       this.#ended = resolve;
-      const spared: Ticket<Borrower>[] = [];
+      const spared: Ticket<Borrower<C>>[] = [];
       const most = this.#dialer.lastFailure ? 0 : this.#queue.length - this.#excess;
       for (let ticket; (ticket = this.#queue.first);) {
         this.#queue.remove(ticket);
@@ -176,13 +189,13 @@ export class Lender {
     });
   }
 
-  #abortable(borrower: Borrower, signal: AbortSignal, at: number): Ticket<Borrower> {
+  #abortable(borrower: Borrower<C>, signal: AbortSignal, at: number): Ticket<Borrower<C>> {
     const unwatch = onAbort(signal, () => {
       this.#queue.remove(ticket);
       answer(aborted(signal));
       this.#dispatch(now());
     });
-    const answer: Borrower["answer"] = (result) => {
+    const answer: Borrower<C>["answer"] = (result) => {
       unwatch();
       borrower.answer(result);
     };
@@ -190,7 +203,7 @@ export class Lender {
     return ticket;
   }
 
-  #moved(slot: Slot, from: State, to: State, at: number): void {
+  #moved(slot: Slot<C>, from: State, to: State, at: number): void {
     this.#count[from]--;
     this.#count[to]++;
     if (from === "idle") {
@@ -204,11 +217,11 @@ export class Lender {
     }
     if (to === "idle") {
       this.#idle.push(slot);
-      this.#supervisor.offer(slot);
+      this.#supervisor?.offer(slot);
     }
     if (to === "gone") {
       this.#slots.delete(slot);
-      this.#options.removed?.(slot.connection.client);
+      this.#options.removed?.(slot.connection);
     }
     this.#dispatch(at);
   }

@@ -1,5 +1,5 @@
-import { now } from "../../core/alarm.js";
-import { printable } from "../../core/text.js";
+import { now } from "../core/alarm.js";
+import { printable } from "../core/text.js";
 
 /**
  * Under an ORM the application's frame lies deep, and a deep stack on every borrow would cost a busy pool a fifth of

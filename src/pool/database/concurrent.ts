@@ -1,16 +1,15 @@
-/** `concurrent` on PostgreSQL: a SERIALIZABLE transaction, run again when the server finds a conflict. */
+/** `concurrent` on a server: a transaction at its strictest isolation, run again when the server finds a conflict. */
 import { pause } from "../../core/alarm.js";
 import type { ConcurrentTransaction } from "../../core/database.js";
 import { transactionEnded } from "../../core/nesting.js";
 import type { CallSettings } from "../../core/options.js";
-import { type Session, transactionBracket } from "./session.js";
-import { type Step, stepOf } from "./steps.js";
-import { PostgresTransaction, transact } from "./transaction.js";
+import type { Step } from "./dialect.js";
+import type { Session } from "./session.js";
+import { PooledTransaction, transact } from "./transaction.js";
 
 /** On one hot row an attempt loses more often than it wins, so the bound is generous. */
 const maxAttempts = 50;
 const longestPauseMs = 100;
-const serializable = transactionBracket("BEGIN ISOLATION LEVEL SERIALIZABLE");
 
 type Work<T> = (tx: ConcurrentTransaction) => T | Promise<T>;
 
@@ -31,19 +30,19 @@ function attempt<T>(session: Session, call: CallSettings, work: Work<T>): Promis
   const writes: Step[] = [];
   let open = true;
   const run: Parameters<typeof transact<T>>[3] = async (level) => {
-    const reads = new PostgresTransaction(session, level, "read");
+    const reads = new PooledTransaction(session, level, "read");
     try {
       return await work({
         get: reads.get.bind(reads),
         all: reads.all.bind(reads),
         defer(sql, params) {
           if (!open) throw transactionEnded();
-          writes.push(stepOf(sql, params, 0, "transaction"));
+          writes.push(session.dialect.stepOf(sql, params, 0, "transaction"));
         },
       });
     } finally {
       open = false;
     }
   };
-  return transact(session, serializable, call, run, writes);
+  return transact(session, session.dialect.isolated, call, run, writes);
 }

@@ -1,0 +1,39 @@
+import { type Dialect, transactionBracket } from "../pool/database/dialect.js";
+import type { Connection } from "./connection.js";
+import { isAnswer, isConflict, isUndetermined } from "./errors.js";
+import { migrate } from "./migrate.js";
+import type { Server } from "./server.js";
+import { command, type Step, Steps } from "./steps.js";
+
+export function dialectOf(server: Server): Dialect {
+  const steps = new Steps(server);
+  const plain = transactionBracket(command);
+  // TiDB refuses SERIALIZABLE.
+  const isolated: Step =
+    server.flavor === "tidb"
+      ? command("BEGIN OPTIMISTIC")
+      : { ...command("BEGIN"), before: command("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE") };
+  return {
+    mode: "mysql",
+    name: "MySQL",
+    pipelines: false,
+    plain,
+    isolated: { ...plain, open: isolated },
+    // A savepoint replaces any other of its name.
+    savepoint: (depth) => ({
+      open: command(`SAVEPOINT fairgate${depth}`),
+      keep: command(`RELEASE SAVEPOINT fairgate${depth}`),
+      undo: [command(`ROLLBACK TO SAVEPOINT fairgate${depth}`)],
+    }),
+    stepOf: (sql, params, rows, place) => steps.one(sql, params, rows, place),
+    scriptSteps: (script) => steps.script(script, false),
+    migrate: (session, call, migrations) => migrate(session, call, migrations, steps),
+    exchange: (connection: Connection, sent: readonly Step[], _, limitMs) =>
+      connection.exchange(sent, limitMs),
+    isAnswer,
+    isConflict,
+    isUndetermined,
+    // The caller's retry loop looks for the deadlock's own code.
+    notCommitted: (cause) => cause,
+  };
+}

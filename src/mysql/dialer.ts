@@ -1,0 +1,109 @@
+/** Opens connections to the URL's hosts. TiDB's servers are equals, and share them. Of any others, the first writable has all. */
+import { onAbort } from "../core/abort-watch.js";
+import { codeOf } from "../core/errors.js";
+import { duration } from "../core/text.js";
+import { type Answers, Dialer, isPassing, type Trouble } from "../pool/dialer.js";
+import { terminated } from "../pool/failures.js";
+import type { Settings } from "../pool/settings.js";
+import { socketTo } from "../servers/mysql-socket.js";
+import type { MysqlHost, MysqlLogin } from "../servers/mysql-url.js";
+import { Connection } from "./connection.js";
+import { firstRow, logIn, type Server, timedOut } from "./server.js";
+import { SideChannel } from "./side-channel.js";
+
+const passing = /^(PROTOCOL_CONNECTION_LOST|ER_(SERVER_SHUTDOWN|SERVER_OFFLINE_MODE|CANT_CREATE_THREAD))$/;
+
+interface Route {
+  readonly host: MysqlHost;
+  readonly side: SideChannel;
+}
+
+export class MysqlDialer extends Dialer<Connection> {
+  readonly #login: MysqlLogin;
+  readonly #settings: Settings;
+  /** The one to try first comes first. */
+  #routes: Route[];
+  /** A silent host must leave time for the next. It gets twice as long after each round in which none answered. */
+  #limitMs: number;
+  #equals = false;
+
+  constructor(login: MysqlLogin, settings: Settings, answers: Answers<Connection>) {
+    super(answers);
+    this.#login = login;
+    this.#settings = settings;
+    this.#routes = login.hosts.map((host) => ({ host, side: new SideChannel(login, host) }));
+    this.#limitMs = login.hosts.length > 1 ? 2000 : settings.loginTimeoutMs;
+  }
+
+  protected async logIn(signal: AbortSignal): Promise<Connection> {
+    const routes = [...this.#routes];
+    if (this.#equals && routes[0]) this.#putLast(routes[0]);
+    const failures: unknown[] = [];
+    let readOnly: Route | undefined;
+    for (const route of routes) {
+      try {
+        const connection = await this.#connect(route, signal);
+        const { server } = connection.link;
+        this.#equals = server.flavor === "tidb";
+        if (!server.readOnly || routes.length === 1) return connection;
+        readOnly ??= route;
+        connection.close();
+        await connection.closed;
+      } catch (error) {
+        if (signal.aborted) throw error;
+        failures.push(error);
+      }
+      this.#putLast(route);
+    }
+    if (readOnly) return await this.#connect(readOnly, signal);
+    this.#limitMs = Math.min(this.#limitMs * 2, this.#settings.loginTimeoutMs);
+    throw failures.find((error) => this.troubleOf(error, true) === "refused") ?? failures[0];
+  }
+
+  protected troubleOf(error: unknown, everConnected: boolean): Trouble {
+    const hungUp =
+      codeOf(error) === "HANDSHAKE_SSL_ERROR" && /disconnected|ECONNRESET/.test((error as Error).message);
+    return hungUp || passing.test(codeOf(error)) || isPassing(error, everConnected)
+      ? "unavailable"
+      : "refused";
+  }
+
+  #putLast(route: Route): void {
+    this.#routes = [...this.#routes.filter((other) => other !== route), route];
+  }
+
+  async #connect({ host, side }: Route, signal: AbortSignal): Promise<Connection> {
+    if (signal.aborted) throw terminated();
+    const socket = socketTo(host);
+    const limitMs = this.#limitMs;
+    let giveUp: (error: Error) => void = () => undefined;
+    const givenUp = new Promise<never>((_, reject) => (giveUp = reject));
+    const timer = setTimeout(giveUp, limitMs, timedOut(`The login had no answer in ${duration(limitMs)}`));
+    const unwatch = onAbort(signal, () => {
+      giveUp(terminated());
+    });
+    try {
+      const link = await Promise.race([logIn(socket, this.#login, host), givenUp]);
+      await Promise.race([firstRow(link.client, this.#setUpSql(link.server)), givenUp]);
+      return new Connection(link, side, this.#settings.deadPeerTimeoutMs);
+    } catch (error) {
+      socket.destroy();
+      throw error;
+    } finally {
+      clearTimeout(timer);
+      unwatch();
+    }
+  }
+
+  /** Whatever the server's defaults, a lone statement commits, COMMIT only commits, and both ends keep one time. */
+  #setUpSql({ flavor }: Server): string {
+    const { timezone } = this.#login.options;
+    const settings = [
+      "NAMES utf8mb4",
+      "autocommit = 1",
+      flavor !== "tidb" && "completion_type = 0",
+      timezone !== "local" && `time_zone = '${timezone}'`,
+    ];
+    return `SET ${settings.filter(Boolean).join(", ")}`;
+  }
+}

@@ -1,0 +1,68 @@
+/** Logging in to one host, and learning what is there. */
+import type { Socket } from "node:net";
+import type mysql from "mysql2";
+import { loadServerDriver } from "../servers/driver.js";
+import { optionsOn } from "../servers/mysql-socket.js";
+import type { MysqlHost, MysqlLogin } from "../servers/mysql-url.js";
+import { type Flavor, flavorOf } from "../servers/mysql.js";
+
+export interface Server {
+  readonly flavor: Flavor;
+  /** Its own name for itself. Behind a load balancer, one address leads to several. */
+  readonly name: string;
+  readonly readOnly: boolean;
+  readonly sqlMode: string;
+  readonly maxPacketBytes: number;
+}
+
+export interface Link {
+  readonly socket: Socket;
+  readonly client: mysql.Connection;
+  readonly server: Server;
+  /** The connection's id on the server, in digits. */
+  readonly id: string;
+  /** Whether `id` is the one of the greeting. A proxy greets with its own. */
+  readonly isDirect: boolean;
+}
+
+let driver: typeof mysql | undefined;
+
+export function mysql2(): typeof mysql {
+  return (driver ??= loadServerDriver("mysql2", "MySQL") as typeof mysql);
+}
+
+/** Runs SQL of the pool's own, and gives its first row. */
+export function firstRow(client: mysql.Connection, sql: string): Promise<string[] | undefined> {
+  return new Promise((resolve, reject) => {
+    client.query({ sql, rowsAsArray: true }, (error, rows: unknown[][] | object) => {
+      if (error) reject(error);
+      else resolve(Array.isArray(rows) ? (rows as unknown[][])[0]?.map(String) : undefined);
+    });
+  });
+}
+
+const factsSql =
+  "SELECT VERSION(), CONCAT(@@hostname, ':', @@port), @@read_only, @@sql_mode, @@max_allowed_packet, CONNECTION_ID()";
+
+/** Destroying `socket` makes it fail. */
+export async function logIn(socket: Socket, login: MysqlLogin, host: MysqlHost): Promise<Link> {
+  const client = mysql2().createConnection(await optionsOn(socket, login, host));
+  await new Promise((resolve, reject) => client.once("connect", resolve).on("error", reject));
+  const [version = "", name = "", readOnly = "", sqlMode = "", packet, id = ""] =
+    (await firstRow(client, factsSql)) ?? [];
+  const flavor = flavorOf(version);
+  const server = {
+    flavor,
+    name,
+    readOnly: !/^(0|OFF)$/.test(readOnly),
+    sqlMode,
+    maxPacketBytes: Number(packet),
+  };
+  // TiDB's ids may not fit in a greeting.
+  if (flavor === "tidb") return { socket, client, server, id, isDirect: true };
+  return { socket, client, server, id: String(client.threadId), isDirect: id === String(client.threadId) };
+}
+
+export function timedOut(message: string): Error {
+  return Object.assign(new Error(message), { code: "ETIMEDOUT" });
+}
