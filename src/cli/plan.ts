@@ -15,6 +15,7 @@ interface Flags {
   pool?: number;
   init?: true;
   strict?: true;
+  all?: true;
   json?: true;
   format: "text" | "markdown" | "json";
 }
@@ -37,7 +38,7 @@ export function addPlanCommand(program: Command): void {
         .argParser(whole(1))
         .conflicts("db"),
     )
-    .option("--db <url>", "read the budget from a live PostgreSQL, MySQL or MongoDB")
+    .option("--db <url>", "read the budget and the connections of a live PostgreSQL, MySQL or MongoDB")
     .option("--db-cores <n>", "cores of the database's machine", whole(1))
     .option("--spindles <n>", "its disks that can seek at once (default: 1)", whole(0))
     .option("--db-memory-mb <n>", "its memory", whole(1))
@@ -52,6 +53,7 @@ export function addPlanCommand(program: Command): void {
         "processes",
       ]),
     )
+    .option("--all", "print every table, source line and assumption, however long")
     .option("--strict", "fail on what is unknown, too")
     .addOption(new Option("--json", "print one JSON document").conflicts("format"))
     .addOption(
@@ -87,7 +89,11 @@ async function run(dir: string | undefined, flags: Flags): Promise<void> {
   const { asMarkdown, asText } = await import("./plan/render.js");
   const json = () => `${JSON.stringify(report, null, 2).split("\n").map(escapeControls).join("\n")}\n`;
   process.stdout.write(
-    format === "json" ? json() : format === "markdown" ? asMarkdown(report) : asText(report),
+    format === "json"
+      ? json()
+      : format === "markdown"
+        ? asMarkdown(report, flags.all)
+        : asText(report, flags.all),
   );
   if (report.databases.length === 0) {
     throw wrongUse(

@@ -1,8 +1,8 @@
 import type { Server } from "./budgets/server.js";
 import { type Client, instancesAt } from "./clients.js";
+import { cureFor, type Replan } from "./cure.js";
 import { type Amount, type Figure, plus, times } from "./figure.js";
 import type { Context } from "./model.js";
-import { overridesName } from "./overrides.js";
 import { libraries } from "./pools/libraries.js";
 import { fileOf, textOf, type Value } from "./value.js";
 import { totalOf, type Verdict } from "./verdict.js";
@@ -16,12 +16,13 @@ export interface Facts {
   readonly holdMs?: number;
 }
 
-interface Case {
+export interface Case {
   readonly server: Server;
   readonly clients: readonly Client[];
   readonly budget: Figure;
   readonly verdict: Verdict;
   readonly facts: Facts;
+  readonly replan: Replan;
 }
 
 /** A rule of thumb for an idle PostgreSQL backend's own memory. */
@@ -30,101 +31,23 @@ const backendMb = 5;
 const manyProcesses = 200;
 
 export function advise(subject: Case, context: Context): string[] {
-  const { server } = subject;
-  const forServer = server.pooler
+  const cure = subject.verdict.startsWith("exceeds") ? cureFor(subject) : [];
+  const canFit = subject.verdict === "fits" || cure.length > 0;
+  const forServer = subject.server.pooler
     ? []
-    : [usefulTotal(subject), littlesLaw(subject), memory(subject), pooler(subject)];
-  return [...unknowns(subject), ...sizes(subject), ...forServer, ...timeouts(subject, context)].flatMap(
-    (line) => line ?? [],
-  );
-}
-
-/** How to supply each thing that is missing. */
-function unknowns({ server, clients, budget }: Case): string[] {
-  const lines = clients.flatMap((client) => {
-    const figures = {
-      instances: client.instances,
-      surge: client.surge,
-      processes: client.processes,
-      pool: client.each,
-    };
-    return Object.entries(figures).flatMap(([key, { value, note }]) => {
-      if (value !== "unknown" || note === undefined) return [];
-      if (!client.service) return `${note}. Until it can be read, the totals are unknown.`;
-      if (note.includes("--app-cores"))
-        return `${client.name}: give --app-cores, since its ${key === "pool" ? "pool depends" : `${key} depend`} on them.`;
-      return `${client.name}: set services.${client.name}.${note.endsWith("its host") ? "database" : key} in ${overridesName} (${note}).`;
-    });
-  });
-  if (clients.length === 0)
-    lines.push(`No client of ${server.name} was found. Add them under services in ${overridesName}.`);
-  if (budget.value === "unknown")
-    lines.push(`The budget is unknown (${budget.note ?? ""}). Give --max-connections or --db URL.`);
-  return [...new Set(lines)];
+    : [usefulTotal(subject), littlesLaw(subject), memory(subject), pooler(subject, canFit)];
+  return [...cure, ...forServer, ...timeouts(subject, context)].flatMap((line) => line ?? []);
 }
 
 function processesOf({ service, instances, processes }: Client): Amount {
   return times(service ? instancesAt(service).rollout : instances.value, processes.value);
 }
 
-/** The largest size that fits a rollout if no pool exceeds it. Pools that are smaller already stay as they are. */
-function sizes({ server, clients, budget, verdict }: Case): string[] {
-  if (!verdict.startsWith("exceeds")) return [];
-  const uncapped = clients
-    .filter(({ instances }) => instances.value === "unbounded")
-    .map(({ name, instances }) => `${name}: cap its instances, since ${instances.note ?? "nothing does"}.`);
-  const knobs = clients.flatMap((client) => {
-    // PHP has no pool to shrink, only workers.
-    const isPhp = client.library === libraries.php;
-    const units = isPhp && client.service ? instancesAt(client.service).rollout : processesOf(client);
-    const size = isPhp ? client.processes.value : client.each.value;
-    const overhead = client.pool?.overhead ?? 0;
-    return typeof units === "number" && size !== "unknown"
-      ? [{ client, units, overhead, size: size === "unbounded" ? Infinity : size - overhead }]
-      : [];
-  });
-  const room = budget.value;
-  if (typeof room !== "number" || uncapped.length > 0) {
-    return [
-      ...uncapped,
-      ...knobs
-        .filter(({ size }) => size === Infinity)
-        .map(
-          ({ client }) => `${client.name}: set a limit, with ${client.library?.setting ?? "a pool of N"}.`,
-        ),
-    ];
-  }
-  const fits = (cap: number) =>
-    knobs.reduce((sum, { units, size, overhead }) => sum + units * (Math.min(size, cap) + overhead), 0) <=
-    room;
-  let [low, high] = [0, room + 1];
-  while (high - low > 1) {
-    const middle = Math.floor((low + high) / 2);
-    [low, high] = fits(middle) ? [middle, high] : [low, middle];
-  }
-  const raise = server.pooler
-    ? [`Clients of a pooler are cheap, so the simplest cure is to raise max_client_conn.`]
-    : [];
-  if (low === 0)
-    return [
-      ...raise,
-      `Even one connection in each process exceeds ${room}. Run fewer processes${server.pooler ? "" : ", or put a pooler in front"}.`,
-    ];
-  return [
-    ...raise,
-    ...knobs
-      .filter(({ size }) => size > low)
-      .map(({ client }) => {
-        const [place] = client.library === libraries.php ? client.processes.from : client.each.from;
-        return `${client.name}: set ${(client.library?.setting ?? "a pool of N").replace(/\bN\b/g, String(low))}${place ? ` (${place})` : ""}.`;
-      }),
-  ];
-}
-
-function usefulTotal({ clients, facts, server }: Case): string {
+function usefulTotal({ clients, facts, server }: Case): string | undefined {
   const limit = /^([\d.]+)(m?)$/.exec(textOf(server.service?.cpus) ?? "");
   const cores = facts.cores ?? (limit ? Math.ceil(Number(limit[1]) / (limit[2] ? 1000 : 1)) : undefined);
-  if (cores === undefined) return "Give --db-cores to learn how many connections the server can keep busy.";
+  // In Compose, a limit of 0 is none.
+  if (!cores) return undefined;
   const spindles = facts.spindles ?? 1;
   const useful = cores * 2 + spindles;
   const { steady } = totalOf(clients);
@@ -156,17 +79,17 @@ function memory({ server, clients, facts }: Case): string | undefined {
   const buffers = megabytes(server.settings.get("shared_buffers"), 8192) ?? 128;
   const needed = Math.round(rollout * (backendMb + work) + buffers);
   const limit = facts.memoryMb ?? megabytes(server.service?.memory, 1);
-  const against =
-    limit === undefined
-      ? ""
-      : `, which is ${needed > limit ? "over" : "within"} the server's limit of ${Math.round(limit)} MB`;
+  const against = !limit
+    ? ""
+    : `, which is ${needed > limit ? "over" : "within"} the server's limit of ${Math.round(limit)} MB`;
   return `${rollout} busy backends may take about ${needed} MB (${backendMb} MB and work_mem ${work} MB each, plus shared_buffers ${buffers} MB)${against}.`;
 }
 
-function pooler({ server, clients, budget }: Case): string | undefined {
+function pooler({ server, clients, budget }: Case, canFit: boolean): string | undefined {
   if (
     server.kind === "mongodb" ||
-    clients.length === 0 ||
+    totalOf(clients).rollout === "unknown" ||
+    clients.some(({ each, processes }) => each.value === "unknown" || processes.value === "unknown") ||
     clients.some(({ library }) => library?.title === "pooler")
   )
     return undefined;
@@ -184,6 +107,7 @@ function pooler({ server, clients, budget }: Case): string | undefined {
     (typeof budget.value === "number" && holders > budget.value);
   if (isNeeded)
     return `A pooler is needed (${name}): ${holders === "unbounded" ? "any number of" : holders} processes or threads each hold a connection of their own.`;
+  if (!canFit) return undefined;
   return `No pooler is needed: ${holders} ${holders === 1 ? "process or thread fits" : "processes or threads fit"} the budget with pools of the right size.`;
 }
 
@@ -199,11 +123,13 @@ function timeouts({ server, clients }: Case, { folder }: Context): string[] {
   const waits = clients.flatMap((client) => {
     const name = client.library?.timeout;
     const applies = name && (client.library !== libraries.typeorm || server.kind !== "mysql");
-    return applies && !sets(client, name)
+    return applies && client.each.value !== "unknown" && !sets(client, name)
       ? `${client.name}: ${client.library.title} waits for a free connection for ever. Bound that with ${name}.`
       : [];
   });
-  const applications = clients.filter(({ pool, library }) => pool && library !== libraries.fairgate);
+  const applications = clients.filter(
+    ({ pool, library, each }) => pool && each.value !== "unknown" && library !== libraries.fairgate,
+  );
   const lacking = ["statement_timeout", "idle_in_transaction_session_timeout"].filter(
     (name) => !server.settings.has(name) && !applications.every((client) => sets(client, name)),
   );

@@ -1,3 +1,4 @@
+import type { Workers } from "./commands/workers.js";
 import { type Amount, combine, type Figure, figure, plus, times } from "./figure.js";
 import type { Service } from "./model.js";
 import { type Address, nowhere } from "./pools/address.js";
@@ -7,7 +8,7 @@ import type { Pool } from "./pools/pool.js";
 export const moments = ["steady", "rollout", "worst"] as const;
 export type Load = Record<(typeof moments)[number], Amount>;
 
-export function loadOf(amount: (moment: keyof Load) => Amount): Load {
+export function loadOf<T extends Amount>(amount: (moment: keyof Load) => T): Record<keyof Load, T> {
   return { steady: amount("steady"), rollout: amount("rollout"), worst: amount("worst") };
 }
 
@@ -21,7 +22,14 @@ export interface Client {
   /** In each instance. */
   readonly processes: Figure;
   readonly each: Figure;
+  /** The most that it may hold. */
   readonly load: Load;
+  /** As much of `load` as the files prove. Only this can make a verdict "exceeds". */
+  readonly least: Load;
+  /** No file tells whether it connects to this server or to another. */
+  readonly isUnplaced?: boolean;
+  /** The setting that gives its processes, with `N` for their number. */
+  readonly setting?: string;
   readonly address: Address;
   readonly pool?: Pool;
 }
@@ -36,7 +44,16 @@ export function instancesAt({
   return { steady: instances.value, rollout, worst: drains ? times(instances.value, 2) : rollout };
 }
 
-export function clientOf(service: Service, processes: Figure, threads: Figure, pool: Pool): Client {
+/** What runs at all has one instance, one process and one connection. */
+function leastOf(amount: Amount, floor: Amount = 1): Amount {
+  return amount === "unknown" ? floor : amount;
+}
+
+export function clientOf(
+  service: Service,
+  pool: Pool,
+  { processes, threads = figure(1), setting }: Pick<Workers, "processes"> & Partial<Workers>,
+): Client {
   const each =
     pool.perThread && threads.value !== 1
       ? combine(
@@ -46,13 +63,10 @@ export function clientOf(service: Service, processes: Figure, threads: Figure, p
         )
       : pool.size;
   const instances = instancesAt(service);
+  const leastInstances = instancesAt({ ...service, instances: figure(leastOf(service.instances.value)) });
   // A pool that is shared holds for a whole host, and PM2's instances are processes on one.
-  const shares = (moment: keyof Load) =>
-    pool.shared
-      ? service.platform === "host" && service.pod === "pm2"
-        ? 1
-        : instances[moment]
-      : times(instances[moment], processes.value);
+  const total = (copies: Amount, inEach: Amount, size: Amount) =>
+    times(pool.shared ? (service.pod === "pm2" ? 1 : copies) : times(copies, inEach), size);
   const { name } = service;
   const surge = service.surge?.(service.instances) ?? figure(0);
   return {
@@ -63,7 +77,15 @@ export function clientOf(service: Service, processes: Figure, threads: Figure, p
     surge,
     processes,
     each,
-    load: loadOf((moment) => times(shares(moment), each.value)),
+    setting,
+    load: loadOf((moment) => total(instances[moment], processes.value, each.value)),
+    least: loadOf((moment) =>
+      total(
+        leastOf(leastInstances[moment], leastInstances.steady),
+        leastOf(processes.value),
+        leastOf(each.value),
+      ),
+    ),
     address: pool.address,
     pool,
   };
@@ -79,6 +101,7 @@ export function unreadClient(reason: Figure): Client {
     processes: unknown,
     each: unknown,
     load: loadOf(() => "unknown"),
+    least: loadOf(() => 0),
     address: nowhere,
   };
 }

@@ -17,7 +17,7 @@ import { nowhere } from "./pools/address.js";
 import type { Library } from "./pools/libraries.js";
 import { firstStated, nothing, placesOf } from "./value.js";
 
-const library: Library = {
+export const poolerLibrary: Library = {
   title: "pooler",
   setting: "default_pool_size = N",
   ceiling: serverDefaults.pooler.default_pool_size,
@@ -28,9 +28,36 @@ const sum = (amounts: Amount[]) => amounts.reduce(plus, 0);
 
 /**
  * What a pooler opens to its servers: one row for each database. Each replica keeps a pool for each pair of user and
- * database, and a pool never outgrows its clients. A client whose user is in no file is taken to have one of its own.
+ * database, and a pool never outgrows its clients.
+ * A client whose user is in no file may have one of its own, which gives the most, or share one, which gives the least.
  */
 export function clientsBehind(server: Server, clients: readonly Client[]): Client[] {
+  const users = new Set(clients.flatMap(({ address }) => address.user ?? []));
+  const [shared = "(shared)"] = users;
+  const stated = server.service?.processes;
+  const spare = Number(stated?.value ?? Infinity) - users.size;
+  const strangers = [...new Set(clients.flatMap(({ address, name }) => (address.user ? [] : name)))];
+  const own = ({ name }: Client) => (spare > 0 ? `(${strangers.indexOf(name) % spare})` : shared);
+  const lows = poolsOf(server, clients, "least", stated ? own : () => shared);
+  return poolsOf(server, clients, "load", own).map((row, index) => {
+    const low = lows[index] ?? row;
+    const isGuess = low.processes.value !== row.processes.value;
+    return {
+      ...row,
+      least: loadOf((moment) => (low.load[moment] === "unknown" ? 0 : low.load[moment])),
+      processes: isGuess ? { ...row.processes, note: guessedUsers } : row.processes,
+    };
+  });
+}
+
+export const guessedUsers = "pairs of user and database, at most: no file gives some clients' user";
+
+function poolsOf(
+  server: Server,
+  clients: readonly Client[],
+  bound: "load" | "least",
+  userOf: (client: Client) => string,
+): Client[] {
   const routes = server.pooler?.routes ?? new Map<string, Route>();
   const fallback: Route = routes.get("*") ??
     [...routes.values()][0] ?? { address: { ...nowhere, engine: "postgres" }, settings: new Map() };
@@ -39,7 +66,7 @@ export function clientsBehind(server: Server, clients: readonly Client[]): Clien
   for (const client of clients) {
     const name =
       client.address.database ?? (names.size === 1 ? [...names].join() : ([...routes.keys()][0] ?? "*"));
-    const user = (routes.get(name) ?? fallback).address.user ?? client.address.user ?? `(${client.name})`;
+    const user = (routes.get(name) ?? fallback).address.user ?? client.address.user ?? userOf(client);
     const pairs = databases.get(name) ?? new Map<string, Client[]>();
     databases.set(name, pairs.set(user, [...(pairs.get(user) ?? []), client]));
   }
@@ -81,9 +108,11 @@ export function clientsBehind(server: Server, clients: readonly Client[]): Clien
       const open = pools.map(({ members, size }) => {
         const [most, wanted] = [
           times(replicas[moment], size.value),
-          sum(members.map((member) => member.load[moment])),
+          sum(members.map((member) => member[bound][moment])),
         ];
-        return members.some((member) => !member.service) ? "unknown" : capped(wanted, most);
+        return bound === "load" && members.some((member) => !member.service)
+          ? "unknown"
+          : capped(wanted, most);
       });
       return capped(sum(open), times(replicas[moment], cap.value));
     });
@@ -95,7 +124,7 @@ export function clientsBehind(server: Server, clients: readonly Client[]): Clien
     return {
       name: databases.size > 1 ? `${server.name} (${name})` : server.name,
       service: server.service,
-      library,
+      library: poolerLibrary,
       instances,
       surge: server.service?.surge?.(instances) ?? figure(0),
       processes: figure(
@@ -118,6 +147,7 @@ export function clientsBehind(server: Server, clients: readonly Client[]): Clien
             : largest.note,
       },
       load,
+      least: load,
       address: {
         ...address,
         user: pairs.size === 1 && !user?.startsWith("(") ? user : undefined,

@@ -23,6 +23,8 @@ export interface Deployment {
   readonly services: readonly Service[];
   /** Files that belong to it and could not be read. They may hold any number of clients. */
   readonly unread: readonly Figure[];
+  /** A service that may be the application, and was left out. */
+  readonly passed?: Figure;
 }
 
 /** A container, dyno, function or PM2 app. It may turn out to be a client, a server or neither. */
@@ -35,6 +37,10 @@ export interface Service {
   readonly surge?: (instances: Figure) => Figure;
   /** Whether every old instance can still be closing when all the new ones are up. */
   readonly drains: boolean;
+  /** As fairgate.plan.yaml states them. A pooler's are its pairs of user and database. */
+  readonly processes?: Figure;
+  /** It runs to an end, so it is no server. */
+  readonly isJob?: boolean;
   readonly env: Environment;
   /** Where its source is, if its own definition says. */
   readonly folder?: string;
@@ -45,6 +51,10 @@ export interface Service {
   readonly buildArgs?: readonly [string, Value][];
   /** The images that its Dockerfile builds on. */
   readonly baseImage?: string;
+  /** What any stage of its Dockerfile copies from the project. */
+  readonly copies?: readonly string[];
+  /** The file that its Dockerfile makes `.env` from. */
+  readonly dotenv?: string;
   readonly entrypoint?: readonly Value[];
   readonly command?: readonly Value[];
   readonly workdir?: string;

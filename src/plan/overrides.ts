@@ -2,7 +2,6 @@
 import { FairgateError } from "../core/errors.js";
 import { printable } from "../core/text.js";
 import { type Client, clientOf } from "./clients.js";
-import type { Workers } from "./commands/workers.js";
 import { Environment } from "./environment.js";
 import { type Figure, figure } from "./figure.js";
 import type { Document } from "./files/document.js";
@@ -97,7 +96,7 @@ const schema = shape({
 
 export function readOverrides(source: Document | Unknown | undefined): Overrides {
   if (!source) return table();
-  const file = readYaml(source, new Notes());
+  const file = readYaml(source, new Notes(), true);
   if (file.kind === "unknown") throw new FairgateError("FAIRGATE_CONFIG", `${file.why}.`);
   if (schema(file)) refuse(file, "it must be a table with databases and services");
   return file;
@@ -117,14 +116,10 @@ export function adjustService(service: Service, overrides: Overrides): Service |
   return {
     ...service,
     instances: stated(own, "instances") ?? service.instances,
+    processes: stated(own, "processes"),
     surge: surge ? () => surge : service.surge,
     env: service.env.with(entriesOf(get(own, "env")).filter(([, value]) => isStated(value))),
   };
-}
-
-export function adjustWorkers(groups: Workers[], { name }: Service, overrides: Overrides): Workers[] {
-  const processes = stated(overrides, "services", name, "processes");
-  return processes ? groups.slice(0, 1).map((group) => ({ ...group, processes })) : groups;
 }
 
 export function adjustPools(pools: Pool[], { name, place }: Service, overrides: Overrides): Pool[] {
@@ -135,7 +130,7 @@ export function adjustPools(pools: Pool[], { name, place }: Service, overrides: 
     pools.length === 0 && size ? [{ library: undefined, size, address: nowhere, place }] : pools;
   return all.map((pool) => ({
     ...pool,
-    ...(size && { size, perThread: false, overhead: 0 }),
+    ...(size && { size, perThread: false, overhead: 0, copies: 1 }),
     ...(host && {
       address: { ...pool.address, engine: engine ?? pool.address.engine, hosts: [host.toLowerCase()] },
     }),
@@ -159,7 +154,7 @@ export function addedClients(overrides: Overrides, found: ReadonlySet<string>): 
       env: new Environment(),
     };
     return adjustPools([], service, overrides).map((pool) =>
-      clientOf(service, stated(own, "processes") ?? one, figure(1), pool),
+      clientOf(service, pool, { processes: stated(own, "processes") ?? one }),
     );
   });
 }

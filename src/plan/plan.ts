@@ -1,10 +1,13 @@
 import { FairgateError } from "../core/errors.js";
 import type { Facts } from "./advice.js";
 import { budgetOf } from "./budgets/budget.js";
+import { outsideServer } from "./budgets/recognize.js";
 import type { Server } from "./budgets/server.js";
 import { type Client, clientOf } from "./clients.js";
+import type { Replan } from "./cure.js";
 import { discover, undeployed } from "./deployments/discover.js";
 import { readManifests } from "./deployments/manifests.js";
+import { together } from "./deployments/unread.js";
 import { Environment } from "./environment.js";
 import { type Figure, figure } from "./figure.js";
 import type { Document } from "./files/document.js";
@@ -14,11 +17,15 @@ import { Notes } from "./notes.js";
 import { addedClients, type Overrides, overridesName, readOverrides, stated } from "./overrides.js";
 import { nowhere, parseAddress } from "./pools/address.js";
 import { Projects } from "./pools/projects.js";
-import { type Report, reportOn } from "./report.js";
+import { assess, type Report, reportOn } from "./report.js";
 import { engineOfServer, isLocal, route } from "./routing.js";
 import { type Survey, Surveyor } from "./survey.js";
-import { entriesOf, firstStated, get, itemsOf, nothing, scalar, textOf, unknown } from "./value.js";
+import { entriesOf, fileOf, firstStated, get, itemsOf, nothing, scalar, textOf, unknown } from "./value.js";
 import { worstOf } from "./verdict.js";
+
+// The build bundles this folder with its parsers, so the command imports from this file alone.
+export { decode, Document } from "./files/document.js";
+export { overridesName };
 
 export interface PlanOptions extends Facts {
   /** Without it, no file is read. */
@@ -58,12 +65,10 @@ export async function plan(options: PlanOptions): Promise<Report> {
     : await discover(context);
   const { surveys, lent, names } = await surveyAll(deployments, options, overrides, context);
   const added = [...addedClients(overrides, names), ...flaggedClients(options, live?.engine)];
-  const routed = surveys.map((survey) => ({
-    name: survey.name,
-    routes: route({ ...survey, clients: [...survey.clients, ...added] }, lent, context),
-  }));
-
-  const databases = routed.flatMap(({ name, routes }) => {
+  const databases = surveys.flatMap((survey) => {
+    const all = [...survey.clients, ...added];
+    const routes = route({ ...survey, clients: all }, lent, context);
+    if (live && routes.size === 0) routes.set(outsideServer(live.host, live.engine, context), []);
     const probed = live && matching([...routes.keys()], live, notes);
     return [...routes].map(([found, clients]) => {
       const own = get(overrides, "databases", found.name);
@@ -71,26 +76,48 @@ export async function plan(options: PlanOptions): Promise<Report> {
         options.maxConnections === undefined || found.pooler
           ? undefined
           : figure(options.maxConnections, ["--max-connections"]);
-      const isLive = live && found === probed;
-      const server = isLive ? { ...found, logins: [] } : found;
-      const budget = isLive
-        ? live.budgetFor(clients)
-        : budgetOf(server, flag ?? stated(own, "maxConnections"), stated(own, "reserved"));
-      if (!server.service && budget.from.length === 0 && typeof budget.value === "number") {
+      const seen = found === probed ? live?.seenBy(clients) : undefined;
+      const caseOf = (server: Server, members: readonly Client[]) => ({
+        server: seen ? { ...server, logins: [] } : server,
+        clients: members,
+        budget:
+          seen?.budget ?? budgetOf(server, flag ?? stated(own, "maxConnections"), stated(own, "reserved")),
+      });
+      const replan: Replan = (changes) => {
+        const replaced = new Map(changes.flatMap(({ client }) => (client ? [client] : [])));
+        const edit = (server: Server): Server => {
+          const edits = changes.flatMap(({ setting }) =>
+            server.pooler && setting && setting.of === server.service
+              ? [[setting.name, scalar(setting.size)] as const]
+              : [],
+          );
+          return edits.length > 0 ? { ...server, settings: new Map([...server.settings, ...edits]) } : server;
+        };
+        const changed = { ...survey, clients: all.map((client) => replaced.get(client) ?? client) };
+        const again = [...route(changed, lent, context, edit)].find(
+          ([{ name, kind }]) => name === found.name && kind === found.kind,
+        );
+        // The plan's own connections are the ones that the change would shrink.
+        const others = seen?.groups.filter(({ user }) =>
+          clients.every(({ address }) => (address.user ?? user) !== user),
+        );
+        return again ? assess(caseOf(...again), others).verdict : "unknown";
+      };
+      const subject = caseOf(found, clients);
+      if (!found.service && subject.budget.from.length === 0 && typeof subject.budget.value === "number") {
         notes.assume(
-          `No file configures ${server.name}, so it has the default budget. A managed server's differs: give --max-connections or --db URL.`,
+          `No file configures ${found.name}, so it has the default budget. A managed server's differs: give --max-connections or --db URL.`,
         );
       }
       const fact = (key: "cores" | "spindles" | "memoryMb") =>
         options[key] ?? (stated(own, key)?.value as number | undefined);
-      return reportOn(
-        server,
-        clients,
-        budget,
-        name,
-        { ...options, cores: fact("cores"), spindles: fact("spindles"), memoryMb: fact("memoryMb") },
-        context,
-      );
+      const facts = {
+        ...options,
+        cores: fact("cores"),
+        spindles: fact("spindles"),
+        memoryMb: fact("memoryMb"),
+      };
+      return reportOn({ ...subject, facts, replan }, survey.name, seen?.groups, context);
     });
   });
   for (const [name, entry] of entriesOf(get(overrides, "databases"))) {
@@ -116,24 +143,45 @@ async function surveyAll(
   const surveyor = new Surveyor(deployments, new Projects(context), overrides, context);
   const names = new Set<string>();
   const surveys: Survey[] = [];
-  const survey = async (given: Deployment, isFallback = false) => {
-    // Of a deployment that cannot be read at all, the source still tells the database and the pool.
-    const [reason] = given.unread;
-    const deployment =
-      reason && given.services.length === 0 ? { ...given, services: [rootService(reason)] } : given;
+  const survey = async (deployment: Deployment, isFallback = false) => {
     for (const { name } of deployment.services) names.add(name);
-    surveys.push({ ...(await surveyor.survey(deployment)), isFallback });
+    return { ...(await surveyor.survey(deployment)), isFallback };
   };
   const hasLoad = ({ clients, unread }: Survey) => clients.length > 0 || unread.length > 0;
-  for (const deployment of deployments) if (!context.nested.has(deployment.name)) await survey(deployment);
-  if (!surveys.some(hasLoad) && !options.manifests && !surveys.some(({ applications }) => applications > 0))
-    await survey(undeployed(context), true);
+  const unreadable = deployments.filter(({ services, unread }) => services.length === 0 && unread.length > 0);
+  for (const deployment of deployments)
+    if (!context.nested.has(deployment.name) && !unreadable.includes(deployment))
+      surveys.push(await survey(deployment));
+  const [doubt] = together(unreadable.flatMap(({ unread }) => unread));
+  if (doubt) {
+    // Of deployments that cannot be read at all, the source still tells the database and the pool.
+    const own = (service: Service) =>
+      names.has(service.name)
+        ? {
+            ...service,
+            name: `${service.name}@${fileOf(service.instances.from[0] ?? "").split("/")[0] ?? ""}`,
+          }
+        : service;
+    const name = unreadable.map((deployment) => deployment.name).join(", ");
+    const [stranger, services] = [own(standIn(doubt)), undeployed(context, doubt).services.map(own)];
+    const found = await survey({ name, services, unread: [] }, true);
+    // Source that uses no database needs none, unless another deployment shows that there is one.
+    const mayUse =
+      found.applications === 0 || surveys.some((other) => hasLoad(other) || other.servers.length > 0);
+    const isEmpty = found.clients.length === 0 && mayUse;
+    if (isEmpty) names.add(stranger.name);
+    surveys.push(isEmpty ? { ...found, clients: surveyor.unseen(stranger) } : found);
+  } else if (!options.manifests && !surveys.some((other) => hasLoad(other) || other.applications > 0))
+    surveys.push(await survey(undeployed(context, surveys.find(({ passed }) => passed)?.passed), true));
 
   const loaded = surveys.filter(hasLoad);
   const idle = surveys.filter((other) => !hasLoad(other) && other.servers.length > 0);
   if (loaded.length > 1)
     context.notes.assume(
-      `These are alternatives, and are not added up: ${loaded.map(({ name }) => name).join("; ")}.`,
+      `These are alternatives, and are not added up: ${loaded
+        .slice(0, 5)
+        .map(({ name }) => name)
+        .join("; ")}${loaded.length > 5 ? "; …" : "."}`,
     );
   if (loaded.length > 0) return { surveys: loaded, lent: idle[0]?.servers ?? [], names };
   return {
@@ -144,16 +192,15 @@ async function surveyAll(
   };
 }
 
-function rootService({ from }: Figure): Service {
-  const instances = figure("unknown", from);
+/** Stands for whatever files that cannot be read deploy. */
+function standIn(instances: Figure): Service {
   return {
     name: "app",
-    place: from[0] ?? "",
+    place: instances.from[0] ?? "",
     platform: "host",
     instances,
     drains: false,
     env: new Environment(),
-    folder: ".",
   };
 }
 
@@ -173,22 +220,26 @@ function flaggedClients({ extra }: PlanOptions, engine: Engine | undefined): Cli
     address: { ...nowhere, engine },
     place: "--pool",
   };
-  return [clientOf(service, figure(extra.processes, ["--processes"]), figure(1), pool)];
+  return [clientOf(service, pool, { processes: figure(extra.processes, ["--processes"]) })];
 }
 
 async function liveServer(url: string) {
-  const { label, kind, server, login } = await (await import("../servers/budget.js")).liveBudget(url);
+  const { label, engine, server, login, groups } = await (await import("./live.js")).readLive(url);
   const { hosts, user } = parseAddress(scalar(url));
   return {
     label,
     host: hosts[0] ?? "",
-    engine: kind === "postgres" || kind === "mongodb" ? kind : ("mysql" as const),
-    /** The login's own limit holds unless a client is known to use another. */
-    budgetFor(clients: readonly Client[]): Figure {
-      const { connections, basis } = clients.every(({ address }) => (address.user ?? user) === user)
-        ? login
-        : server;
-      return figure(Number.isFinite(connections) ? connections : "unbounded", [label], basis);
+    engine,
+    /** The login's own limit holds unless a client is known to use another. Other users do not count against it. */
+    seenBy(clients: readonly Client[]) {
+      const isOwn =
+        login.connections < server.connections &&
+        clients.every(({ address }) => (address.user ?? user) === user);
+      const { connections, basis } = isOwn ? login : server;
+      return {
+        budget: figure(Number.isFinite(connections) ? connections : "unbounded", [label], basis),
+        groups: groups.filter((group) => !isOwn || group.user === user),
+      };
     },
   };
 }

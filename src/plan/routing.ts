@@ -2,11 +2,11 @@
 import { serverDefaults, settingOf } from "./budgets/budget.js";
 import { outsidePooler, outsideServer } from "./budgets/recognize.js";
 import type { Server } from "./budgets/server.js";
-import { type Client, unreadClient } from "./clients.js";
+import { type Client, loadOf, unreadClient } from "./clients.js";
 import { figure } from "./figure.js";
 import { clientsBehind } from "./hop.js";
 import type { Context, Engine } from "./model.js";
-import type { Survey } from "./survey.js";
+import { serversNamedBy, type Survey } from "./survey.js";
 import { textOf } from "./value.js";
 
 const ports: Record<string, Engine | undefined> = {
@@ -25,8 +25,17 @@ export function engineOfServer({ kind }: Server): Engine {
   return kind === "pgbouncer" || kind === "fairgate-proxy" ? "postgres" : kind;
 }
 
-/** Each server with its clients, poolers first. `lent` are the servers of a deployment that has nothing else. */
-export function route(survey: Survey, lent: readonly Server[], context: Context): Map<Server, Client[]> {
+/**
+ * Each server with its clients, poolers first. `lent` are the servers of a deployment that has nothing else, and `edit`
+ * tries other settings on the poolers.
+ */
+export function route(
+  given: Survey,
+  lent: readonly Server[],
+  context: Context,
+  edit = (server: Server) => server,
+): Map<Server, Client[]> {
+  const survey = { ...given, servers: given.servers.map(edit) };
   const { notes } = context;
   const routes = new Map<Server, Client[]>(survey.servers.map((server) => [server, []]));
   const byHost = new Map<string, Server[]>();
@@ -34,7 +43,8 @@ export function route(survey: Survey, lent: readonly Server[], context: Context)
     for (const host of new Set(server.service?.hosts))
       byHost.set(host.toLowerCase(), [...(byHost.get(host.toLowerCase()) ?? []), server]);
   const outside = new Map<string, Server>();
-  const pooler = survey.servers.some((server) => server.pooler) ? undefined : outsidePooler(context);
+  const loose = survey.servers.some((server) => server.pooler) ? undefined : outsidePooler(context);
+  const pooler = loose && edit(loose);
   const add = (server: Server, client: Client) =>
     routes
       .set(server, routes.get(server) ?? [])
@@ -84,7 +94,7 @@ export function route(survey: Survey, lent: readonly Server[], context: Context)
             .filter((server) => inContainer || !server.pooler || listensOn(server, port)),
         ) ?? (inContainer ? undefined : pick(lent));
       // A container has no database of its own: this is a fallback for laptops, which production replaces.
-      if (near ?? inContainer) return near;
+      if (near ?? (inContainer && !survey.tunnels?.includes(service.pod))) return near;
     }
     const [label = "", namespace = service?.namespace, suffix] = host.split(".");
     const pod = /-\d+$/.test(label) ? byHost.get(label.replace(/-\d+$/, "")) : undefined;
@@ -108,7 +118,9 @@ export function route(survey: Survey, lent: readonly Server[], context: Context)
     const all = [...new Set([...routes.keys(), ...(survey.isFallback ? lent : [])])].filter(
       (server) => server !== from && engineOfServer(server) === engine,
     );
-    const needed = all.filter(({ name }) => client.service?.dependsOn?.includes(name));
+    const named = client.service ? serversNamedBy(client.service, all) : [];
+    const needed =
+      named.length > 0 ? named : all.filter(({ name }) => client.service?.dependsOn?.includes(name));
     const direct = all.filter((server) => !server.pooler);
     const [only, ...others] = needed.length === 1 ? needed : direct.length > 0 ? direct : from ? [] : all;
     if (only && others.length === 0) {
@@ -120,13 +132,7 @@ export function route(survey: Survey, lent: readonly Server[], context: Context)
     } else if (!only) add(outsider("(host in no file)", engine), client);
     else
       for (const server of [only, ...others])
-        add(server, {
-          ...unreadClient(
-            figure("unknown", client.address.from, "it may connect here: no file gives its host"),
-          ),
-          name: client.name,
-          service: client.service,
-        });
+        add(server, { ...client, load: loadOf(() => "unknown"), least: loadOf(() => 0), isUnplaced: true });
   }
 
   function place(clients: readonly Client[], from?: Server): Client[] {

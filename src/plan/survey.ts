@@ -1,20 +1,21 @@
 /** Sorts a deployment's services into servers and clients. */
-import { foreign, stock } from "./deployments/images.js";
-import { posix } from "node:path";
 import { imageName, recognize } from "./budgets/recognize.js";
 import type { Server } from "./budgets/server.js";
 import { type Client, clientOf } from "./clients.js";
 import { workersOf } from "./commands/launch.js";
 import { withImage } from "./deployments/dockerfile.js";
+import { locate, type Located } from "./deployments/homes.js";
+import { foreign, stock } from "./deployments/images.js";
+import { together } from "./deployments/unread.js";
 import { type Figure, figure } from "./figure.js";
-import { within } from "./files/folder.js";
 import type { Context, Deployment, Service } from "./model.js";
-import { adjustPools, adjustService, adjustWorkers, type Overrides } from "./overrides.js";
+import { adjustPools, adjustService, type Overrides } from "./overrides.js";
 import { parseAddress } from "./pools/address.js";
 import { poolsOf } from "./pools/find.js";
 import { addressInEnvironment, type Pool, unknownPool } from "./pools/pool.js";
+import { Project } from "./pools/project.js";
 import type { Projects } from "./pools/projects.js";
-import { textOf } from "./value.js";
+import { fileOf, textOf } from "./value.js";
 
 export interface Survey {
   readonly name: string;
@@ -23,6 +24,10 @@ export interface Survey {
   readonly unread: readonly Figure[];
   /** The services that run code from the folder, whether or not they use a database. */
   readonly applications: number;
+  /** A service that may be the application, and was not counted. */
+  readonly passed?: Figure;
+  /** The pods in which a sidecar on localhost leads to a managed server. */
+  readonly tunnels?: readonly (string | undefined)[];
   /** No file deploys these clients. */
   readonly isFallback?: boolean;
 }
@@ -42,70 +47,109 @@ export class Surveyor {
     }
   }
 
-  async survey({ name, services, unread }: Deployment): Promise<Survey> {
-    const { context } = this;
+  async survey({ name, services, unread, passed }: Deployment): Promise<Survey> {
+    const { context, projects, overrides } = this;
     const servers: Server[] = [];
     const clients: Client[] = [];
-    const others: Service[] = [];
-    const applications: { service: Service; home: string }[] = [];
+    const [unsorted, located]: [Service[], Located[]] = [[], []];
+    /** Whether it is a server, or an image that holds no pool. */
+    const isSorted = (service: Service) => {
+      const server = recognize(service, context);
+      const image = imageName(service.baseImage ?? service.image);
+      if (typeof server === "object") return servers.push(server) > 0;
+      if (!server && (!stock.test(image) || this.#isBuiltHere(service, image))) return false;
+      const processes = service.processes ?? figure(1, [service.place]);
+      clients.push(
+        ...adjustPools([], service, overrides).map((pool) => clientOf(service, pool, { processes })),
+      );
+      if (addressInEnvironment(service).hosts.length > 0)
+        context.notes.assume(
+          `${service.name} is a stock image, and the few connections that it may hold are not counted.`,
+        );
+      return true;
+    };
     for (const written of services) {
-      const adjusted = adjustService(written, this.overrides);
-      if (!adjusted) continue;
-      const own = adjusted.dockerfile
-        ? await withImage(adjusted, adjusted.dockerfile, adjusted.folder ?? ".", context)
-        : adjusted;
-      const server = recognize(own, context);
-      const image = imageName(own.baseImage ?? own.image);
-      if (typeof server === "object") servers.push(server);
-      else if (server ?? ((stock.test(image) || foreign.test(image)) && !this.#isBuiltHere(own, image)))
-        others.push(own);
-      else applications.push(await this.#locate(own));
+      const given = adjustService(written, overrides);
+      const service = given?.dockerfile
+        ? withImage(given, given.dockerfile, given.folder ?? ".", context)
+        : given;
+      if (!service || isSorted(service)) continue;
+      const image = imageName(service.baseImage ?? service.image);
+      if (foreign.test(image) && !this.#isBuiltHere(service, image)) located.push({ service });
+      else unsorted.push(service);
     }
+    // An image's Dockerfile may show it to be a server after all.
+    for (const found of locate(unsorted, this.#builds, projects, context))
+      if (unsorted.includes(found.service) || !isSorted(found.service)) located.push(found);
 
-    const homes = new Set(applications.map(({ home }) => home));
+    const homes = new Set(located.flatMap(({ home }) => home ?? []));
+    const none = new Project(".", [], context);
     const launched = [];
-    for (const { service, home } of applications) {
-      const project = this.projects.at(home, homes);
-      const groups = adjustWorkers(await workersOf(service, project, context), service, this.overrides);
+    for (const { service, home, isDoubtful } of located) {
+      let project = home === undefined ? none : projects.at(home, homes);
+      let groups = await workersOf(service, project, context);
+      // A Dockerfile that copies nothing, and starts no program that we know, installs somebody else's.
+      if (service.copies?.length === 0 && !service.mounts?.length && !groups.some(({ stack }) => stack))
+        project = none;
+      const { processes } = service;
+      if (processes) groups = groups.slice(0, 1).map((group) => ({ ...group, processes }));
       project.commands.push(...groups.map(({ argv }) => argv));
-      launched.push({ service, project, groups });
+      launched.push({ service, project, groups, isDoubtful });
     }
-    for (const { service, project, groups } of launched) {
+    for (const { service, project, groups, isDoubtful } of launched) {
       for (const group of groups) {
-        const found = await poolsOf(group, service, project, context).catch((error: unknown) => {
+        let pools = await poolsOf(group, service, project, context).catch((error: unknown) => {
           if (error instanceof RangeError)
             return [unknownPool("its code is nested too deeply to follow", [service.place])];
           throw error;
         });
-        if (service.env.hidden && found.length > 0) {
+        const owners = new Set(pools.map(({ place }) => projects.holding(fileOf(place))));
+        if (owners.size > 1 && !projects.hasManifest(project.folder) && !owners.has(undefined))
+          pools = [unknownPool(untied, [service.place], addressInEnvironment(service))];
+        if (
+          pools.length === 0 &&
+          (project.dependencies.size === 0 || (!group.stack && group.processes.value === "unknown"))
+        )
+          pools = suspected(service, servers, isDoubtful === true && servers.length > 0);
+        if (service.env.hidden && pools.some(({ size }) => size.value !== "unknown")) {
           context.notes.assume(
-            `${service.name}: ${service.env.hidden.why}, and is taken to set no variable that only a library reads, such as WEB_CONCURRENCY or Spring's.`,
+            `${service.env.hidden.why}, and is taken to set no variable that only a library reads, such as WEB_CONCURRENCY or Spring's.`,
           );
         }
-        const pools =
-          found.length > 0 || project.dependencies.size > 0 ? found : suspected(service, servers, true);
-        clients.push(
-          ...adjustPools(pools, service, this.overrides).map((pool) =>
-            clientOf(service, group.processes, group.threads, pool),
-          ),
-        );
+        clients.push(...adjustPools(pools, service, overrides).map((pool) => clientOf(service, pool, group)));
       }
-      if (clients.at(-1)?.service !== service)
-        context.notes.assume(
-          `${service.name} is not counted: no use of PostgreSQL, MySQL or MongoDB was found in it.`,
+      if (clients.at(-1)?.service === service) continue;
+      context.notes.assume(
+        `${service.name} is not counted: no use of PostgreSQL, MySQL or MongoDB was found in it.`,
+      );
+      if (project === none)
+        passed ??= figure(
+          "unknown",
+          [service.place],
+          `${service.place} runs an image that nothing ties to this source`,
         );
     }
-    for (const service of others) {
-      const isForeign = foreign.test(imageName(service.baseImage ?? service.image));
-      const suspects = suspected(service, servers, false);
-      const pools = adjustPools(isForeign ? suspects : [], service, this.overrides);
-      if (pools.length < suspects.length)
-        context.notes.assume(
-          `${service.name} is a stock image, and the few connections that it may hold are not counted.`,
-        );
-      clients.push(...pools.map((pool) => clientOf(service, figure(1, [service.place]), figure(1), pool)));
-    }
-    return { name, servers, clients, unread, applications: applications.length };
+    const applications = launched.filter(
+      ({ project, groups }) => project !== none && groups.length > 0,
+    ).length;
+    const tunnels = services
+      .filter(({ image }) => /(sql|gce)-?proxy/.test(imageName(image)))
+      .map(({ pod }) => pod);
+    return { name, servers, clients, tunnels, unread: together(unread), applications, passed };
+  }
+
+  /** The row of a service of which nothing is known but what fairgate.plan.yaml states. */
+  unseen(written: Service): Client[] {
+    const service = adjustService(written, this.overrides);
+    if (!service) return [];
+    const pools = adjustPools(
+      [unknownPool("no source was found for it", [service.place])],
+      service,
+      this.overrides,
+    );
+    return pools.map((pool) =>
+      clientOf(service, pool, { processes: service.processes ?? figure(1, [service.place]) }),
+    );
   }
 
   /** A project's own image may be named like a stock one, or be built on one. */
@@ -119,83 +163,31 @@ export class Surveyor {
       );
     return this.#builds.has(image) || this.projects.hasManifest(this.projects.named(image) ?? "\0");
   }
-
-  /** A service's project is its build context, else the folder that is named like its image, else the root. */
-  async #locate(given: Service): Promise<{ service: Service; home: string }> {
-    const { context, projects } = this;
-    const image = imageName(given.image);
-    const twin = given.folder === undefined ? this.#builds.get(image) : undefined;
-    const mounted = given.mounts?.flatMap((mount) =>
-      "source" in mount && !mount.copied && projects.hasManifest(mount.source) ? mount.source : [],
-    )[0];
-    const stated = given.folder ?? twin?.folder;
-    let home = stated ?? mounted ?? projects.named(image) ?? ".";
-    if (home === "." && (stated ?? mounted) === undefined && given.image && projects.hasManifest(".")) {
-      context.notes.assume(`The image ${image} is taken to be built from the root folder.`);
-    }
-    if (stated !== undefined && !projects.hasManifest(stated)) home = mounted ?? projects.enclosing(stated);
-
-    // In a monorepo the context is the root, and the Dockerfile's place or the service's name tells the package.
-    const dockerfile = given.dockerfile ?? twin?.dockerfile;
-    const inner = [
-      dockerfile && posix.dirname(dockerfile),
-      projects.isWorkspace(home) || (stated === undefined && !projects.hasManifest(home))
-        ? projects.named(given.name)
-        : undefined,
-    ];
-    home =
-      inner.find(
-        (folder) =>
-          folder &&
-          folder !== home &&
-          projects.hasManifest(folder) &&
-          (home === "." || folder.startsWith(`${home}/`)),
-      ) ?? home;
-
-    if (given.platform !== "container" || given.dockerfile) return { service: given, home };
-    const isRuntime =
-      /^(node|python|php|wordpress|ruby|golang|openjdk|eclipse-temurin|elixir|aspnet|bun)$/.test(image) &&
-      !given.image?.includes("/");
-    const prefix = home === "." ? "" : `${home}/`;
-    const candidates = projects.dockerfiles.filter(
-      (path) =>
-        path.startsWith(prefix) &&
-        /^(docker\/|build\/)?[^/]+$/.test(path.slice(prefix.length)) &&
-        !/dev|test|local/.test(posix.basename(path)),
-    );
-    const suffix = (path: string) => posix.basename(path).replace(/dockerfile|\./gi, "");
-    const guessed =
-      candidates.find(
-        (path) => suffix(path) !== "" && (image.endsWith(suffix(path)) || suffix(path).startsWith("prod")),
-      ) ?? candidates.find((path) => suffix(path) === "");
-    const file = dockerfile ?? (isRuntime ? undefined : (guessed ?? within(home, "Dockerfile")));
-    return {
-      service: file
-        ? await withImage({ ...given, target: twin?.target }, file, stated ?? home, context)
-        : given,
-      home,
-    };
-  }
 }
 
-/** A service with no source to read is a client if its variables or its dependencies name a server. */
-function suspected(service: Service, servers: readonly Server[], trustDependencies: boolean): Pool[] {
+const untied = "nothing ties it to one of the projects here";
+
+/** The servers whose hosts stand in a service's variables. */
+export function serversNamedBy({ env }: Service, servers: readonly Server[]): Server[] {
   const named = new Set(
-    service.env
+    env
       .all()
       .flatMap(([, value]) => [textOf(value), ...parseAddress(value).hosts])
       .map((host) => host?.replace(/:\d+$/, "")),
   );
-  const server =
-    servers.find((candidate) => candidate.service?.hosts?.some((host) => named.has(host))) ??
-    servers.find(({ name }) => trustDependencies && service.dependsOn?.includes(name));
+  return servers.filter(({ service }) => service?.hosts?.some((host) => named.has(host)));
+}
+
+/** A service with no source to read is a client if its variables or its dependencies name a server. */
+function suspected(service: Service, servers: readonly Server[], isDoubtful: boolean): Pool[] {
+  const [server = servers.find(({ name }) => service.dependsOn?.includes(name))] = serversNamedBy(
+    service,
+    servers,
+  );
   const address = addressInEnvironment(service);
-  if (!server && address.hosts.length === 0) return [];
+  if (!server) return isDoubtful ? [unknownPool(untied, [service.place], address)] : [];
+  const hosts = [server.service?.hosts?.[0] ?? server.name];
   return [
-    unknownPool(
-      "its source is not in the folder",
-      [service.place],
-      server ? { ...address, hosts: [server.service?.hosts?.[0] ?? server.name] } : address,
-    ),
+    unknownPool("it is given a server, and its code was not found", [service.place], { ...address, hosts }),
   ];
 }

@@ -17,19 +17,18 @@ export function totalOf(clients: readonly Client[]): Load {
   );
 }
 
-/** A total equal to the budget fits. An unknown one exceeds if its known part does. */
-export function judge(clients: readonly Client[], budget: Amount): Verdict {
-  const total = totalOf(clients);
-  const isOver = (moment: keyof Load) => {
-    const known = clients.reduce(
-      (sum, { load }) => sum + (typeof load[moment] === "number" ? load[moment] : 0),
-      0,
-    );
-    return total[moment] === "unbounded" || (typeof budget === "number" && known > budget);
-  };
-  if (isOver("steady")) return "exceeds";
-  if (isOver("rollout")) return "exceeds-in-rollout";
-  return [total.steady, total.rollout, budget].includes("unknown") ? "unknown" : "fits";
+export function leastOf(clients: readonly Client[]): Load {
+  return loadOf((moment) => clients.map(({ least }) => least[moment]).reduce(plus, 0));
+}
+
+/** "exceeds" needs a lower bound past the budget, and "fits" an upper bound within it. Equal to it fits. */
+export function judge(clients: readonly Client[], budget: Amount, least = leastOf(clients)): Verdict {
+  const isOver = (amount: Amount) =>
+    amount === "unbounded" || (typeof amount === "number" && amount > weight(budget));
+  if (isOver(least.steady)) return "exceeds";
+  if (isOver(least.rollout)) return "exceeds-in-rollout";
+  const { rollout } = totalOf(clients);
+  return rollout === "unknown" || budget === "unknown" || isOver(rollout) ? "unknown" : "fits";
 }
 
 export interface LoginCheck extends LoginLimit {

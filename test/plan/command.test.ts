@@ -101,3 +101,67 @@ test("functions and hundreds of PHP workers need a pooler, and a few Node proces
     /No pooler is needed[^]*connectionTimeoutMillis[^]*statement_timeout/,
   );
 });
+
+const pgApp = (size: string) => ({
+  "db.js": `new (require("pg").Pool)({ host: "db", user: "app", max: ${size} });`,
+});
+const curesOf = async (files: Record<string, string>) =>
+  (await plan({ folder: project(files) })).databases
+    .flatMap(({ advice }) => advice)
+    .filter((line) => line.includes(": set "));
+
+test("no size is advised beside a load that is unknown, and nothing is said of a pooler", async () => {
+  const compose = 'services: { a: { build: ., scale: 10 }, b: { build: ., scale: "${N}" } }';
+  const [database] = (await plan({ folder: project({ "compose.yml": compose, ...pgApp("10") }) })).databases;
+  expect(database).toMatchObject({ verdict: "exceeds", steady: "unknown", atLeast: 110 });
+  expect(database.advice.join()).not.toMatch(/: set |pooler/);
+});
+
+test("a size is advised only if planning again with it fits", async () => {
+  const behind = (line: string) => ({
+    ...pgApp("200"),
+    "compose.yml":
+      'services: { a: { build: . }, db: { image: pgbouncer, volumes: ["./p.ini:/pgbouncer.ini"] }, pg: { image: postgres } }',
+    "p.ini": `[databases]\n* = host=pg ${line}\n[pgbouncer]\nmax_client_conn = 500\ndefault_pool_size = 150\nreserve_pool_size = 7`,
+  });
+  expect(await curesOf(behind(""))).toEqual(["db: set default_pool_size = 90 (p.ini:5)."]);
+  // The database's own size beats the default, so changing that would do nothing.
+  expect(await curesOf(behind("pool_size=120"))).toEqual([]);
+});
+
+test("a limit of 0 CPUs is none", async () => {
+  const compose = 'services: { a: { build: . }, db: { image: postgres, cpus: "0" } }';
+  const { databases } = await plan({ folder: project({ "compose.yml": compose, ...pgApp("5") }) });
+  expect(databases[0].verdict).toBe("fits");
+  expect(databases[0].advice.join()).not.toContain("cores");
+});
+
+test("the facts that it asks for can be pasted below a file that exists, and settle the verdict", async () => {
+  const folder = project({
+    "compose.yml": 'services: { "a: b": { image: acme/crm, depends_on: [db] }, db: { image: postgres } }',
+    "fairgate.plan.yaml": "services:\n  laptops: { pool: 1 }\n",
+  });
+  const [block] = /^services:\n( .*\n)+/m.exec((await runPlan([folder])).stdout) ?? [""];
+  writeFileSync(join(folder, "fairgate.plan.yaml"), block.replaceAll(": # ", ": 3 # "), { flag: "a" });
+  expect(summary(await plan({ folder }))).toEqual(["postgres 97 10 10 fits"]);
+});
+
+test("a long report is cut to two screens with its worst verdict first, and --all prints the rest", async () => {
+  const files = Array.from({ length: 30 }, (_, n) => [
+    `compose.s${n}.yml`,
+    `services: { a: { build: ., scale: ${n === 29 ? 10 : 1} } }`,
+  ]);
+  const folder = project({ ...Object.fromEntries(files), ...pgApp("10") });
+  const [short, all] = await Promise.all([runPlan([folder]), runPlan([folder, "--all"])]);
+  expect(short.stdout.split("\n").length).toBeLessThanOrEqual(64);
+  expect(short.stdout).toContain("exceeds. 100 steady");
+  expect(all.stdout.match(/^ +total /gm)).toHaveLength(30);
+});
+
+test("the built command has every parser inside it", async () => {
+  const names = ["procfile-rails-sidekiq", "k8s-go-no-cap", "pgbouncer-fastapi", "compose-node-pg"];
+  for (const folder of names.map((name) => join(cases, name)))
+    expect(summary(JSON.parse((await runPlan([folder, "--json"])).stdout))).toEqual(
+      summary(await plan({ folder })),
+    );
+});

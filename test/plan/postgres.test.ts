@@ -49,6 +49,37 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("against a real server with ma
     expect(await refusals(13, 1)).toEqual(["53300"]);
   });
 
+  test("--db sets what is connected beside the plan, as a lower bound that can contradict it", async () => {
+    expect(await refusals(0, 0)).toEqual([]);
+    const pool = new pg.Pool({ connectionString: server.url, application_name: "cron" });
+    const held = await Promise.all([pool.connect(), pool.connect(), pool.connect()]);
+    try {
+      const live = async (replicas: number, max: number) =>
+        (await plan({ folder: deployment(replicas, max), db: server.adminUrl })).databases[0];
+      const { verdict, observed } = await live(1, 2);
+      expect(verdict).toBe("unknown");
+      expect(observed?.groups).toContainEqual({
+        application: "cron",
+        user: "app",
+        address: "127.0.0.1",
+        connections: 3,
+      });
+      expect(observed?.contradictions.join()).toMatch(/has 3 connections now, and the plan allows 2/);
+      expect((await live(1, 6)).verdict).toBe("fits");
+
+      const other = project({
+        Procfile: "web: node db.js",
+        "db.js": 'new (require("pg").Pool)({ user: "shop", max: 11 });',
+      });
+      const { status, stdout } = await runPlan([other, "--db", server.url]);
+      expect(status).toBe(1);
+      expect(stdout).toMatch(/exceeds\. 11 steady.* with what was observed[^]*cron +app +127\.0\.0\.1 +3\n/);
+    } finally {
+      for (const client of held) client.release();
+      await pool.end();
+    }
+  });
+
   test("--db reads a role's limit that no file tells, and prints no password", async () => {
     await server.admin("ALTER ROLE app CONNECTION LIMIT 10");
     const { status, stdout } = await runPlan([deployment(3, 4), "--db", server.url, "--json"]);

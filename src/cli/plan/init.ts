@@ -1,12 +1,12 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { stringify } from "yaml";
 import { codeOf } from "../../core/errors.js";
 import { printable } from "../../core/text.js";
 import type { Figure } from "../../plan/figure.js";
-import { overridesName } from "../../plan/overrides.js";
+import { overridesName } from "../../plan/plan.js";
 import type { Report } from "../../plan/report.js";
 import { wrongUse } from "../failure.js";
+import { yamlKey } from "./render.js";
 
 /** What was found is a comment, so that it goes on following its file. What is unknown is a key to fill in. */
 function entry(key: string, { value, from, note }: Figure): string {
@@ -20,10 +20,7 @@ function section(title: string, members: [string, string[]][]): string[] {
   return [
     "",
     `${title}:`,
-    ...[...new Map(members)].flatMap(([name, lines]) => [
-      `  ${stringify(name, { lineWidth: 0, blockQuote: false }).trim()}:`,
-      ...lines,
-    ]),
+    ...[...new Map(members)].flatMap(([name, lines]) => [`  ${yamlKey(name)}:`, ...lines]),
   ];
 }
 

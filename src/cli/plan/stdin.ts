@@ -1,4 +1,4 @@
-import { decode, Document } from "../../plan/files/document.js";
+import { decode, Document } from "../../plan/plan.js";
 import { wrongUse } from "../failure.js";
 
 const maxBytes = 32 * 2 ** 20;

@@ -1,5 +1,6 @@
 /** Reads a database server's settings, from its flags and its files. */
 import { posix } from "node:path";
+import { parse as parseToml } from "smol-toml";
 import { tokens } from "../../core/lexer.js";
 import { pieceOf, splitWords } from "../commands/words.js";
 import { ceiling } from "../figure.js";
@@ -7,7 +8,6 @@ import { Document } from "../files/document.js";
 import { within } from "../files/folder.js";
 import { mountedFile, mountedFiles } from "../files/mounts.js";
 import { lastEdit, readSettings } from "../files/settings.js";
-import { parseToml } from "../files/toml.js";
 import { readYaml } from "../files/yaml.js";
 import type { Context, Engine, Service } from "../model.js";
 import { get, isStated, scalar, textOf, unknown, type Unknown, type Value } from "../value.js";

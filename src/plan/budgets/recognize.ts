@@ -4,7 +4,7 @@ import { pieceOf } from "../commands/words.js";
 import { weight } from "../figure.js";
 import { isAside } from "../files/folder.js";
 import type { Context, Engine, Kind, Service } from "../model.js";
-import { nothing, textOf, type Value } from "../value.js";
+import { nothing, textOf, unknown, type Value } from "../value.js";
 import { budgetOf } from "./budget.js";
 import { containerConfiguration, readConfiguration } from "./engines.js";
 import { poolerConfiguration, readPoolerFile } from "./pooler.js";
@@ -72,6 +72,8 @@ export function recognize(service: Service, context: Context): Server | "tool" |
     : (byImage ?? (Object.hasOwn(programs, names[0] ?? "") ? programs[names[0] ?? ""] : undefined));
   if (!kind) return undefined;
   if (
+    service.isJob === true ||
+    /\b(backups?|crond?)\b/.test(`${service.name} ${names[0] ?? ""}`) ||
     /^(psql|pg_(dump\w*|restore|isready|basebackup)|createdb|mysql(dump|admin)?|mariadb(-dump)?|mongo(sh|dump|restore|import)?|gzip)$/.test(
       names[0] ?? "",
     )
@@ -128,7 +130,16 @@ export function outsideServer(name: string, engine: Engine, context: Context): S
     (a, b) => weight(budgetOf(a.server).value) - weight(budgetOf(b.server).value),
   );
   if (tightest) notes.assume(`${tightest.path} is taken to be the configuration of ${name}.`);
-  return tightest?.server ?? configured();
+  if (tightest) return tightest.server;
+  const managed = looseFiles(/\.(tf|bicep|ya?ml)$/, context).find((path) =>
+    /^\s*resource\s+"(aws_(db_instance|rds_cluster)|google_sql_database_instance|azurerm_(postgres|mysql)\w*server)"|AWS::RDS::DB(Instance|Cluster)\b|Microsoft\.DBfor/m.test(
+      folder.glance(path),
+    ),
+  );
+  return {
+    ...configured(),
+    hidden: managed ? unknown(`${managed} defines a managed server`, [managed]) : undefined,
+  };
 }
 
 /** A pgbouncer.ini that no container mounts. */

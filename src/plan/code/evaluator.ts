@@ -6,6 +6,7 @@
  * E2. Under a condition that cannot be decided both arms are followed, and only what they agree on is kept.
  * E3. Another file is read only when a value from it is needed.
  * E4. Steps and depth are bounded. Past the bound everything is unknown.
+ * E5. A number in a field is unknown if code that was not followed may replace it.
  */
 import {
   type Call,
@@ -43,6 +44,9 @@ export class Evaluator {
   readonly definitions = new Map<string, Definition[]>();
   /** Calls into other files that nothing has needed yet (E3), by the function's name. */
   readonly postponed = new Map<string, (() => Value)[]>();
+  /** Fields that were set, in a loop, on an object that could not be followed. It may be any of ours (E5). */
+  readonly #overwritten = new Map<string, Place>();
+  #loops = 0;
   #steps = 0;
   #depth = 0;
   readonly #branches = new Branches();
@@ -97,7 +101,9 @@ export class Evaluator {
       }
       case "loop":
         // A loop around a connection is nearly always a retry, so its body counts once.
+        this.#loops++;
         node.parts.forEach(lazy);
+        this.#loops--;
         if (scope.ended === "throw") scope.ended = undefined;
         return unknown("it is computed in a loop", from);
       case "other":
@@ -124,11 +130,33 @@ export class Evaluator {
       case "function":
         return this.#function(node, scope);
       case "class": {
-        const instance = once(() => made.invoke(Array.from({ length: 8 }, () => named("config", from))));
+        const instance: () => Value = once(() =>
+          made.invoke(Array.from({ length: 8 }, () => named("config", from))),
+        );
         const body: Scope = { ...this.#inside(scope), instance, className: node.name };
         this.#evaluate(node.body, body);
-        const made = makeClass(body.names, node.bases.map(value), this.world.env);
-        return made;
+        const bases = node.bases.map(value);
+        const made = makeClass(body.names, bases, this.world.env);
+        const [base] = bases;
+        if (
+          base?.kind !== "unknown" ||
+          !/(SQLAlchemy|Pool|MongoClient|Sequelize|DataSource)$/.test(base.name ?? "")
+        )
+          return made;
+        // A subclass of a pool is that pool, and a method of its own may give it any size.
+        const isOwn = [...body.names.keys()].some((name) =>
+          /^(constructor|__init__)$|pool|engine/.test(name),
+        );
+        const anything = named("what the subclass passes on", from);
+        const invoke: Routine["invoke"] = (args, keywords = table()) =>
+          this.#record(
+            base.name ?? "",
+            isOwn ? [anything] : args,
+            isOwn ? unknownKeywords(from) : keywords,
+            base,
+            from,
+          );
+        return { ...made, invoke };
       }
       case "return":
         scope.returns.push(lazy(node.value));
@@ -170,13 +198,19 @@ export class Evaluator {
 
   #member(object: Value, key: Value, from: readonly Place[]): Value {
     const name = textOf(key);
-    if (name === undefined) return key.kind === "unknown" ? key : unknown("its key is computed", from);
+    if (name === undefined)
+      return key.kind === "unknown" ? unknown(key.why, key.from) : unknown("its key is computed", from);
     if (object.kind === "unknown" && object.name !== undefined && !object.entries?.has(name)) {
       return name === "default" && !object.call ? object : this.#external(`${object.name}.${name}`, from);
     }
     if (object.kind === "nothing") return object;
     const found = get(object, name);
     if (found.kind === "routine" && found.getter) return found.invoke([], undefined, object);
+    const writer =
+      found.kind === "scalar" &&
+      typeof found.value === "number" &&
+      (this.#overwritten.get(name) ?? this.linker.writer(name));
+    if (writer) return unknown(`${writer} may replace its default`, [...found.from, writer]);
     // A field that we did not see set may be set where we did not look.
     if (!isStated(found) && found.from.length === 0) return { kind: "nothing", unset: name, from };
     return found.kind === "table" || found.kind === "routine" || "call" in found
@@ -226,6 +260,10 @@ export class Evaluator {
       const key = textOf(this.#evaluate(target.key, scope));
       if ("entries" in object && object.entries && key !== undefined)
         this.#branches.write(object.entries, key, value);
+      if (key === undefined && object.kind === "table")
+        this.#blur(object, `${from.join()} may replace it`, from);
+      if (key !== undefined && object.kind === "unknown" && !object.call && this.#loops > 0)
+        this.#overwritten.set(key, from.join());
       const name = object.kind === "unknown" ? object.name : undefined;
       if (key !== undefined && object.kind === "unknown")
         this.#record(`${name ?? ""}.${key}=`, [value], table(), object, from);
@@ -340,6 +378,12 @@ export class Evaluator {
     return later;
   }
 
+  #blur({ entries }: Table, why: string, from: readonly Place[]): void {
+    for (const [key, held] of entries)
+      if (typeof held === "function" || held.kind !== "routine")
+        this.#branches.write(entries, key, unknown(why, from));
+  }
+
   #record(
     name: string,
     args: readonly Lazy[],
@@ -358,11 +402,13 @@ export class Evaluator {
     const known = callBuiltin(call, this.world);
     if (known) return known;
     this.calls.push(call);
-    if (/\.(Unmarshal\w*|Decode\w*|ReadConfig)$/.test(name)) {
-      const filled = unknown(`${name.replace(/.*\//, "")} fills it at run time`, from);
-      for (const arg of args.map(settle))
-        if (arg.kind === "table") for (const key of arg.entries.keys()) arg.entries.set(key, filled);
-    }
+    const fills = /\.(Unmarshal\w*|Decode\w*|ReadConfig)$/.test(name)
+      ? args
+      : /^setattr$|(^|\.)([mM]erge\w*|extend|assign\w*)$/.test(name)
+        ? args.slice(0, 1)
+        : [];
+    for (const arg of fills.map(settle))
+      if (arg.kind === "table") this.#blur(arg, `${name.replace(/.*\//, "")} fills it at run time`, from);
     return { ...named(`${name.slice(-200)}()`, from), call, entries: new Map() };
   }
 }

@@ -1,10 +1,21 @@
 import type { SyntaxNode } from "@lezer/common";
 import { parser } from "@lezer/go";
-import { brokenLine, childrenOf } from "./lezer.js";
+import { brokenLine, childrenOf, type Repair, repaired } from "./lezer.js";
 import { type Entry, type Node, nodesAt, type Parser } from "./syntax.js";
 
+/** Valid Go that the grammar lacks, and text of the same length that it reads. */
+const repairs: Repair[] = [
+  // It ends no statement after these words, so they are read as names.
+  [/\b(true|false|nil)\b/g, (word) => word.toUpperCase()],
+  [/(?<=\s)\/\*[^`\n]*\*\/(?=[ \t]*$)/gm, () => ""],
+  [/\b_(?=\d)/g, () => "x"],
+  [/\bfor range\b/g, () => "for"],
+];
+
+export const goTree = (text: string) => parser.parse(repaired(text, repairs));
+
 export const parseGo: Parser = (source) => {
-  const tree = parser.parse(`${source.text}\n`);
+  const tree = goTree(source.text);
   const broken = brokenLine(tree, source);
   if (broken !== undefined) return { op: "broken", line: broken };
   const textOf = (node: SyntaxNode | null | undefined) => (node ? source.text.slice(node.from, node.to) : "");
@@ -24,11 +35,10 @@ export const parseGo: Parser = (source) => {
         return literal(Number(textOf(node).replaceAll("_", "")));
       case "String":
         return literal(textOf(node).slice(1, -1));
-      case "Bool":
-        return literal(textOf(node) === "true");
-      case "Nil":
-        return literal(null);
       case "VariableName":
+        if (/^(true|false|nil)$/.test(textOf(node)))
+          return literal(textOf(node) === "nil" ? null : textOf(node) === "true");
+        return name(textOf(node));
       case "DefName":
       case "TypeName":
         return name(textOf(node));

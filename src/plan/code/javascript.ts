@@ -1,13 +1,9 @@
-import { createRequire } from "node:module";
-import type * as Babel from "@babel/parser";
+import { parse, type ParserPlugin } from "@babel/parser";
 import type * as T from "@babel/types";
 import { type Entry, type Node, nodesAt, type Parser } from "./syntax.js";
 
-// An `import` would first scan the whole of this large CommonJS file for its exports.
-const { parse } = createRequire(import.meta.url)("@babel/parser") as typeof Babel;
-
 export const parseJavaScript: Parser = ({ path, text }) => {
-  const plugins: Babel.ParserPlugin[] = ["typescript", "decorators-legacy"];
+  const plugins: ParserPlugin[] = ["typescript", "decorators-legacy"];
   if (!/\.[cm]?ts$/.test(path)) plugins.push("jsx");
   let program: T.Program;
   try {

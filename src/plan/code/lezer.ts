@@ -1,6 +1,16 @@
 import type { SyntaxNode, Tree } from "@lezer/common";
 import type { Document } from "../files/document.js";
 
+export type Repair = readonly [RegExp, (text: string) => string];
+
+/** Text for a grammar to read. Every offset stays, so the tree still points into the original. */
+export function repaired(text: string, repairs: readonly Repair[]): string {
+  return repairs.reduce(
+    (all, [pattern, change]) => all.replace(pattern, (part) => change(part).padEnd(part.length)),
+    `${text}\n`,
+  );
+}
+
 /** A node's children, less comments and the brackets and commas between them. */
 export function childrenOf(node: SyntaxNode | null | undefined): SyntaxNode[] {
   const children = [];

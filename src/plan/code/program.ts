@@ -9,6 +9,7 @@ import {
   isStated,
   type Lazy,
   nothing,
+  type Place,
   settle,
   table,
   unknown,
@@ -44,6 +45,7 @@ export class Program {
   readonly #evaluator: Evaluator;
   readonly #imports: Imports;
   readonly #files: readonly string[];
+  #readers: readonly string[] | undefined;
 
   static async open(language: Language, context: Context, options: ProgramOptions): Promise<Program> {
     return new Program(language, await loadParser(language), context, options);
@@ -61,6 +63,7 @@ export class Program {
       { language, env, argv, cores: context.cores, registry: table() },
       {
         import: (module, source) => this.#import(module, source),
+        writer: (field) => this.#writer(field),
         global: (name, path) => (language === "go" ? this.#inPackage(posix.dirname(path), name) : undefined),
       },
     );
@@ -142,6 +145,28 @@ export class Program {
     this.explore(callers.slice(0, maxCallerFiles), call, depth + 1);
     // A caller that is broken leaves the arguments unknown, which says enough.
     this.failures.length = failures;
+  }
+
+  #writer(field: string): Place | undefined {
+    const { folder } = this.context;
+    if (!/^\w+$/.test(field)) return undefined;
+    this.#readers ??= this.#files.filter((path) =>
+      /Getenv|LookupEnv|[eE]nviron\b|getenv|process\.env/.test(folder.glance(path)),
+    );
+    const write = new RegExp(
+      `(?<!\\bthis|\\bself)\\.${field}(, \\w+)? = (?!(\\w+\\()?[\\w.]+\\.${field}\\)?;?$).*`,
+      "m",
+    );
+    for (const path of this.#readers) {
+      const source = folder.read(path);
+      const line = source instanceof Document ? write.exec(source.text) : null;
+      const holders = this.#evaluator.definitions
+        .get(path)
+        ?.filter(({ node }) => line && node.source.includes(line[0]));
+      const isFollowed = this.#modules.has(path) && (holders ?? []).every(({ reached }) => reached);
+      if (line && source instanceof Document && !isFollowed) return source.placeAt(line.index);
+    }
+    return undefined;
   }
 
   #fail(failure: Unknown): Unknown {

@@ -1,13 +1,25 @@
 import type { SyntaxNode } from "@lezer/common";
 import { parser } from "@lezer/python";
-import { brokenLine, childrenOf, commaGroups } from "./lezer.js";
+import { brokenLine, childrenOf, commaGroups, type Repair, repaired } from "./lezer.js";
 import { type Entry, type Node, nodesAt, type Parser } from "./syntax.js";
 
 const operators: Record<string, string> = { or: "||", and: "&&", is: "==", "is not": "!=" };
 
+/** Valid Python that the grammar lacks, and text of the same length that it reads. */
+const repairs: Repair[] = [
+  [/\byield(?=[ \t]*([)#]|$))/gm, () => "None"],
+  [/(?<![\w.])\d+\.(?![\w.])/g, (number) => number.replace(".", "0")],
+  [/(?<![\w\\])t(?=r?["'])/g, () => "f"],
+  // It takes a bracket after `with` for a list of items, and only a name after `as`.
+  [/\bwith (?=\()(?!\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*?\sas\s)/g, () => "with-"],
+  [/(?<=\bas )(\([\w, *]*\)|\w+[.[][\w.[\]]+)(?=[ \t]*[:,])/g, () => "x"],
+  [/^[ \t]*case (.*[{([]\n(.*\n){0,20}?)?.*:$/gm, (head) => head.replace(/(?<=\w)\(\)/g, "  ")],
+];
+
+export const pythonTree = (text: string) => parser.parse(repaired(text, repairs));
+
 export const parsePython: Parser = (source) => {
-  // The grammar lacks a `yield` with no value.
-  const tree = parser.parse(`${source.text.replace(/^([ \t]*)yield(?=[ \t]*(#.*)?$)/gm, "$1pass ")}\n`);
+  const tree = pythonTree(source.text);
   const broken = brokenLine(tree, source);
   if (broken !== undefined) return { op: "broken", line: broken };
   const textOf = (node: SyntaxNode | undefined) => (node ? source.text.slice(node.from, node.to) : "");

@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import * as R from "@ruby/prism/src/nodes.js";
 import { parsePrism } from "@ruby/prism/src/parsePrism.js";
@@ -10,7 +10,11 @@ declare const WebAssembly: {
 };
 
 // The package's own loader uses node:wasi, which prints a warning. Parsing makes no system call.
-const wasm = readFileSync(createRequire(import.meta.url).resolve("@ruby/prism/src/prism.wasm"));
+// The build copies the file beside the bundle.
+const copy = new URL("prism.wasm", import.meta.url);
+const wasm = readFileSync(
+  existsSync(copy) ? copy : createRequire(import.meta.url).resolve("@ruby/prism/src/prism.wasm"),
+);
 const noSystem = { wasi_snapshot_preview1: new Proxy({}, { get: () => () => 0 }) };
 const prism = new WebAssembly.Instance(new WebAssembly.Module(wasm), noSystem).exports;
 

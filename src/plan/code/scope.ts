@@ -40,6 +40,8 @@ export interface Linker {
   import(module: string, source: Document): Lazy;
   /** A name that the file does not define, or a Go method as `.Name`. */
   global(name: string, path: string): Lazy | undefined;
+  /** Where code that has not been followed, and that reads the environment, sets a field of this name. */
+  writer(field: string): Place | undefined;
 }
 
 export function once(compute: () => Lazy): () => Value {

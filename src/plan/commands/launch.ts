@@ -1,14 +1,33 @@
 import { posix } from "node:path";
+import { runtimeOf } from "../deployments/images.js";
 import { combine, figure, times, weight } from "../figure.js";
 import { Document } from "../files/document.js";
 import type { Context, Service } from "../model.js";
 import type { Project, Stack } from "../pools/project.js";
 import { gapIn, isStated, nothing, scalar, textOf, type Value } from "../value.js";
 import { apache, herokuPhp, php, phpFpm } from "./php.js";
-import { celery, daphne, dramatiq, gunicorn, python, uvicorn, uwsgi, waitress } from "./python.js";
+import {
+  celery,
+  daphne,
+  developmentServer,
+  dramatiq,
+  gunicorn,
+  python,
+  uvicorn,
+  uwsgi,
+  waitress,
+} from "./python.js";
 import { passenger, puma, rails, sidekiqSwarm, unicorn } from "./ruby.js";
 import { launchesOf } from "./shell.js";
-import { concurrently, foreman, packageScript, pm2, type Supervisor, supervisord } from "./supervisors.js";
+import {
+  concurrently,
+  foreman,
+  packageScript,
+  pm2,
+  runAll,
+  type Supervisor,
+  supervisord,
+} from "./supervisors.js";
 import { pieceOf } from "./words.js";
 import {
   fileNamed,
@@ -45,6 +64,10 @@ const node: Runner = (invocation) => {
   });
 };
 
+/** Programs that build or serve files, catch mail or run tests. They load none of the application's pools. */
+const assets =
+  /^(tailwind(css)?|postcss|(node-)?sass|lessc|webpack(-dev-server)?|esbuild|rollup|parcel|gulp|grunt|tsc|react-scripts|vue-cli-service|ng|(start-)?storybook|http-server|browser-sync|(shaka|web)packer-dev-server|maildev|mailcatcher|[mM]ail[hH]og|mailpit|cypress|playwright|mkdocs|sphinx-autobuild|flower|nginx|caddy)$/;
+
 const programs: [RegExp, Runner | Supervisor][] = [
   [/^gunicorn$/, gunicorn],
   [/^(uvicorn|hypercorn|granian|fastapi)$/, uvicorn],
@@ -58,7 +81,11 @@ const programs: [RegExp, Runner | Supervisor][] = [
   [/^unicorn(_rails)?$/, unicorn],
   [/^passenger$/, passenger],
   [/^sidekiqswarm$/, sidekiqSwarm],
-  [/^(sidekiq|rake|good_job)$/, single("ruby")],
+  [/^(sidekiq|rake|good_job|clockwork|shoryuken)$/, single("ruby")],
+  [/^(rq|rqscheduler|arq|alembic)$/, single("python")],
+  [/^flask$/, developmentServer],
+  [/^(next|nest|nuxt|remix-serve|react-router-serve|fastify|prisma|knex)$/, single("node")],
+  [assets, () => []],
   [/^php-fpm[\d.]*$/, phpFpm],
   [/^apache2(-foreground|ctl)?$/, apache],
   [/^heroku-php-\w+$/, herokuPhp],
@@ -66,6 +93,7 @@ const programs: [RegExp, Runner | Supervisor][] = [
   [/^pm2(-runtime|-docker)?$/, pm2],
   [/^(foreman|honcho|forego|hivemind)$/, foreman],
   [/^concurrently$/, concurrently],
+  [/^(npm-run-all|run-[sp])$/, runAll],
   [/^supervisord$/, supervisord],
   [/^java$/, single("jvm")],
   [/^dotnet$/, single("dotnet")],
@@ -75,7 +103,8 @@ const programs: [RegExp, Runner | Supervisor][] = [
 const interpreters: [RegExp, Runner | Supervisor][] = [
   [/^python[\d.]*$|\.py$/, python],
   [/^(npm|yarn|pnpm|bun)$/, packageScript],
-  [/^(node|tsx|ts-node|nodemon)$/, node],
+  [/^(node|tsx|ts-node(-dev)?|nodemon|babel-node|deno)$/, node],
+  [/^ruby$/, single("ruby")],
 ];
 
 /** The processes in one instance of a service. */
@@ -108,10 +137,7 @@ function imageCommand({ service, project, env, context: { notes } }: Invocation)
     return assumed("php-fpm");
   const server = ["gunicorn", "uvicorn"].find((name) => project.dependency(name));
   if (server && isStated(env.stated("WEB_CONCURRENCY"))) return assumed(server);
-  if (server ?? project.stacks.has("php"))
-    return [{ kind: "unknown", why: "no file gives its command", from: [service.place] }];
-  if (project.stacks.has("node") && project.stacks.size === 1) return command("npm", "start");
-  return command("program");
+  return project.stacks.has("node") && project.stacks.size === 1 ? command("npm", "start") : command("");
 }
 
 async function start(invocation: Invocation, depth: number): Promise<Workers[]> {
@@ -120,6 +146,13 @@ async function start(invocation: Invocation, depth: number): Promise<Workers[]> 
     workers(invocation, { processes: figure("unknown", placesOfCommand(invocation), why) });
   if (depth > maxDepth) return unknownCount("its scripts call each other without end");
   if (argv[0]?.kind === "unknown") return unknownCount(argv[0].why);
+  // `celery flower`, `manage.py tailwind` and `rails tailwindcss:watch` are such programs too.
+  if (
+    argv
+      .slice(1, 5)
+      .some((word) => /^(flower|tailwind|(tailwind|dart)?s?[ac]ss:\w+)$/.test(textOf(word) ?? ""))
+  )
+    return [];
   const deeper = (inner: Invocation) => start(inner, depth + 1);
   const names = argv.map((word) => (/\s/.test(textOf(word) ?? "") ? "" : posix.basename(textOf(word) ?? "")));
   // Wrappers (exec, tini, bundle exec, poetry run, wait-for-it …) are passed over, with any NAME=value among them.
@@ -134,7 +167,12 @@ async function start(invocation: Invocation, depth: number): Promise<Workers[]> 
   let missing: string | undefined;
   for (const [index, name] of names.entries()) {
     const isArgument = /^(-A|--app|-u|--user|install|add)$/.test(names[index - 1] ?? "");
-    const runner = isArgument ? undefined : programs.find(([pattern]) => pattern.test(name))?.[1];
+    const runner =
+      isArgument ||
+      (assets.test(name) &&
+        names.slice(0, index).some((word) => /^(node|python\d?|npm|yarn|pnpm|wait.*)$/.test(word)))
+        ? undefined
+        : programs.find(([pattern]) => pattern.test(name))?.[1];
     if (runner) return runner(from(index), deeper);
     const inline = /^(ba|a|da|z)?sh$/.test(name)
       ? names.findIndex((word, at) => at > index && /^-[a-z]*c[a-z]*$/.test(word))
@@ -166,18 +204,24 @@ async function start(invocation: Invocation, depth: number): Promise<Workers[]> 
     const runner = interpreters.find(([pattern]) => pattern.test(name))?.[1];
     if (runner) return runner(from(index), deeper);
   }
-  // Only a language whose servers fork can hide processes in a script.
-  const forks = ["python", "ruby", "php", "node"] as const;
-  return missing && forks.some((stack) => invocation.project.stacks.has(stack))
-    ? unknownCount(missing)
-    : workers(
-        from(
-          Math.max(
-            0,
-            names.findIndex((name) => !/^env$|=/.test(name)),
-          ),
-        ),
-      );
+  const program = from(
+    Math.max(
+      0,
+      names.findIndex((name) => !/^env$|=/.test(name)),
+    ),
+  );
+  // A compiled program is one process. In a language whose servers fork, one that we do not know may be any number.
+  const { project, service } = invocation;
+  const runtime = runtimeOf(service.baseImage);
+  const isCompiled = (stack: Stack) => /^(go|jvm|dotnet|elixir|other)$/.test(stack);
+  const isOne = runtime ? isCompiled(runtime) : [...project.stacks].some(isCompiled);
+  if (isOne && !missing) return workers(program);
+  const why =
+    missing ??
+    (names[0]
+      ? `its command, ${names[0].slice(0, 40)}, is not one that is known`
+      : "no file gives its command");
+  return workers(program, { processes: figure("unknown", placesOfCommand(program), why) });
 }
 
 async function runScript(
@@ -206,7 +250,17 @@ async function runScript(
   }
   // An entrypoint that ends in `exec "$@"` with no arguments leaves the image's own command to run.
   if (largest.length > 0) return largest;
-  return /\$\{?@/.test(text) && invocation.argv.length === 0
-    ? deeper({ ...invocation, argv: imageCommand(invocation).filter((word) => textOf(word) !== "npm") })
-    : workers(invocation);
+  if (ways.flat().length > 0) return [];
+  const isOpen = /\$\{?@/.test(text) && invocation.argv.length === 0;
+  if (isOpen)
+    return deeper({
+      ...invocation,
+      argv: imageCommand(invocation).map((word) =>
+        textOf(word) === "npm" ? scalar("node", word.from) : word,
+      ),
+    });
+  const from = literal("", 0).from;
+  return workers(invocation, {
+    processes: figure("unknown", from, "its script starts no program that is known"),
+  });
 }

@@ -56,7 +56,11 @@ export const phpFpm: Runner = (invocation) => {
   const processes = [...pools.values()]
     .map((value) => count(value, "pm.max_children", usual))
     .reduce((a, b) => combine(plus, a, b));
-  return workers(invocation, { stack, processes });
+  return workers(invocation, {
+    stack,
+    processes,
+    setting: pools.size > 1 ? undefined : "pm.max_children = N",
+  });
 };
 
 /** mod_php. The official images keep Debian's prefork settings. */
@@ -64,7 +68,11 @@ export const apache: Runner = (invocation) => {
   const files = mountedFiles(invocation.service, /(apache2|httpd)\/.*\.conf$/, invocation.context.folder);
   const [setting = nothing] = bySection(files, /^(maxrequestworkers|maxclients)$/, invocation).values();
   const usual = figure(150, placesOfCommand(invocation), "Apache's MaxRequestWorkers in Debian");
-  return workers(invocation, { stack, processes: count(setting, "MaxRequestWorkers", usual) });
+  return workers(invocation, {
+    stack,
+    processes: count(setting, "MaxRequestWorkers", usual),
+    setting: "MaxRequestWorkers N",
+  });
 };
 
 export const php: Runner = (invocation) => {

@@ -1,8 +1,20 @@
 import { Program } from "../code/program.js";
-import { count, derive, type Figure, figure } from "../figure.js";
+import { combine, count, derive, type Figure, figure, plus } from "../figure.js";
 import { Document } from "../files/document.js";
 import { readSettings } from "../files/settings.js";
-import { firstStated, gapIn, get, isStated, nothing, scalar, textOf, traced, type Value } from "../value.js";
+import {
+  firstStated,
+  gapIn,
+  get,
+  isStated,
+  nothing,
+  scalar,
+  textOf,
+  traced,
+  unknown,
+  type Value,
+} from "../value.js";
+import type { Supervisor } from "./supervisors.js";
 import { flag, pieceOf, splitWords } from "./words.js";
 import { fileNamed, type Invocation, placesOfCommand, type Runner, workers } from "./workers.js";
 
@@ -88,27 +100,67 @@ export const waitress: Runner = (invocation) =>
     threads: count(flag(invocation.argv, "--threads"), "threads", figure(4, placesOfCommand(invocation))),
   });
 
-export const uwsgi: Runner = (invocation) => {
-  const { argv, env } = invocation;
-  const path = textOf(flag(argv, "--ini")) ?? argv.map(textOf).find((word) => word?.endsWith(".ini"));
-  const file = path === undefined ? undefined : fileNamed(path, invocation);
-  const lines = file instanceof Document ? readSettings(file) : [];
-  const setting = (...names: string[]) => {
-    const written = lines.findLast(({ name }) => names.includes(name))?.value ?? nothing;
-    const variable = /^\$\((\w+)\)$/.exec(textOf(written) ?? "")?.[1];
-    const filed = file && !(file instanceof Document) ? file : variable ? env.read(variable) : written;
-    return firstStated(
-      flag(argv, ...names.map((name) => (name.length > 1 ? `--${name}` : `-${name}`))),
-      filed,
-      env.stated(`UWSGI_${names[0]?.toUpperCase() ?? ""}`),
-    );
-  };
-  return workers(invocation, {
-    stack,
-    processes: count(setting("processes", "workers", "p"), "processes", one(invocation)),
-    threads: count(setting("threads"), "threads", figure(1)),
+/** The lines of a uWSGI file that apply. One under a condition that cannot be decided is unknown. */
+function uwsgiLines(file: Document, { env }: Invocation): { name: string; value: Value }[] {
+  let holds: boolean | undefined = true;
+  return readSettings(file).flatMap(({ section, name, value }) => {
+    if (/^(if_|for$|end(if|for)$)/.test(name)) {
+      const variable = /^if_(not_)?env$/.test(name) ? env.read(String(value.value)) : unknown("");
+      const isSet = variable.kind === "unknown" ? undefined : variable.kind === "scalar";
+      holds = name.startsWith("end") || (isSet === undefined ? isSet : isSet !== name.includes("not"));
+      return [];
+    }
+    if (holds === false || section !== "uwsgi") return [];
+    const variable = /^\$\((\w+)\)$/.exec(String(value.value))?.[1];
+    const given = variable ? env.read(variable) : value;
+    return { name, value: holds ? given : unknown("it stands under a condition", value.from) };
   });
+}
+
+export const uwsgi: Supervisor = async (invocation, start) => {
+  const { argv, env } = invocation;
+  const path =
+    textOf(firstStated(flag(argv, "--ini", "--yaml", "--xml"), env.stated("UWSGI_INI"))) ??
+    argv.map(textOf).find((word) => word?.endsWith(".ini"));
+  const file =
+    path === undefined
+      ? undefined
+      : path.endsWith(".ini")
+        ? fileNamed(path, invocation)
+        : unknown(`${path} is not read`);
+  const lines = file instanceof Document ? uwsgiLines(file, invocation) : [];
+  const included = lines.find(({ name }) => /^(ini|include|inherit)$/.test(name))?.value;
+  const hidden =
+    file && !(file instanceof Document)
+      ? file
+      : included && unknown("it includes another file", included.from);
+  const setting = (...names: string[]) =>
+    firstStated(
+      flag(argv, ...names.map((name) => (name.length > 1 ? `--${name}` : `-${name}`))),
+      hidden ?? lines.findLast(({ name }) => names.includes(name))?.value ?? nothing,
+      ...names.map((name) => env.stated(`UWSGI_${name.toUpperCase()}`)),
+    );
+  const helpers = figure(lines.filter(({ name }) => /^(mule|spooler)$/.test(name)).length);
+  const processes = [count(setting("mules"), "mules", figure(0)), helpers].reduce(
+    (sum, more) => combine(plus, sum, more),
+    count(setting("processes", "workers", "p"), "processes", one(invocation)),
+  );
+  const threads = count(firstStated(setting("gevent"), setting("threads")), "threads", figure(1));
+  const daemons = lines
+    .filter(({ name }) => name.includes("attach_daemon"))
+    .map(({ value }) => start({ ...invocation, argv: [scalar("sh"), scalar("-c"), value] }));
+  return [...workers(invocation, { stack, processes, threads }), ...(await Promise.all(daemons)).flat()];
 };
+
+export const developmentServer: Runner = (invocation) =>
+  workers(invocation, {
+    stack,
+    threads: figure(
+      "unknown",
+      placesOfCommand(invocation),
+      "a development server has a thread for each request",
+    ),
+  });
 
 export const celery: Runner = async (invocation) => {
   const { argv, env, project, context } = invocation;
@@ -173,10 +225,7 @@ export const dramatiq: Runner = (invocation) => {
 /** `python main.py`, which may call `uvicorn.run(workers=…)`. */
 export const python: Runner = async (invocation) => {
   const words = invocation.argv.map((word) => textOf(word) ?? "");
-  if (words.includes("runserver"))
-    invocation.context.notes.assume(
-      `${invocation.service.name} runs Django's development server, counted as one thread. It really has one for each open request.`,
-    );
+  if (words.some((word) => word.startsWith("runserver"))) return developmentServer(invocation);
   const module = textOf(flag(invocation.argv, "-m"))?.replaceAll(".", "/");
   const scripts = module
     ? [`${module}.py`, `${module}/__main__.py`].flatMap((path) => [path, `src/${path}`])
@@ -185,6 +234,18 @@ export const python: Runner = async (invocation) => {
     .flat()
     .map((path) => fileNamed(path, invocation))
     .find((found) => found instanceof Document);
+  const forks = words.some((word) =>
+    /^(qcluster|run_huey|rundramatiq|rqworker-pool|run_gunicorn)$/.test(word),
+  )
+    ? placesOfCommand(invocation)[0]
+    : file?.find(
+        /^[^#\n]*\b(Process\(|ProcessPoolExecutor|multiprocessing\.Pool|os\.fork|gunicorn|[gG]ranian|fork_processes)/m,
+      );
+  if (forks)
+    return workers(invocation, {
+      stack,
+      processes: figure("unknown", [forks], "it forks workers of its own"),
+    });
   if (!file?.text.includes("uvicorn.run")) return workers(invocation, { stack });
   const program = await programOf(invocation);
   program.explore([file.path], /uvicorn\.run/);

@@ -22,7 +22,7 @@ interface Path {
 
 /** Commands that neither use a database nor start what does. */
 const chores =
-  /^(echo|printf|cd|set|unset|sleep|wait|trap|mkdir|ch(own|mod)|rm|cp|mv|ln|cat|ls|touch|tail|sed|awk|grep|tee|true|false|:|\[|test|source|\.|u(limit|mask)|kill|nginx|crond?|service|redis-server|envsubst|nc|pg_isready|curl|read|return)$/;
+  /^(echo|printf|cd|set|unset|sleep|wait|trap|mkdir|ch(own|mod)|rm|cp|mv|ln|cat|ls|touch|tail|sed|awk|grep|tee|true|false|:|\[|test|source|\.|u(limit|mask)|kill|nginx|crond?|service|redis-server|envsubst|nc|pg_isready|curl|read|return|add(user|group)|(user|group)(add|mod)|install)$/;
 
 const maxPaths = 64;
 const maxSteps = 50_000;

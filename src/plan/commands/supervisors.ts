@@ -63,10 +63,18 @@ export const packageScript: Supervisor = async (invocation, start) => {
   const scripts = get(readJson(context.folder.read(path), context.notes), "scripts");
   const words = argv.map((word) => textOf(word) ?? "");
   const name = words.slice(1).find((word) => isStated(get(scripts, word)));
-  if (name === undefined || scripts.kind === "unknown") return workers(invocation, { stack: "node" });
+  if (name === undefined || scripts.kind === "unknown") {
+    const isDirect = scripts.kind === "unknown" || words.some((word) => /^start$|\.[cm]?[jt]s$/.test(word));
+    const lost = figure("unknown", placesOfCommand(invocation), `${path} has no such script`);
+    return workers(invocation, { stack: "node", ...(!isDirect && { processes: lost }) });
+  }
   const extra = words.includes("--") ? argv.slice(words.indexOf("--") + 1) : [];
   const script = concatenate([get(scripts, name), scalar(' "$@"')]);
-  return start({ ...invocation, argv: [scalar("sh"), scalar("-c"), script, scalar("sh"), ...extra] });
+  const groups = await start({
+    ...invocation,
+    argv: [scalar("sh"), scalar("-c"), script, scalar("sh"), ...extra],
+  });
+  return groups.map((group) => ({ ...group, stack: group.stack ?? "node" }));
 };
 
 /** `concurrently -n web,jobs "node web.js" npm:jobs`. */
@@ -80,7 +88,7 @@ export const concurrently: Supervisor = async (invocation, start) => {
   );
   const started = commands.map(async (word) => {
     const text = textOf(word)?.replace(/^(npm|yarn|pnpm|bun):/, "$1 run ");
-    if (text?.includes("*")) return unreadable(invocation, { why: "concurrently's wildcards are not read" });
+    if (text?.includes("*")) return unreadable(invocation, { why: "wildcards for scripts are not read" });
     return start({
       ...invocation,
       argv: [scalar("sh"), scalar("-c"), text === undefined ? word : pieceOf(word, text)],
@@ -89,13 +97,31 @@ export const concurrently: Supervisor = async (invocation, start) => {
   return (await Promise.all(started)).flat();
 };
 
+/** `npm-run-all a b` and `run-s a b` leave the last script running, and `run-p a b` all of them. */
+export const runAll: Supervisor = (invocation, start) => {
+  const [name = "", ...words] = invocation.argv.map((word) => textOf(word) ?? "*");
+  const isParallel = name.endsWith("run-p") || words.some((word) => /^(-p|--parallel)$/.test(word));
+  const scripts = words.filter((word) => !word.startsWith("-")).slice(isParallel ? 0 : -1);
+  return concurrently(
+    {
+      ...invocation,
+      argv: [name, ...scripts].map((script) => scalar(`npm:${script}`, placesOfCommand(invocation))),
+    },
+    start,
+  );
+};
+
 export const foreman: Supervisor = async (invocation, start) => {
   const file = fileNamed(textOf(flag(invocation.argv, "-f", "--procfile")) ?? "Procfile", invocation);
   if (!(file instanceof Document)) return unreadable(invocation, file);
   if (isStated(flag(invocation.argv, "-m", "--formation", "-c")))
     return unreadable(invocation, { why: "its formation is not read" });
   invocation.context.nested.add(file.path);
-  return (await Promise.all(procfileLines(file).map(([, argv]) => start({ ...invocation, argv })))).flat();
+  return (
+    await Promise.all(
+      procfileLines(file, invocation.context.notes).map(([, argv]) => start({ ...invocation, argv })),
+    )
+  ).flat();
 };
 
 export const supervisord: Supervisor = async (invocation, start) => {

@@ -17,6 +17,8 @@ export interface Workers {
   readonly argv: readonly Value[];
   /** Set where the command shows which language runs. */
   readonly stack?: Stack;
+  /** The setting that gives the processes, with `N` for their number. */
+  readonly setting?: string;
 }
 
 /** A command, from its program's name on, and where it runs. */

@@ -66,16 +66,25 @@ export function readComposeDeployments(paths: readonly string[], context: Contex
   );
   return (wholes.length > 0 ? wholes : read).map(({ files, merged }) => {
     const active = textOf(merged.variables.get("COMPOSE_PROFILES"))?.split(/\s*,\s*/) ?? [];
+    let passed: Figure | undefined;
     const services = [...merged.services].flatMap(([name, service]) => {
+      if (service.kind === "nothing") return [];
       const profiles = itemsOf(get(service, "profiles")).map(textOf);
       if (profiles.length === 0 || active.some((profile) => profile === "*" || profiles.includes(profile)))
         return serviceOf(name, service, merged, context);
       context.notes.assume(`${name} is not counted: its Compose profile is off.`);
+      if (isStated(get(service, "build")))
+        passed ??= figure(
+          "unknown",
+          service.from,
+          `${service.from.join()} is in a Compose profile that no file turns on`,
+        );
       return [];
     });
     return {
       name: files.join(" + "),
       services,
+      passed,
       unread: merged.failures.map(({ from, why }) => figure("unknown", from, why)),
     };
   });

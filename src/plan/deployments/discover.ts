@@ -4,12 +4,14 @@ import { type Figure, figure } from "../figure.js";
 import { isAside } from "../files/folder.js";
 import type { Context, Deployment, Service } from "../model.js";
 import { isManifestOfPackage } from "../pools/project.js";
+import { fileOf, unknown } from "../value.js";
 import { isCompose, readComposeDeployments } from "./compose.js";
 import { isDockerfile } from "./dockerfile.js";
 import { isManifest, readManifests } from "./manifests.js";
 import { isPm2, readPm2 } from "./pm2.js";
 import { readProcfile } from "./procfile.js";
 import { isServerless, readServerless } from "./serverless.js";
+import { unreadAmong } from "./unread.js";
 
 /** Every way to run the project that its files describe. */
 export async function discover(context: Context): Promise<Deployment[]> {
@@ -19,6 +21,7 @@ export async function discover(context: Context): Promise<Deployment[]> {
     manifests: [] as string[],
     serverless: [] as string[],
     hosts: [] as Deployment[],
+    others: [] as string[],
   };
   const files = folder.files().filter((path) => {
     // In a manifest's path, "spec" is Kubernetes' word and not RSpec's.
@@ -35,14 +38,15 @@ export async function discover(context: Context): Promise<Deployment[]> {
     const isTemplate = rendered !== undefined && !folder.isFile(rendered);
     const text =
       isYaml || isTemplate || /(deploy|k8s|kube|manifest).*\.json$/.test(path) ? folder.glance(path) : "";
-    if (isYaml && isCompose(path, text)) found.compose.push(path);
+    if (/AWS::ECS::Service/.test(text)) found.others.push(path);
+    else if (isYaml && isCompose(path, text)) found.compose.push(path);
     else if (isServerless(path, text)) found.serverless.push(path);
     else if (isManifest(path, text)) found.manifests.push(path);
     else if (/^Procfile(\.prod(uction)?)?$/.test(posix.basename(path)))
       found.hosts.push(readProcfile(path, context));
     else if (isPm2(path) && /\b(apps|script)\b/.test(folder.glance(path))) {
       found.hosts.push({ name: path, services: await readPm2(path, new Environment(), context), unread: [] });
-    }
+    } else found.others.push(path);
   }
   // A repository's functions run together, however many files define them.
   const stacks = await Promise.all(found.serverless.map((path) => readServerless(path, context)));
@@ -59,11 +63,16 @@ export async function discover(context: Context): Promise<Deployment[]> {
     ),
     ...(stacks.length > 0 ? [functions] : []),
   ];
-  return [...deployments, ...found.hosts];
+  const unread = unreadAmong(found.others, context);
+  const name = unread.flatMap(({ from }) => from).join(", ");
+  return [...deployments, ...found.hosts, ...(unread.length > 0 ? [{ name, services: [], unread }] : [])];
 }
 
-/** What is left to go on where no file deploys the application: its Dockerfiles, or just its source. */
-export function undeployed({ folder, notes }: Context): Deployment {
+/**
+ * What is left to go on where no file that we read deploys the application: its Dockerfiles, or just its source.
+ * `doubt` names a file that may deploy it, with any number of copies and any variables.
+ */
+export function undeployed({ folder, notes }: Context, doubt?: Figure): Deployment {
   const files = folder.files().filter((path) => !isAside(path));
   const service = (home: string, place: string, instances: Figure, rest: Partial<Service>): Service => ({
     name: home === "." ? "app" : posix.basename(home),
@@ -71,11 +80,16 @@ export function undeployed({ folder, notes }: Context): Deployment {
     platform: "host",
     instances,
     drains: false,
-    env: new Environment(),
+    env: doubt
+      ? new Environment().withHidden(
+          unknown(`${fileOf(doubt.from[0] ?? "")} is not followed`, doubt.from.slice(0, 1)),
+        )
+      : new Environment(),
     folder: home,
     ...rest,
   });
   const oneOf = (path: string) => {
+    if (doubt) return doubt;
     notes.assume(`No file says how many copies of ${path} run, so one is counted.`);
     return figure(1, [`${path}:1`], "assumed");
   };
@@ -89,8 +103,14 @@ export function undeployed({ folder, notes }: Context): Deployment {
       .map((path) => [posix.dirname(path), path]),
   );
   if (dockerfiles.size > 0) {
-    const services = [...dockerfiles].map(([home, path]) =>
-      service(home, `${path}:1`, oneOf(path), { platform: "container", dockerfile: path }),
+    // Dockerfiles with no project beside them package the root's. Where the count is unknown, one row asks for it.
+    const homes = new Set(files.filter(isManifestOfPackage).map((path) => posix.dirname(path)));
+    const own = [...dockerfiles].filter(([home]) => homes.has(home) && (home === "." || !homes.has(".")));
+    const isOne = doubt && own.length === 0;
+    const nearest = [...dockerfiles].sort(([a], [b]) => a.length - b.length).slice(0, 1);
+    const chosen = doubt ? (isOne ? nearest : own) : [...dockerfiles];
+    const services = chosen.map(([home, path]) =>
+      service(isOne ? "." : home, `${path}:1`, oneOf(path), { platform: "container", dockerfile: path }),
     );
     return { name: [...dockerfiles.values()].join(" + "), services, unread: [] };
   }
@@ -100,7 +120,9 @@ export function undeployed({ folder, notes }: Context): Deployment {
   const runner = files.find((path) =>
     /(^|\/)(gunicorn[._]conf(ig)?\.py|puma\.rb)$|(php-fpm|pool)\.d\/.*\.conf$|(^|\/)www\.conf$/.test(path),
   );
-  const instances = runner ? oneOf(runner) : figure("unknown", [], "no file says how many processes run");
+  const instances = runner
+    ? oneOf(runner)
+    : (doubt ?? figure("unknown", [], "no file says how many processes run"));
   const place = runner ?? manifest;
   return { name: "source", services: place ? [service(".", `${place}:1`, instances, {})] : [], unread: [] };
 }

@@ -1,4 +1,5 @@
 import { posix } from "node:path";
+import { Cmd, DockerfileParser, Entrypoint, PropertyInstruction } from "dockerfile-ast";
 import { parseWords } from "../commands/words.js";
 import { Document } from "../files/document.js";
 import { within } from "../files/folder.js";
@@ -24,19 +25,14 @@ export function isDockerfile(path: string): boolean {
 }
 
 /** A service with what its Dockerfile adds: a base image, variables, files and the command that nothing overrides. */
-export async function withImage(
-  service: Service,
-  path: string,
-  buildFolder: string,
-  { folder }: Context,
-): Promise<Service> {
+export function withImage(service: Service, path: string, buildFolder: string, { folder }: Context): Service {
   const source = folder.read(path);
   if (!(source instanceof Document))
     return folder.isFile(path) ? { ...service, command: service.command ?? [source] } : service;
-  const { DockerfileParser, Cmd, Entrypoint, PropertyInstruction } = await import("dockerfile-ast");
   const given = new Map(service.buildArgs?.filter(([, value]) => isStated(value)));
   const args = new Map<string, Value>();
   const stages = new Map<string, Stage>();
+  const copies: string[] = [];
   let stage: Stage | undefined;
 
   for (const instruction of DockerfileParser.parse(source.text).getInstructions()) {
@@ -79,6 +75,7 @@ export async function withImage(
       for (const item of plain) {
         const file = within(buildFolder, item.replace(/^\/|\/[^/]*\*[^/]*$/, "") || ".");
         const into = /(\/|^\.)$|\.d$/.test(destination) && !folder.isFolder(file);
+        copies.push(file);
         stage.mounts.push({
           source: file,
           target: posix.resolve(stage.workdir, destination, into ? posix.basename(file) : ""),
@@ -90,9 +87,12 @@ export async function withImage(
     }
   }
   if (!stage) return service;
+  const dotenv = /^(?:RUN\b.*\bcp|COPY) +([\w.][\w./-]*) +(?:\S*\/)?\.env(?![\w.])/m.exec(source.text)?.[1];
   return {
     ...service,
     baseImage: stage.base,
+    copies,
+    dotenv: dotenv && within(buildFolder, dotenv),
     env: service.env.withDefaults(stage.env),
     mounts: [...stage.mounts, ...(service.mounts ?? [])],
     workdir: service.workdir ?? stage.workdir,

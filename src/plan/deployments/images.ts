@@ -1,3 +1,6 @@
+import type { Stack } from "../pools/project.js";
+import { hole } from "../value.js";
+
 /** `kafka-consumer` and `redis-worker` are a project's own. */
 const own = ".*[-_](consumer|producer|worker|listener|processor|service|api|app)s?$";
 
@@ -19,3 +22,31 @@ export const foreign =
   words(`keycloak metabase gitea n8n graphql-engine postgrest ghost nextcloud directus superset airflow sonarqube
   temporal auto-setup gotrue kong matomo redmine odoo pgcat pgpool odyssey supavisor proxysql
   grafana loki tempo seq vector agent vault consul`);
+
+const runtimes: [RegExp, Stack][] = [
+  [/^(node|oven\/bun|denoland\/deno)$/, "node"],
+  [/^python$/, "python"],
+  [/^ruby$/, "ruby"],
+  [/^(php|wordpress)$/, "php"],
+  [/^golang$/, "go"],
+  [/^(openjdk|eclipse-temurin|amazoncorretto|maven|gradle)$/, "jvm"],
+  [/\/dotnet\/\w+$/, "dotnet"],
+  [/^(hexpm\/)?elixir$/, "elixir"],
+];
+
+/** The language of an image that holds a runtime and no application. */
+export function runtimeOf(image = ""): Stack | undefined {
+  const name = image.replace(/^(docker\.io\/)?(library\/)?|[:@][^/]*$/g, "");
+  return runtimes.find(([pattern]) => pattern.test(name))?.[1];
+}
+
+/** Whether an image is in a private registry, or has a name that no published program would. */
+export function isOwnStyle(image = hole): boolean {
+  return (
+    /^(?!registry\.k8s)(registry\.|localhost|[^/]*(\.ecr\.|gcr\.io|pkg\.dev|azurecr|\.internal|\.example|:\d+\/))/.test(
+      image,
+    ) ||
+    /(^|\/)(.|app|api|web|backend|worker)([:@][^/]*)?$/.test(image) ||
+    image.replace(/:[^/]*$/, "").includes(hole)
+  );
+}

@@ -74,6 +74,7 @@ export function servicesOf(objects: readonly Value[], { notes }: Context): Servi
         instances,
         surge: rolls ? (pods) => surgeOf(strategy, pods, workload) : undefined,
         drains: rolls,
+        isJob: kind?.endsWith("Job"),
         env,
         image: textAt(container, "image"),
         entrypoint: words("command"),

@@ -1,9 +1,20 @@
 import { posix } from "node:path";
 import { type Figure, figure } from "../figure.js";
 import { Document } from "../files/document.js";
+import { within } from "../files/folder.js";
 import { readYamlStream } from "../files/yaml.js";
 import type { Context, Deployment } from "../model.js";
-import { fileOf, get, isStated, itemsOf, textAt, type Unknown, type Value } from "../value.js";
+import {
+  entriesOf,
+  fileOf,
+  get,
+  itemsOf,
+  nothing,
+  textAt,
+  textOf,
+  type Unknown,
+  type Value,
+} from "../value.js";
 import { isWorkload, servicesOf } from "./kubernetes.js";
 
 const relevant =
@@ -16,50 +27,84 @@ export function isManifest(path: string, text: string): boolean {
   );
 }
 
-/** Kubernetes manifests. Folders that define the same objects, such as staging/ and production/, are alternatives. */
+const changes = /^(patches\w*|replicas|components|helmCharts|replacements)$/;
+const unpatched = "changes other manifests: run `kubectl kustomize … | fairgate plan -`";
+const isUnder = (path: string, root: string) => root === "." || `${path}/`.startsWith(`${root}/`);
+const pathOf = ({ from }: Pick<Value, "from">) => fileOf(from[0] ?? "");
+
+/**
+ * Kubernetes manifests. Folders that define the same objects, such as staging/ and production/, are alternatives, and
+ * so is each chart. What cannot be read spoils only the alternatives that it belongs to.
+ */
 export function readManifests(sources: readonly (Document | Unknown)[], context: Context): Deployment[] {
   const objects: Value[] = [];
-  const unread: Figure[] = [];
+  const broken: Figure[] = [];
+  const charts = new Map<string, Figure>();
+  const patches = new Map<string, Figure>();
+  const resources = new Map<string, string[]>();
   const refuse = (place: string, message: string) =>
-    unread.push(figure("unknown", [place], context.notes.problem(place, message)));
+    figure("unknown", [place], context.notes.problem(place, message));
+  const chartOf = (path: string) => /^(?:(.*?)\/)?templates\//.exec(path)?.slice(1).join("");
   for (const source of sources) {
     const template = source instanceof Document ? templateLine(source) : undefined;
     if (template) {
-      refuse(template, "is a template that was not rendered: run `helm template … | fairgate plan -`");
+      const chart = chartOf(template);
+      const message = "is a template that was not rendered: run `helm template … | fairgate plan -`";
+      if (chart === undefined) broken.push(refuse(template, message));
+      else if (!charts.has(chart)) charts.set(chart, refuse(template, message));
       continue;
     }
     for (const document of readYamlStream(source, context.notes)) {
-      const change = [
-        "patches",
-        "patchesStrategicMerge",
-        "patchesJson6902",
-        "replicas",
-        "components",
-        "helmCharts",
-        "replacements",
-      ]
-        .map((key) => get(document, key))
-        .find(isStated);
-      if (document.kind === "unknown") unread.push(figure("unknown", document.from, document.why));
-      else if (change && /kustomization\.ya?ml$/.test(fileOf(change.from[0] ?? ""))) {
-        refuse(change.from[0] ?? "", "changes other manifests: run `kubectl kustomize … | fairgate plan -`");
+      const home = posix.dirname(pathOf(document));
+      if (document.kind === "unknown") broken.push(figure("unknown", document.from, document.why));
+      else if (/kustomization\.ya?ml$/.test(pathOf(document))) {
+        const listed = ["resources", "bases", "components"].flatMap((key) => itemsOf(get(document, key)));
+        resources.set(
+          home,
+          listed.map((item) => within(home, textOf(item) ?? "")),
+        );
+        const [, change] = entriesOf(document).find(([key]) => changes.test(key)) ?? [];
+        if (change) patches.set(home, figure("unknown", change.from, `${change.from.join()} ${unpatched}`));
       } else
         objects.push(
           ...(textAt(document, "kind")?.endsWith("List") ? itemsOf(get(document, "items")) : [document]),
         );
     }
   }
-  const whole = objects.filter((object) => textAt(object, "kind") !== undefined);
-  if (unread.length === 0 && !whole.some(isWorkload)) return [];
-  return [...alternatives(whole)].map(([name, members]) => ({
-    name,
+  const [patch] = patches.values();
+  if (patch)
+    refuse(
+      patch.from.join(),
+      patches.size > 1 ? `and ${patches.size - 1} more: each ${unpatched}` : unpatched,
+    );
+  const whole = objects.filter(
+    (object) => textAt(object, "kind") && !charts.has(chartOf(pathOf(object)) ?? "\0"),
+  );
+  const found = whole.some(isWorkload) ? [...alternatives(whole)] : [];
+  const patched = (home: string, members: readonly Value[]) => {
+    const reach = new Set([home]);
+    for (const path of reach) for (const other of resources.get(path) ?? []) reach.add(other);
+    const files = members.filter(isWorkload).map(pathOf);
+    return [...reach].some((path) => !resources.has(path) && files.some((file) => isUnder(file, path)));
+  };
+  const read = found.map(([root, members]) => ({
+    name: root === "." ? "Kubernetes" : `Kubernetes (${root})`,
     services: servicesOf(members, context),
-    unread,
+    unread: [
+      ...broken.filter(
+        (flaw) => isUnder(pathOf(flaw), root) || !found.some(([other]) => isUnder(pathOf(flaw), other)),
+      ),
+      ...[...patches].flatMap(([home, reason]) => (patched(home, members) ? reason : [])),
+    ],
   }));
+  const placed = new Set(read.flatMap(({ unread }) => unread));
+  const apart = [...charts.values(), ...broken, ...patches.values()].filter((reason) => !placed.has(reason));
+  const name = `Kubernetes (${chartOf(pathOf(apart[0] ?? nothing)) || "not rendered"})`;
+  return apart.length > 0 ? [...read, { name, services: [], unread: apart }] : read;
 }
 
+/** Each alternative's objects, by the file or folder that sets it apart. */
 function alternatives(objects: readonly Value[]): Map<string, Value[]> {
-  const pathOf = (object: Value) => fileOf(object.from[0] ?? "");
   const files = new Map<string, Set<string>>();
   for (const object of objects.filter((candidate) => textAt(candidate, "kind") !== "Service")) {
     const key = ["kind", "metadata.namespace", "metadata.name"]
@@ -74,14 +119,17 @@ function alternatives(objects: readonly Value[]): Map<string, Value[]> {
     const depth = paths[0]?.findIndex((part, index) => paths.some((other) => other[index] !== part)) ?? -1;
     if (depth >= 0) for (const path of paths) roots.add(path.slice(0, depth + 1).join("/"));
   }
-  if (roots.size === 0) return new Map([["Kubernetes", [...objects]]]);
+  if (roots.size === 0) return new Map([[".", [...objects]]]);
   const ordered = [...roots].sort();
-  const owners = objects.map((object) => ordered.find((root) => `${pathOf(object)}/`.startsWith(`${root}/`)));
+  const owners = objects.map((object) => ordered.find((root) => isUnder(pathOf(object), root)));
+  const ownedBy = (root?: string) => objects.filter((_, index) => owners[index] === root);
   return new Map(
     [...new Set(owners)].flatMap((root) =>
       root === undefined
         ? []
-        : [[`Kubernetes (${root})`, objects.filter((_, index) => (owners[index] ?? root) === root)] as const],
+        : [...alternatives(ownedBy(root))].map(
+            ([inner, own]) => [inner === "." ? root : inner, [...ownedBy(), ...own]] as const,
+          ),
     ),
   );
 }

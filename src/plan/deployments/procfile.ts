@@ -5,17 +5,18 @@ import { Document } from "../files/document.js";
 import { within } from "../files/folder.js";
 import { readJson } from "../files/json.js";
 import type { Context, Deployment, Service } from "../model.js";
+import type { Notes } from "../notes.js";
 import { entriesOf, get, isStated, nothing, scalar, unknown, type Value } from "../value.js";
 
-/** Each process type's name and command. */
-export function procfileLines(source: Document): [string, Value[]][] {
-  return Array.from(
-    source.text.matchAll(/^[ \t]*([\w-]+)[ \t]*:[ \t]*(\S.*)$/gm),
-    ({ 1: name = "", 2: line = "", index }): [string, Value[]] => [
-      name,
-      ["sh", "-c", line].map((word) => scalar(word, [source.placeAt(index)])),
-    ],
-  ).filter(([name]) => !/^(release|postdeploy)$/.test(name));
+/** Each process type's name and command. A line that cannot be read is a command that is unknown. */
+export function procfileLines(source: Document, notes: Notes): [string, Value[]][] {
+  return Array.from(source.text.matchAll(/^[^\S\n]*[^#\s].*$/gm), ({ 0: text, index }): [string, Value[]] => {
+    const place = source.placeAt(index);
+    const [, name, line] = /^[ \t]*([\w-]+)[ \t]*:[ \t]*(\S.*)$/.exec(text) ?? [];
+    if (name && line) return [name, ["sh", "-c", line].map((word) => scalar(word, [place]))];
+    const flaw = /[^\t -~]/.test(text) ? "has a character that is not ASCII" : "is not `name: command`";
+    return [/([\w-]+)\s*:/.exec(text)?.[1] ?? place, [unknown(notes.problem(place, flaw), [place])]];
+  }).filter(([name]) => !/^(release|postdeploy)$/.test(name));
 }
 
 export function readProcfile(path: string, { folder, notes }: Context): Deployment {
@@ -32,12 +33,15 @@ export function readProcfile(path: string, { folder, notes }: Context): Deployme
   const env = app.kind === "unknown" ? new Environment().withHidden(app) : new Environment().with(variables);
   notes.assume(`${path}: config vars that are set on the platform are in no file, and were not seen.`);
 
-  const services = procfileLines(source).map(([name, command]): Service => {
+  const services = procfileLines(source, notes).map(([name, command]): Service => {
     const from = command[0]?.from ?? [];
     const quantity = get(app, "formation", name, "quantity");
     if (!isStated(quantity))
       notes.assume(`${name} is counted as one dyno, since app.json gives no quantity.`);
-    const instances = count(quantity, "quantity", figure(1, from, "assumed"));
+    const instances =
+      command[0]?.kind === "unknown"
+        ? count(command[0], "its line")
+        : count(quantity, "quantity", figure(1, from, "assumed"));
     // Preboot runs two sets of web dynos, and no file says whether it is on.
     return {
       name,

@@ -1,5 +1,5 @@
 import { closeSync, type Dirent, openSync, readdirSync, readSync, statSync } from "node:fs";
-import { posix, resolve } from "node:path";
+import { basename, posix, resolve } from "node:path";
 import ignore, { type Ignore } from "ignore";
 import { codeOf, FairgateError } from "../../core/errors.js";
 import type { Notes } from "../notes.js";
@@ -37,6 +37,10 @@ export class Folder {
     skip: readonly string[] = [],
   ) {
     this.#skipped = skip.length > 0 ? ignore().add([...skip]) : undefined;
+  }
+
+  get name(): string {
+    return this.root === undefined ? "" : basename(resolve(this.root));
   }
 
   /** The files at or below a folder, less those that git ignores and those that are vendored. */
@@ -194,10 +198,10 @@ export function within(base: string, path: string): string {
 /** Whether a path belongs to tests, examples or documentation, which production does not run. */
 export function isAside(path: string): boolean {
   return (
-    /(^|\/)(tests?|specs?|__tests__|__mocks__|e2e|fixtures|testdata|docs|\.devcontainer|\.github|[\w.]+\.\w*Tests)\//.test(
+    /(^|\/)(tests?|specs?|__tests__|__mocks__|e2e|cypress|fixtures|testdata|docs|\.devcontainer|\.github|\.(circle)?ci|[\w.]+\.\w*Tests)\//.test(
       path,
     ) ||
     (/(^|\/)(examples?|samples?)\//.test(path) && !/\/(java|kotlin)\//.test(path)) ||
-    /[._-](test|spec)s?\.\w+$|(^|\/)(test_\w+|conftest|tests)\.py$/.test(path)
+    /[._-](test|spec)s?\.\w+$|\.min\.js$|(^|\/)(test_\w+|conftest|tests)\.py$/.test(path)
   );
 }

@@ -1,6 +1,6 @@
 import { Composer, type CST, isAlias, isMap, isScalar, isSeq, Lexer, type Node, Parser } from "yaml";
 import type { Notes } from "../notes.js";
-import { itemsOf, list, scalar, table, unknown, type Unknown, type Value } from "../value.js";
+import { get, itemsOf, list, overlay, scalar, table, unknown, type Unknown, type Value } from "../value.js";
 import { Document } from "./document.js";
 
 /** Aliases share their value here, but whoever walks the result pays for each. */
@@ -25,8 +25,8 @@ class Refusal extends Error {
   }
 }
 
-/** Each document in a YAML file, or the reason that it has none. */
-export function readYamlStream(source: Document | Unknown, notes: Notes): Value[] {
+/** Each document in a YAML file, or the reason that it has none. With `merges`, a repeated key adds to the first. */
+export function readYamlStream(source: Document | Unknown, notes: Notes, merges = false): Value[] {
   if (!(source instanceof Document)) return [source];
   const refuse = (offset: number, message: string) => {
     const place = source.placeAt(offset);
@@ -44,7 +44,7 @@ export function readYamlStream(source: Document | Unknown, notes: Notes): Value[
     if (error)
       return refuse(error.pos[0], `is not valid YAML (${error.code.toLowerCase().replaceAll("_", " ")})`);
     try {
-      return convert(contents, source);
+      return convert(contents, source, merges);
     } catch (thrown) {
       if (thrown instanceof Refusal) return refuse(thrown.offset, thrown.message);
 
@@ -53,8 +53,8 @@ export function readYamlStream(source: Document | Unknown, notes: Notes): Value[
   });
 }
 
-export function readYaml(source: Document | Unknown, notes: Notes): Value {
-  const documents = readYamlStream(source, notes);
+export function readYaml(source: Document | Unknown, notes: Notes, merges = false): Value {
+  const documents = readYamlStream(source, notes, merges);
   return (
     documents.find(({ kind }) => kind === "unknown") ??
     documents.find(({ kind }) => kind !== "nothing") ??
@@ -62,7 +62,7 @@ export function readYaml(source: Document | Unknown, notes: Notes): Value {
   );
 }
 
-function convert(root: Node | null, source: Document): Value {
+function convert(root: Node | null, source: Document, merges: boolean): Value {
   const anchors = new Map<string, { value: Value; size: number }>();
   let size = 0;
 
@@ -104,7 +104,7 @@ function convert(root: Node | null, source: Document): Value {
           );
           for (const [other, held] of inherited) if (!map.entries.has(other)) map.entries.set(other, held);
         } else {
-          map.entries.set(name, entry);
+          map.entries.set(name, merges && map.entries.has(name) ? overlay(get(map, name), entry) : entry);
         }
       }
     }

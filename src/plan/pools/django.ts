@@ -54,16 +54,9 @@ export const djangoPools: Finder = async (search) => {
   const path = settingsFile(search);
   const dependency = project.dependency("django");
   if (path === undefined) {
-    if (!dependency) return [];
-    context.notes.assume(
-      `The Django settings of ${search.service.name} were not found, so one database with no pool is counted.`,
-    );
-    return [
-      {
-        ...pool(libraries.django, nothing, addressInEnvironment(search), dependency, search),
-        perThread: true,
-      },
-    ];
+    return dependency
+      ? [unknownPool("its Django settings were not found", [dependency.place], addressInEnvironment(search))]
+      : [];
   }
   const program = await Program.open("python", context, { env, imports: project.imports });
   const databases = get(program.load(path), "DATABASES");
@@ -96,7 +89,7 @@ export const djangoPools: Finder = async (search) => {
     const library = {
       ...libraries.psycopgPool,
       title: "Django's psycopg pool",
-      setting: '"pool": {"max_size": N}',
+      setting: '"pool": {"min_size": 1, "max_size": N}',
     };
     return {
       ...pool(library, psycopgPoolSize(options), address, { place: options.from[0] ?? site.place }, search),

@@ -61,9 +61,7 @@ export const elixirPools: Finder = async (search) => {
       { place },
       search,
     );
-    return {
-      ...made,
-      size: combine(times, made.size, count(get(options, "pool_count"), "pool_count", figure(1))),
-    };
+    const copies = count(get(options, "pool_count"), "pool_count", figure(1));
+    return { ...made, size: combine(times, made.size, copies), copies: Number(copies.value) };
   });
 };

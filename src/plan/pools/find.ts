@@ -1,12 +1,13 @@
 import { posix } from "node:path";
 import type { Workers } from "../commands/workers.js";
+import { runtimeOf } from "../deployments/images.js";
 import type { Environment } from "../environment.js";
 import { weight } from "../figure.js";
 import { Document } from "../files/document.js";
 import { readDotenv } from "../files/dotenv.js";
 import { within } from "../files/folder.js";
 import type { Context, Service } from "../model.js";
-import { isStated, nothing, textOf } from "../value.js";
+import { isStated, nothing, unknown } from "../value.js";
 import { engineOf, parameterOf } from "./address.js";
 import { dotnetPools } from "./dotnet.js";
 import { elixirPools } from "./elixir.js";
@@ -19,6 +20,7 @@ import {
   addressInEnvironment,
   failedPools,
   type Finder,
+  mentionsDatabase,
   mongoPool,
   type Pool,
   pool,
@@ -51,40 +53,58 @@ export async function poolsOf(
   project: Project,
   context: Context,
 ): Promise<Pool[]> {
-  const search = {
+  const base = {
     env: withDotenv(workers.env, service, project, context),
     argv: workers.argv,
     service,
-    project,
     context,
   };
-  const implied = impliedStack(search);
-  const stacks = workers.stack ? [workers.stack] : implied ? [implied] : [...project.stacks];
+  const runtime = runtimeOf(service.baseImage ?? service.image);
+  const stack =
+    workers.stack ??
+    impliedStack({ ...base, project }) ??
+    (runtime && project.stacks.has(runtime) ? runtime : undefined);
+  const searches = (stack ? [stack] : [...project.stacks]).map(
+    (one) => [one, { ...base, project: project.in(one) }] as const,
+  );
   const found: Pool[] = [];
-  for (const stack of stacks) found.push(...(await finders[stack](search)));
-  // A wrapper in one language may start a server in another.
-  if (found.length === 0)
-    for (const stack of project.stacks)
-      if (!stacks.includes(stack) && project.stacks.size === 1) found.push(...(await finders[stack](search)));
+  for (const [one, search] of searches) found.push(...(await poolsIn(one, search)));
+  const [, only] = searches.length === 1 ? (searches[0] ?? []) : [];
+  const pools =
+    found.length > 0 ? found : unsourced(only?.project.dependencies.size ? only : { ...base, project });
+  return pools.filter(({ address }) => address.engine !== "other");
+}
 
+async function poolsIn(stack: Stack, search: Search): Promise<Pool[]> {
+  const { project } = search;
+  const address = addressInEnvironment(search);
+  let found = await finders[stack](search);
+  const driver = project.dependencyLike(drivers);
+  // SQLite is only the fallback of code that has a driver, on a platform that supplies the URL.
+  const isFallback = driver && found.length > 0 && found.every((made) => made.address.engine === "other");
+  if (isFallback && search.service.platform === "host") {
+    const env = search.env.withDefaults([["DATABASE_URL", unknown("the platform sets DATABASE_URL")]]);
+    found = await finders[stack]({ ...search, env });
+  }
   const foreign = project.dependencyLike(unreadLibraries);
   if (foreign) {
-    const unread = unknownPool(
-      `the settings of ${foreign.name} are not read`,
-      [foreign.place],
-      addressInEnvironment(search),
-    );
     // A pool that only a manifest suggests is this library's own driver.
-    if (found.every(({ place }) => /\.(json|txt|toml|mod|xml|gradle|kts):\d+$/.test(place))) return [unread];
-    found.push(unread);
+    found = found.filter(({ place }) => !/(package\.json|\.(txt|toml|mod|xml|gradle|kts)):\d+$/.test(place));
+    found.push(unknownPool(`the settings of ${foreign.name} are not read`, [foreign.place], address));
   }
-  const driver = project.dependencyLike(drivers);
   const engine = engineOf(driver?.name.replace(/.*lib\/pq|.*pgx.*/, "postgres"));
-  const pools =
-    found.length > 0 ? largestBranches(distinct(found), search) : unsourced(search, driver?.place);
-  return pools
-    .map((made) => ({ ...made, address: { ...made.address, engine: made.address.engine ?? engine } }))
-    .filter(({ address }) => address.engine !== "other");
+  // A pool to another engine does not explain a driver that is given a server.
+  const isExplained =
+    found.length > 0 &&
+    (address.hosts.length === 0 ||
+      found.some((made) => made.address.engine !== "mongodb") ||
+      address.engine === "mongodb");
+  if (driver && !isExplained)
+    found.push(unknownPool("it has a database driver, but no pool was found", [driver.place], address));
+  return largestBranches(distinct(found), search).map((made) => ({
+    ...made,
+    address: { ...made.address, engine: made.address.engine ?? address.engine ?? engine },
+  }));
 }
 
 /** An image with no source here may still show what it is. */
@@ -96,12 +116,11 @@ function impliedStack({ service, env, project }: Search): Stack | undefined {
 }
 
 /** What can be said of a process whose pool was not found. */
-function unsourced(search: Search, driver: string | undefined): Pool[] {
+function unsourced(search: Search): Pool[] {
   const { project, service, env, context } = search;
   const address = addressInEnvironment(search);
   const site = { place: address.from[0] ?? service.place };
   if (project.failures.length > 0) return failedPools(project.failures).map((made) => ({ ...made, address }));
-  if (driver) return [unknownPool("it has a database driver, but no pool was found", [driver], address)];
   const isRead = project.dependencies.size > 0 && !project.stacks.has("other");
   // Given an address and the source to use it, it may have a driver that we do not know.
   if (isRead) {
@@ -135,14 +154,7 @@ function unsourced(search: Search, driver: string | undefined): Pool[] {
     ];
   }
   const isLost = service.folder !== undefined && !context.folder.isFolder(service.folder);
-  const hints = env
-    .all()
-    .some(
-      ([name, value]) =>
-        /DATABASE|(^|_)(DB|DSN|PG)_|POSTGRES|MYSQL|MONGO|DATASOURCE|CONNECTIONSTRING/i.test(name) &&
-        !/sqlite/.test(textOf(value) ?? ""),
-    );
-  if (address.hosts.length > 0 || hints || isLost || env.hidden)
+  if (mentionsDatabase(env) || isLost || (env.hidden && service.folder === undefined))
     return [unknownPool("its source is not in the folder", [service.place], address)];
   return [];
 }
@@ -166,10 +178,13 @@ function withDotenv(
   const isMounted = service.mounts?.some(
     (mount) => "source" in mount && !mount.copied && mount.source === project.folder,
   );
-  const file = folder.read(posix.join(project.folder, ".env"));
+  const file = folder.read(service.dotenv ?? posix.join(project.folder, ".env"));
   // An image that is built elsewhere does not get this machine's file.
   const isShipped =
-    service.platform !== "container" || isMounted === true || (service.folder !== undefined && !isLeftOut);
+    service.platform !== "container" ||
+    isMounted === true ||
+    service.dotenv !== undefined ||
+    (service.folder !== undefined && !isLeftOut);
   if (!(file instanceof Document) || !isShipped) return env;
   notes.assume(`${file.path} is taken to be loaded in production, for what nothing else sets.`);
   return env.withDefaults(readDotenv(file));
@@ -177,19 +192,32 @@ function withDotenv(
 
 /** A function that was followed twice made the same pool twice. */
 function distinct(pools: readonly Pool[]): Pool[] {
+  // Followed once with no caller, it lacks the address that a caller gave it.
+  const isEcho = (made: Pool) =>
+    made.address.hosts.length === 0 &&
+    pools.some(
+      ({ place, part, copy, size, address }) =>
+        address.hosts.length > 0 &&
+        place === made.place &&
+        part === made.part &&
+        copy === made.copy &&
+        size.value === made.size.value,
+    );
   const unique = new Map(
-    pools.map((made) => [
-      JSON.stringify([
-        made.place,
-        made.part,
-        made.copy,
-        made.size.value,
-        made.address.hosts,
-        made.address.database,
-        made.address.user,
+    pools
+      .filter((made) => !isEcho(made))
+      .map((made) => [
+        JSON.stringify([
+          made.place,
+          made.part,
+          made.copy,
+          made.size.value,
+          made.address.hosts,
+          made.address.database,
+          made.address.user,
+        ]),
+        made,
       ]),
-      made,
-    ]),
   );
   return [...unique.values()];
 }

@@ -1,3 +1,4 @@
+import { figure } from "../figure.js";
 import { type Call, fileOf, firstStated, nothing, settle, textOf, unknown, type Value } from "../value.js";
 import { addressOf, engineOf, parameterOf } from "./address.js";
 import { libraries } from "./libraries.js";
@@ -118,11 +119,8 @@ export const goPools: Finder = async (search) => {
     search,
   );
   return [
-    project.sources(/\.go$/).length > 0 || made.size.value !== "unbounded"
-      ? made
-      : {
-          ...made,
-          size: { value: "unknown", from: [driver.place], note: "its source is not in the folder" },
-        },
+    made.size.value === "unbounded"
+      ? { ...made, size: figure("unknown", [driver.place], "its source is not in the folder") }
+      : made,
   ];
 };

@@ -29,7 +29,7 @@ function sizeOutOfReach(imports: Value, { project }: Search): Value {
 /** Spring Boot's data sources, or HikariCP set up in code. */
 export const jvmPools: Finder = async (search) => {
   const { project, env, context } = search;
-  const { properties, failures } = await propertiesOf(search);
+  const { properties, failures } = propertiesOf(search);
   const property = (...names: string[]) =>
     resolve(firstStated(...names.map((name) => properties.get(name) ?? nothing)), properties, search);
   const inCode = async (lead: RegExp) => {
@@ -61,8 +61,18 @@ export const jvmPools: Finder = async (search) => {
     prefixes.size === 0 &&
     sizes.length === 0 &&
     (jdbc ?? properties.has("springdatasourcehikarimaximumpoolsize"))
-  )
+  ) {
+    // HikariCP is Spring Boot's choice. Other frameworks make their own.
+    if (jdbc && !project.dependencyLike(/spring|hikari/) && project.sources(/\.(java|kt|scala)$/).length > 0)
+      return [
+        unknownPool(
+          "it has a database driver, but no pool was found",
+          [jdbc.place],
+          addressInEnvironment(search),
+        ),
+      ];
     prefixes.add("springdatasource");
+  }
   for (const [index, prefix] of [...prefixes].filter((name) => !name.startsWith("quarkus")).entries()) {
     const url = property(`${prefix}url`, `${prefix}jdbcurl`, `${prefix}hikarijdbcurl`);
     const address = isStated(url)

@@ -73,7 +73,7 @@ export const libraries = {
   },
   psycopgPool: {
     title: "psycopg_pool",
-    setting: "max_size=N",
+    setting: "max_size=N, min_size=1",
     ceiling: 4,
     source: "psycopg/psycopg psycopg_pool/psycopg_pool/pool.py",
   },
@@ -85,7 +85,7 @@ export const libraries = {
   },
   asyncpg: {
     title: "asyncpg",
-    setting: "min_size=1, max_size=N",
+    setting: "max_size=N, min_size=1",
     ceiling: 10,
     timeout: "acquire(timeout=…)",
     source: "MagicStack/asyncpg asyncpg/pool.py",

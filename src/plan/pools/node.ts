@@ -33,7 +33,7 @@ export const nodePools: Finder = async (search) => {
   const { project, env, context } = search;
   const program = await explore("javascript", endings, sites, search);
   // With NestJS, a DataSource is there for TypeORM's command line.
-  const usesNest = program?.calls.some(({ name }) => name.includes("TypeOrmModule.forRoot"));
+  const usesNest = program?.calls.some(({ name }) => /(TypeOrm|Mongoose)Module\.forRoot/.test(name));
   const calls = program?.calls.filter(({ name }) => !usesNest || name !== "typeorm.DataSource") ?? [];
   const pools = calls.flatMap(
     (call) =>

@@ -16,7 +16,7 @@ import {
   type Unknown,
   type Value,
 } from "../value.js";
-import { type Address, addressOf, nowhere, parameterOf, parseAddress } from "./address.js";
+import { type Address, addressOf, engineOf, nowhere, parameterOf, parseAddress } from "./address.js";
 import { libraries, type Library, mongoMonitors } from "./libraries.js";
 import type { Project } from "./project.js";
 
@@ -30,6 +30,8 @@ export interface Pool {
   readonly shared?: boolean;
   /** The part of the size that no setting changes. */
   readonly overhead?: number;
+  /** How many times the setting counts in the size. */
+  readonly copies?: number;
   readonly address: Address;
   readonly place: Place;
   /** Tells apart the pools that one call makes. */
@@ -124,18 +126,34 @@ export function addressInEnvironment({ env }: Pick<Search, "env">, engine?: Engi
       ? value.kind === "unknown" && usual(name) === 0
       : found !== "other" && found === (engine ?? found);
   });
-  const named = (suffix: string) =>
+  const entry = (suffix: string) =>
     variables.find(([name]) =>
-      new RegExp(`^(\\w+_)?(DB|DATABASE|POSTGRES(QL)?|PG|MYSQL|SQL)_?(${suffix})$`).test(name),
-    )?.[1];
+      new RegExp(
+        `^(?!.*(REDIS|INFLUX|CLICK|MSSQL))(\\w+_)?(DB|DATABASE|PG|SQL|(POSTGRES|MYSQL|MARIA|MONGO)[A-Z]*)_*(${suffix})$`,
+        "i",
+      ).test(name),
+    );
+  const named = (suffix: string) => entry(suffix)?.[1];
+  const [hostName = "", host] = entry("HOST|HOSTNAME|SERVER|ADDR|ENDPOINT") ?? [];
+  const told = engineOf(textOf(named("TYPE|CLIENT|DIALECT|DRIVER|ENGINE|VENDOR"))) ?? engineOf(hostName);
   return addressOf({
-    engine,
+    engine: engine ?? (told === "other" && host ? undefined : told),
     url: url?.[1],
-    host: named("HOST|HOSTNAME|SERVER"),
+    host,
     port: named("PORT"),
     user: named("USER|USERNAME"),
     database: named("NAME|DATABASE|DB"),
   });
+}
+
+/** Whether a service's variables speak of a database. */
+export function mentionsDatabase(env: Search["env"]): boolean {
+  const pattern =
+    /^(?!.*(REDIS|INFLUX|MSSQL)).*(DATABASE|(^|_)(DB|DSN|PG)(_|$)|POSTGRES|MYSQL|MONGO|DATASOURCE|CONNECTIONSTRING)/i;
+  return (
+    addressInEnvironment({ env }).hosts.length > 0 ||
+    env.all().some(([name, value]) => pattern.test(name) && !/sqlite/.test(textOf(value) ?? ""))
+  );
 }
 
 /** Follows the project's files that match `pattern`, as this process would run them. */
@@ -180,6 +198,9 @@ export function unseenPool(
       ),
       library,
     };
+  // The code is here and makes no pool that we can see, so something that we do not read makes it.
+  if (project.mention(/\.([cm]?[jt]s|py|go)$/, /\b(import|require)\b/))
+    return { ...unknownPool("no code was found that makes its pool", [place], address), library };
   context.notes.assume(
     `${service.name} depends on ${library.title}, and no file was found that sets its pool, so the default is counted.`,
   );

@@ -1,10 +1,10 @@
 import { posix } from "node:path";
+import { parse as parseToml } from "smol-toml";
 import { Imports } from "../code/imports.js";
 import type { Language } from "../code/syntax.js";
 import { Document } from "../files/document.js";
 import { within } from "../files/folder.js";
 import { readJson } from "../files/json.js";
-import { parseToml } from "../files/toml.js";
 import type { Context } from "../model.js";
 import { entriesOf, get, type Place, textAt, textOf, unknown, type Unknown, type Value } from "../value.js";
 
@@ -65,7 +65,8 @@ export class Project {
   readonly failures: Unknown[] = [];
   readonly imports: Imports;
   /** The commands of every service that runs it. */
-  readonly commands: (readonly Value[])[] = [];
+  readonly commands: (readonly Value[])[];
+  readonly #parts = new Map<Stack, Project>();
   readonly #packages = new Map<string, string>();
   readonly #searches = new Map<string, string[]>();
   readonly #reach = new Map<string, Set<string>>();
@@ -74,12 +75,23 @@ export class Project {
     readonly folder: string,
     readonly files: readonly string[],
     private readonly context: Context,
+    part?: { readonly of: Project; readonly stack: Stack },
   ) {
-    for (const path of files.filter(isManifestOfPackage)) this.#readManifest(path);
+    this.commands = part?.of.commands ?? [];
+    for (const path of files.filter(isManifestOfPackage)) this.#readManifest(path, part?.stack);
     for (const [ending, stack] of endings)
       if (this.stacks.size === 0 || stack !== "node")
         if (files.some((path) => ending.test(path))) this.stacks.add(stack);
     this.imports = new Imports(context.folder, files, this.#packages);
+  }
+
+  /** The project with the dependencies of one language only. */
+  in(stack: Stack): Project {
+    if (this.stacks.size === 1 && this.stacks.has(stack)) return this;
+    const part =
+      this.#parts.get(stack) ?? new Project(this.folder, this.files, this.context, { of: this, stack });
+    this.#parts.set(stack, part);
+    return part;
   }
 
   dependency(...names: string[]): Dependency | undefined {
@@ -148,16 +160,25 @@ export class Project {
     const relative = (path: string) => posix.relative(this.folder, path);
     if (paths.length < 2 && !paths.some((path) => oneOff.test(relative(path)))) return [...paths];
     const own = reach(argv);
-    const usual = paths.filter((path) => own?.has(path) === true || !oneOff.test(relative(path)));
+    // A start script runs it to its end, before the server.
+    const isStep = (path: string) =>
+      !argv.some((word) => textOf(word)?.includes(posix.basename(path, ".py"))) &&
+      this.sources(/\.sh$/).some((script) =>
+        this.context.folder.text(script).includes(`python ${relative(path)}\n`),
+      );
+    const usual = paths.filter(
+      (path) => own?.has(path) === true || !(oneOff.test(relative(path)) || isStep(path)),
+    );
     const narrowed = usual.filter(
       (path) => own?.has(path) === true || !this.commands.some((other) => own && reach(other)?.has(path)),
     );
     return narrowed.length > 0 ? narrowed : usual;
   }
 
-  #readManifest(path: string): void {
+  #readManifest(path: string, only: Stack | undefined): void {
     const source = this.context.folder.read(path);
     const [, stack, pattern] = manifests.find(([name]) => name.test(posix.basename(path))) ?? [];
+    if (only && only !== stack) return;
     if (stack) this.stacks.add(stack);
     if (!(source instanceof Document)) return void this.failures.push(source);
     const add = (name: string, place: Place, version?: string) =>

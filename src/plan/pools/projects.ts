@@ -1,10 +1,11 @@
 import { isDockerfile } from "../deployments/dockerfile.js";
 import { posix } from "node:path";
+import { imageName } from "../budgets/recognize.js";
 import { ancestors } from "../code/imports.js";
 import { isAside, within } from "../files/folder.js";
 import { readJson } from "../files/json.js";
 import type { Context } from "../model.js";
-import { entriesOf, get, textAt } from "../value.js";
+import { entriesOf, get, nothing, scalar, textAt } from "../value.js";
 import { isManifestOfPackage, Project } from "./project.js";
 
 /** Finds each service's project, and reads each project once. */
@@ -37,6 +38,54 @@ export class Projects {
     return tails.map((tail) => (tail ? this.#byName.get(tail) : undefined)).find(Boolean);
   }
 
+  /** The folder of the repository's one project. Undefined if it has several, or none. */
+  get only(): string | undefined {
+    if (this.#homes.has(".")) return this.isWorkspace(".") ? undefined : ".";
+    return this.#homes.size > 1 || (this.#homes.size === 0 && this.at(".").stacks.size === 0)
+      ? undefined
+      : ".";
+  }
+
+  get count(): number {
+    return this.#homes.size;
+  }
+
+  get hasName(): boolean {
+    return this.#rootNames().length > 0;
+  }
+
+  /** The root, if an image is named like its project, or a command starts one of its files or its kind of server. */
+  claimedBy(image: string, command: string): string | undefined {
+    const name = imageName(image);
+    const isNamed = [...this.#rootNames(), simple(this.context.folder.name)].some(
+      (own) =>
+        own !== "" &&
+        ([name, ...name.split(/[-_]/)].map(simple).includes(own) ||
+          (name.length > 5 && own.endsWith(simple(name)))),
+    );
+    if (isNamed && (this.only ?? this.#homes.has("."))) return ".";
+    if (this.only === undefined) return undefined;
+    const starts = (word: string) =>
+      /\.(\w\w|[cm]js)$/.test(word)
+        ? this.at(".").entryOf([nothing, scalar(word)])
+        : this.at(".").dependency(word);
+    return command.split(/\s+/).some(starts) ? "." : undefined;
+  }
+
+  #rootNames(): string[] {
+    const { folder } = this.context;
+    const name = /^(?:\s{0,4}"name"\s*:|name\s*=|module)\s*"?([\w@./-]+)/m;
+    return ["package.json", "composer.json", "pyproject.toml", "go.mod"].flatMap((file) => {
+      const found = name.exec(folder.text(file).replace(/^\{/, ""))?.[1];
+      return found ? simple(posix.basename(found.replace(/(\.\w+)?\/v\d+$/, ""))) : [];
+    });
+  }
+
+  /** The nearest project at or above a path. */
+  holding(path: string): string | undefined {
+    return ancestors(path).find((home) => this.#homes.has(home));
+  }
+
   hasManifest(folder: string): boolean {
     return this.#homes.has(folder);
   }
@@ -53,13 +102,11 @@ export class Projects {
   enclosing(folder: string): string {
     if (this.context.folder.files(folder).some(isManifestOfPackage) || !this.context.folder.isFolder(folder))
       return folder;
-    return ancestors(folder).find((home) => this.#homes.has(home)) ?? folder;
+    return this.holding(folder) ?? folder;
   }
 
   /** `others` are the folders of the deployment's other services, which a project at the root does not include. */
-  at(folder: string, others: ReadonlySet<string>): Project {
-    const known = this.#known.get(folder);
-    if (known) return known;
+  at(folder: string, others: ReadonlySet<string> = new Set()): Project {
     const isOthers = (path: string) =>
       ancestors(posix.dirname(path)).some(
         (home) => home.length > folder.length && others.has(home) && this.#homes.has(home),
@@ -67,13 +114,16 @@ export class Projects {
     const holdsOthers =
       this.#homes.has(folder) &&
       [...others].some((home) => home !== folder && (folder === "." || home.startsWith(`${folder}/`)));
+    const key = holdsOthers ? [folder, ...others].join() : folder;
+    const known = this.#known.get(key);
+    if (known) return known;
     const own = this.#filesIn(folder).filter((path) => !holdsOthers || !isOthers(path));
     const project = new Project(
       folder,
       [...new Set([...own, ...this.#linked(folder).flatMap((home) => this.#filesIn(home))])],
       this.context,
     );
-    this.#known.set(folder, project);
+    this.#known.set(key, project);
     return project;
   }
 

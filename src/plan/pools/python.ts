@@ -16,6 +16,7 @@ import { type Address, addressOf } from "./address.js";
 import { djangoPools, psycopgPoolSize } from "./django.js";
 import { libraries, type Library, sqlalchemyOverflow } from "./libraries.js";
 import {
+  addressInEnvironment,
   defaultSize,
   explore,
   failedPools,
@@ -31,7 +32,7 @@ import {
 } from "./pool.js";
 
 const sites =
-  /create_(async_)?engine\b|create_pool\(|Pool\(|Pool as |(Mongo|Motor)Client\(|SQLALCHEMY_|\bSQLAlchemy\(|\b(psycopg2?|asyncpg|pymysql|MySQLdb|connector)\.connect\(/;
+  /create_(async_)?engine\b|create_pool\(|Pool\(|Pool as |(Mongo|Motor)Client\(|SQLALCHEMY_|SQLAlchemy[()]|Pool\):|\b(psycopg2?|asyncpg|pymysql|MySQLdb|connector)\.connect\(/;
 
 type Site = Pick<Call, "place"> & Partial<Call>;
 
@@ -133,9 +134,20 @@ function flaskPools(program: Program, search: Search): Pool[] {
     flaskSetting("SQLALCHEMY_ENGINE_OPTIONS", program, search),
     get(site.named, "engine_options"),
   );
-  const mention = isStated(options) ? undefined : search.project.mention(/\.py$/, /pool_size|POOL_SIZE/);
+  const mention = isStated(options)
+    ? undefined
+    : search.project.mention(
+        /\.py$/,
+        /pool_size|POOL_SIZE|poolclass|\.from_(envvar|prefixed_env|pyfile|file)\(/,
+      );
   if (mention)
-    return [unknownPool("pool_size is here, but the code that uses it could not be followed", [mention])];
+    return [
+      unknownPool(
+        "code that could not be followed may set its size",
+        [mention],
+        addressInEnvironment(search),
+      ),
+    ];
   const binds = entriesOf(flaskSetting("SQLALCHEMY_BINDS", program, search)).map(([, bind]) =>
     sqlalchemy(
       bind.kind === "table" ? get(bind, "url") : bind,

@@ -1,4 +1,5 @@
 import { posix } from "node:path";
+import { parseLines } from "dot-properties";
 import { splitWords, pieceOf } from "../commands/words.js";
 import { Document } from "../files/document.js";
 import { expandBraces } from "../files/interpolate.js";
@@ -22,10 +23,7 @@ function flatten(value: Value, prefix = ""): [string, Value][] {
     : [[prefix, value]];
 }
 
-async function documentsIn(
-  source: Document | Unknown,
-  { context }: Search,
-): Promise<(Properties | Unknown)[]> {
+function documentsIn(source: Document | Unknown, { context }: Search): (Properties | Unknown)[] {
   if (!(source instanceof Document)) return [source];
   // A ConfigMap's key keeps the manifest's name, so the text must tell which syntax it is.
   if (!source.path.endsWith(".properties") && !/^[\w.-]+=/m.test(source.text)) {
@@ -38,7 +36,6 @@ async function documentsIn(
       document.kind === "unknown" ? document : new Map(flatten(document)),
     );
   }
-  const { parseLines } = await import("dot-properties");
   const documents: Properties[] = [new Map<string, Value>()];
   for (const line of parseLines(source.text, true) as {
     key?: string;
@@ -73,7 +70,7 @@ function overrides({ env, argv, context }: Search): Properties {
   ]);
 }
 
-export async function propertiesOf(search: Search): Promise<{ properties: Properties; failures: Unknown[] }> {
+export function propertiesOf(search: Search): { properties: Properties; failures: Unknown[] } {
   const { project, service, context } = search;
   const name = /(^|\/)application(-[\w-]+)?\.(ya?ml|properties)$/;
   const own = project
@@ -92,19 +89,15 @@ export async function propertiesOf(search: Search): Promise<{ properties: Proper
     })),
     ...mounted.map(([target, source]) => ({ profile: profileOf(target), source, outer: 1 })),
   ];
-  const layers = (
-    await Promise.all(
-      files.map(async (file) =>
-        (await documentsIn(file.source, search)).map((document) => {
-          const condition =
-            document instanceof Map
-              ? textOf(document.get("springconfigactivateonprofile") ?? document.get("springprofiles"))
-              : undefined;
-          return { document, outer: file.outer, profile: file.profile ?? condition };
-        }),
-      ),
-    )
-  ).flat();
+  const layers = files.flatMap((file) =>
+    documentsIn(file.source, search).map((document) => {
+      const condition =
+        document instanceof Map
+          ? textOf(document.get("springconfigactivateonprofile") ?? document.get("springprofiles"))
+          : undefined;
+      return { document, outer: file.outer, profile: file.profile ?? condition };
+    }),
+  );
 
   const above = overrides(search);
   const base = new Map([

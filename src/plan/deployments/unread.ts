@@ -1,0 +1,54 @@
+/** Deployment files that are recognised but not read. Each may run any number of copies. */
+import { type Figure, figure } from "../figure.js";
+import type { Context } from "../model.js";
+
+const compute =
+  /^\s*resource\s+"\w*(ecs_(service|task)|lambda_function|cloud_?run|cloudfunctions|app_?(runner|engine|service)|container_(app|group)|(web|function)_app|beanstalk|autoscaling_group|(aws|compute)_instance|instance_group|virtual_machine|droplet|digitalocean_app|kubernetes_(deploy|stateful|manifest|cron|job)|helm_release|heroku_|nomad_job|docker_(container|service)|fly_machine)|^\s*source\s*=.*\b(ecs|fargate|lambda|cloud-run|app-runner|autoscaling)\b/m;
+
+/** Each tool, its files' names, and what one must hold to deploy something. */
+const tools: [string, RegExp, RegExp?][] = [
+  ["Terraform", /\.(tf|tofu)$/, compute],
+  ["Terragrunt", /(^|\/)terragrunt\.hcl$/],
+  [
+    "CloudFormation",
+    /\.(ya?ml|template)$|(cloudformation|cfn|template|stack)[^/]*(\/.*)?\.json$/i,
+    /AWS::(ECS::(Service|Task)|AutoScaling::|AppRunner::|ElasticBeanstalk::|EC2::Instance)/,
+  ],
+  ["ECS", /(task|ecs|Dockerrun).*\.json(\.\w+)?$/i, /"containerDefinitions"|AWSEBDockerrunVersion/],
+  ["infrastructure code", /(^|\/)(cdk(tf)?\.json|Pulumi\.ya?ml|sst\.config\.ts|helmfile\.ya?ml)$|\.bicep$/],
+  ["Jsonnet or CUE", /\.(jsonnet|cue)$/, /replicas|[dD]eployment/],
+  ["Nomad", /\.(nomad|hcl)$/, /^job\s+"/m],
+  ["systemd", /\.service(\.\w+)?$/, /^ExecStart=(?!.*compose)/m],
+  ["Ansible", /\.ya?ml$/, /^[ \t-]*(community\.docker\.)?docker_(container|swarm_service):/m],
+  ["a Helm release", /\.ya?ml$/, /^kind:\s*HelmRelease\b/m],
+  ["a Compose template", /compose[^/]*\.(j2|te?mpl|tpl|template|erb)$/],
+  ["Kamal or Capistrano", /(^|\/)config\/deploy\.(yml|rb)$/],
+  ["App Engine or App Platform", /(^|\/)app\.ya?ml$/, /^runtime:|^\s*instance_count:/m],
+  [
+    "a hosting platform",
+    /(^|\/)(fly(\.\w+)?\.toml|(render|heroku|apprunner)\.ya?ml|vercel\.json|railway\.(json|toml)|wrangler\.(toml|jsonc?))$/,
+  ],
+];
+
+const anyName = new RegExp(tools.map(([, name]) => name.source).join("|"), "i");
+
+/** One reason for each tool that these files use. */
+export function unreadAmong(paths: readonly string[], { folder, notes }: Context): Figure[] {
+  const candidates = paths.filter((path) => anyName.test(path));
+  return tools.flatMap(([tool, name, text]) => {
+    const [path, ...more] = candidates.filter(
+      (file) => name.test(file) && (text?.test(folder.glance(file)) ?? true),
+    );
+    const others = more.length > 0 ? ` (and ${more.length} more)` : "";
+    return path
+      ? figure("unknown", [path], notes.problem(path, `is for ${tool}${others}, which is not read`))
+      : [];
+  });
+}
+
+/** Several reasons as one, so that a failure takes one row. */
+export function together(reasons: readonly Figure[]): Figure[] {
+  const more = reasons.length > 1 ? ` (and ${reasons.length - 1} more)` : "";
+  const from = reasons.flatMap((reason) => reason.from);
+  return reasons.slice(0, 1).map(({ note }) => figure("unknown", from, `${note ?? ""}${more}`));
+}
