@@ -62,9 +62,10 @@ const rules = [
   { name: "no-unresolved-imports", from: {}, to: { couldNotResolve: true, pathNot: "^(node:)?sqlite$" } },
   {
     name: "only-what-users-install",
+    comment: "A development dependency is bundled by the build, which `npm run deps` checks.",
     from: {},
     to: {
-      dependencyTypes: ["npm-dev", "npm-no-pkg", "npm-unknown"],
+      dependencyTypes: ["npm-no-pkg", "npm-unknown"],
       dependencyTypesNot: ["type-only", "npm-peer", "npm-optional"],
     },
   },
