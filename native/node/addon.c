@@ -1,4 +1,4 @@
-// The library as a Node addon. src/sqlite/native.ts describes these functions, and is their only caller.
+// The library as a Node addon. src/sqlite/native.ts and src/core/native-library.ts describe these functions.
 #include <string.h>
 #include <sys/resource.h>
 
@@ -8,14 +8,9 @@
 #include "../extension/settings.h"
 #include "../run/summary.h"
 #include "../run/unreached.h"
+#include "os.h"
 #include "place.h"
 #include "watch.h"
-
-static napi_value text_of(const struct call *call, const char *text) {
-  napi_value value = NULL;
-  napi_create_string_utf8(call->env, text, strlen(text), &value);
-  return value;
-}
 
 static napi_value expect(const struct call *call) {
   return number_of(call, fairgate_expect((int)word_at(call, 0), (int)word_at(call, 1), word_at(call, 2)));
@@ -116,6 +111,12 @@ static const struct function {
     {"checkDescendants", check_descendants, false},
     {"beginSummary", begin_summary, false},
     {"printSummary", print_summary, false},
+    {"peerUid", os_peer_uid, false},
+    {"userName", os_user_name, false},
+    {"bindReused", os_bind_reused, false},
+    {"setMinTtl", os_set_min_ttl, false},
+    {"isReadable", os_is_readable, false},
+    {"lockByte", os_lock_byte, false},
 };
 
 static napi_value dispatch(napi_env env, napi_callback_info info) {

@@ -1,5 +1,7 @@
 // A call from JavaScript: its arguments, and its result.
 #pragma once
+#include <string.h>
+
 #include "../extension/connection.h"
 #include "node-api.h"
 
@@ -35,5 +37,11 @@ static inline const char *text_at(const struct call *call, int at, char text[TEX
 static inline napi_value number_of(const struct call *call, double number) {
   napi_value value = NULL;
   napi_create_double(call->env, number, &value);
+  return value;
+}
+
+static inline napi_value text_of(const struct call *call, const char *text) {
+  napi_value value = NULL;
+  napi_create_string_utf8(call->env, text, strlen(text), &value);
   return value;
 }

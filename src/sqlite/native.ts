@@ -1,8 +1,6 @@
-/** Finds and loads the library that is built from native/. It is both a SQLite extension and a Node addon. */
-import { existsSync, readFileSync } from "node:fs";
-import { resolve } from "node:path";
-import { fileURLToPath } from "node:url";
+/** What the native library does for SQLite. It is both a SQLite extension and a Node addon. */
 import { FairgateError, messageOf } from "../core/errors.js";
+import { type Library, loadLibrary, type SystemCalls } from "../core/native-library.js";
 import { loopName, loopNumber } from "./event-loop.js";
 
 /** A scheduler's place in a file's queue. */
@@ -82,41 +80,9 @@ export const Option = {
   scheduled: 2048,
 } as const;
 
-interface Library {
-  readonly path: string;
-  readonly native: Native;
-}
-
-function prebuiltFolder(): string {
-  const musl = process.platform === "linux" && readFileSync("/proc/self/maps", "latin1").includes("ld-musl");
-  return `prebuilt/${process.platform}-${process.arch}-${musl ? "musl" : "glibc"}`;
-}
-
-function locate(): string {
-  if (process.env.FAIRGATE_EXTENSION) return resolve(process.env.FAIRGATE_EXTENSION);
-  // A CommonJS bundle has no `import.meta`.
-  const here = (import.meta as Partial<ImportMeta>).url;
-  const inFolder = (folder: string) => fileURLToPath(new URL(`../../native/${folder}/fairgate.so`, here));
-  if (!here || !existsSync(new URL("../../native", here)))
-    throw new Error("a bundler has left it behind. Mark fairgate as external");
-  if (existsSync(inFolder("build"))) return inFolder("build");
-  if (existsSync(inFolder(prebuiltFolder()))) return inFolder(prebuiltFolder());
-  throw new Error("it was not built. Install a C compiler, and run: npm rebuild fairgate");
-}
-
-let loaded: Library | string | undefined;
-
 /** The library, or a clause that says why there is none. */
-export function libraryOrProblem(): Library | string {
-  if (loaded !== undefined) return loaded;
-  try {
-    const path = locate();
-    const addon = { exports: {} as Native };
-    process.dlopen(addon, path);
-    return (loaded = { path, native: addon.exports });
-  } catch (error) {
-    return (loaded = `fairgate's native library did not load: ${messageOf(error).replace(/\.$/, "")}`);
-  }
+export function libraryOrProblem(): Library<Native> | string {
+  return loadLibrary() as Library<Native & SystemCalls> | string;
 }
 
 export function nativeOrNone(): Native | undefined {

@@ -87,10 +87,7 @@ test("direct mode returns to the gate once it can, with no write lost, repeated 
 test("a broker that fails as it starts has its reason in the warning", async () => {
   const file = scratchFile();
   mkdirSync(`${file}-gate/lock`, { recursive: true, mode: 0o700 });
-  await expectDirect(
-    startNode(twoHandles(), [file]),
-    /-gate\/lock cannot be locked \(unable to open database file\)\.$/m,
-  );
+  await expectDirect(startNode(twoHandles(), [file]), /-gate\/lock cannot be locked \(EISDIR: .*\)\.$/m);
 });
 
 test("a broker that cannot start its SQL thread is no broker", async () => {
