@@ -1,15 +1,18 @@
+import { fatal } from "../wire/messages.js";
 import { ProtocolError } from "../wire/protocol-error.js";
 import type { Pool } from "./pool/pool.js";
 import type { Pools } from "./pool/pools.js";
 import type { Welcome } from "./pool/welcome.js";
 import { Client } from "./relay/client.js";
-import { enforceTimeouts, nudgeUnread } from "./relay/timeouts.js";
+import { enforceTimeouts, notifyQueued, nudgeUnread } from "./relay/timeouts.js";
 import type { Visitor } from "./relay/visitor.js";
+
+const maxConsoles = 1000;
 
 /** Everybody who has logged in, and the limits on their number. */
 export class Clients {
   readonly byId = new Map<number, Client>();
-  /** Those at the console, each with its application_name. They count against no limit but their own. */
+  /** Those at the console, each with its application_name. They do not count against max_client_conn. */
   readonly atConsole = new Map<Visitor, string>();
   refused = 0;
   /** False from the start of a shutdown. */
@@ -21,28 +24,58 @@ export class Clients {
     this.#pools = pools;
   }
 
-  /** Throws if there is no room for this visitor. */
-  checkRoom({ user, database }: Visitor): void {
-    if (!this.admits) throw new ProtocolError("the proxy is shutting down", "57P03");
+  /** How many clients a database or a user has, and may have. A limit of 0 is none. */
+  roomIn(kind: "database" | "user", name: string): { count: number; limit: number } {
     const { settings, users } = this.#pools.config;
-    const entry = this.#pools.databases.get(database)?.entry;
-    const check = (name: string, count = 0, limit = Infinity): void => {
-      if (count < limit) return;
-      this.refused++;
-      throw new ProtocolError(`no more connections allowed (${name} = ${limit})`, "53300");
-    };
-    const perDatabase = entry?.max_db_client_connections ?? settings.max_db_client_connections;
-    const perUser = users.get(user)?.max_user_client_connections ?? settings.max_user_client_connections;
-    check("max_client_conn", this.byId.size, settings.max_client_conn);
-    check("max_db_client_connections", this.#counts.get(`database ${database}`), perDatabase || Infinity);
-    check("max_user_client_connections", this.#counts.get(`user ${user}`), perUser || Infinity);
+    const limit =
+      kind === "user"
+        ? (users.get(name)?.max_user_client_connections ?? settings.max_user_client_connections)
+        : (this.#pools.databases.get(name)?.entry.max_db_client_connections ??
+          settings.max_db_client_connections);
+    return { count: this.#counts.get(`${kind} ${name}`) ?? 0, limit };
+  }
+
+  /** Throws if there is no room for this visitor. */
+  checkRoom(visitor: Visitor): void {
+    if (!this.admits) throw new ProtocolError("the proxy is shutting down", "57P03");
+    const { max_client_conn } = this.#pools.config.settings;
+    if (this.byId.size >= max_client_conn) this.#refuse("max_client_conn", max_client_conn);
+    this.#checkShares(visitor);
+  }
+
+  /** An admin is not held to the limits of a database or a user. */
+  enterConsole(visitor: Visitor, isAdmin: boolean, application: string): void {
+    if (this.atConsole.size >= maxConsoles) throw new ProtocolError("the console is full", "53300");
+    if (!isAdmin) this.#checkShares(visitor);
+    this.atConsole.set(visitor, application);
+    this.#count(visitor, 1);
+    this.#pools.console.traffic.logins++;
+  }
+
+  leaveConsole(visitor: Visitor): void {
+    if (this.atConsole.delete(visitor)) this.#count(visitor, -1);
+  }
+
+  /** Ends one client, and its backend with it. False if there is none with this id. */
+  kill(id: number): boolean {
+    const error = new ProtocolError("terminating connection due to administrator command", "57P01");
+    const client = this.byId.get(id);
+    const backend = client?.lease?.backend;
+    const visitor = [...this.atConsole.keys()].find((each) => each.id === id);
+    if (backend) backend.closeNeeded = "KILL_CLIENT";
+    client?.refuse(error);
+    backend?.kill("KILL_CLIENT");
+    visitor?.link.hangUp(fatal(error));
+    return (client ?? visitor) !== undefined;
   }
 
   add(visitor: Visitor, pool: Pool, welcome: Welcome): void {
     this.checkRoom(visitor);
     const client = new Client(visitor, pool, welcome, this.#remove);
     this.byId.set(client.id, client);
-    this.#count(client, 1);
+    this.#count(visitor, 1);
+    pool.clients++;
+    pool.database.traffic.logins++;
     client.link.handTo(client);
   }
 
@@ -58,11 +91,18 @@ export class Clients {
 
   sweep(time: number): void {
     const pools = this.#pools;
-    if (pools.all().some(({ limits }) => Object.values(limits.timeouts).some(Boolean))) {
+    const { settings, users } = pools.config;
+    const hasTimeouts =
+      [settings, ...users.values()].some(({ client_idle_timeout }) => client_idle_timeout) ||
+      pools.all().some(({ limits }) => Object.values(limits.timeouts).some(Boolean));
+    if (hasTimeouts) {
       for (const client of this.byId.values()) enforceTimeouts(client, time);
     }
-    for (const pool of pools.all()) nudgeUnread(pool, this.byId);
-    if (pools.config.settings.server_fast_close) {
+    for (const pool of pools.all()) {
+      nudgeUnread(pool, this.byId);
+      notifyQueued(pool, this.byId, time);
+    }
+    if (settings.server_fast_close) {
       const isInTheWay = ({ lease }: Client): boolean =>
         lease?.isResting === true && !!lease.backend.closeNeeded;
       this.evict("its backend must close (server_fast_close)", isInTheWay);
@@ -71,15 +111,30 @@ export class Clients {
 
   readonly #remove = (client: Client, reason: string, refused: boolean): void => {
     this.byId.delete(client.id);
-    this.#count(client, -1);
+    this.#count(client.visitor, -1);
+    client.pool.clients--;
     const { log_disconnections, log_pooler_errors } = this.#pools.config.settings;
     if (log_disconnections || (log_pooler_errors && refused)) {
       this.#pools.log(`${client.visitor.label} has gone: ${reason}`);
     }
   };
 
-  #count({ visitor, pool }: Client, change: number): void {
-    pool.clients += change;
+  #checkShares({ database, user }: Visitor): void {
+    const shares = {
+      max_db_client_connections: this.roomIn("database", database),
+      max_user_client_connections: this.roomIn("user", user),
+    };
+    for (const [key, { count, limit }] of Object.entries(shares)) {
+      if (limit > 0 && count >= limit) this.#refuse(key, limit);
+    }
+  }
+
+  #refuse(key: string, limit: number): never {
+    this.refused++;
+    throw new ProtocolError(`no more connections allowed (${key} = ${limit})`, "53300");
+  }
+
+  #count(visitor: Visitor, change: number): void {
     for (const key of [`database ${visitor.database}`, `user ${visitor.user}`]) {
       const count = (this.#counts.get(key) ?? 0) + change;
       if (count === 0) this.#counts.delete(key);

@@ -98,7 +98,7 @@ export async function stopProxy(target: string): Promise<boolean> {
   let stopped = false;
   for await (const [address, { pid }] of running(target)) {
     await command(address, "SHUTDOWN WAIT_FOR_SERVERS", stopWaitMs, true).catch((error: unknown) => {
-      const late = `The proxy (pid ${String(pid)}) is still waiting for a transaction after ${duration(stopWaitMs)}`;
+      const late = `The proxy (pid ${String(pid)}) is still waiting for a transaction or a session after ${duration(stopWaitMs)}`;
       const message = codeOf(error) === "ETIMEDOUT" ? `${late}. SIGQUIT ends it now` : messageOf(error);
       throw new FairgateError("FAIRGATE_CONNECTION_LOST", `${message}.`);
     });

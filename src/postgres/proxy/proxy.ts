@@ -1,13 +1,15 @@
 /** A running proxy, apart from its listening sockets and its process. */
 import { now } from "../../core/alarm.js";
+import { messageOf } from "../../core/errors.js";
 import type { Log } from "../../daemon/log.js";
 import { outbox } from "../wire/outbox.js";
 import { ProtocolError } from "../wire/protocol-error.js";
 import { Clients } from "./clients.js";
-import type { Config } from "./config/config.js";
+import { type Config, withSetting } from "./config/config.js";
+import { ConfigError } from "./config/source.js";
 import type { Controls, Shutdown } from "./console/commands.js";
 import { Console, consoleSettings } from "./console/console.js";
-import { averages } from "./console/show-stats.js";
+import { describeAverages } from "./console/show-stats.js";
 import { hubOf } from "./listen/hub.js";
 import { Door } from "./login/door.js";
 import type { Database } from "./pool/database.js";
@@ -17,6 +19,8 @@ export interface Host {
   readonly log: Log;
   /** Gives the config as it is now, or throws. */
   reload(): Config;
+  /** Opens and watches the files that a config names, after a SET. It may throw. */
+  takeUp?(config: Config): void;
   /** Called once, when a shutdown begins. */
   stopListening(): void;
   share?(request: string): string;
@@ -39,7 +43,8 @@ export class Proxy implements Controls {
   shutdown: Shutdown | undefined;
   readonly #host: Host;
   readonly #timer: NodeJS.Timeout;
-  #pauses: { database: Database | undefined; resolve(): void; reject(error: Error): void }[] = [];
+  /** Console commands that have yet to answer. */
+  readonly #pending = new Set<{ isOver(): boolean; resolve(): void }>();
   #periodStart = now();
   #giveUpAt = Infinity;
   #onStopped: (() => void) | undefined;
@@ -50,7 +55,7 @@ export class Proxy implements Controls {
     this.pools = new Pools(config, host.log);
     this.clients = new Clients(this.pools);
     this.door = new Door(this.pools, this.clients, (visitor, isAdmin, application) => {
-      this.clients.atConsole.set(visitor, application);
+      this.clients.enterConsole(visitor, isAdmin, application);
       visitor.link.handTo(new Console(this, visitor, isAdmin));
       return consoleSettings;
     });
@@ -65,6 +70,18 @@ export class Proxy implements Controls {
     this.apply(this.#host.reload());
   }
 
+  set(key: string, value: string): readonly string[] {
+    try {
+      const config = withSetting(this.pools.config, key, value);
+      this.#host.takeUp?.(config);
+      this.apply(config);
+      return config.warnings;
+    } catch (error) {
+      const isOfValue = error instanceof ConfigError && error.place.file === "SET";
+      throw new ProtocolError(`the old value stays: ${isOfValue ? error.reason : messageOf(error)}`);
+    }
+  }
+
   apply(config: Config): void {
     const evicted = new Set(this.pools.reconfigure(config));
     const reason = "its database has left the config, or has another user";
@@ -72,15 +89,28 @@ export class Proxy implements Controls {
     for (const pool of evicted) pool.refuseAll(new ProtocolError(reason, "57P01"));
   }
 
-  pause(database?: Database): Promise<void> {
-    (database ?? this.pools).paused = true;
+  async pause(database?: Database): Promise<void> {
+    const { pools } = this;
+    const paused = database ?? pools;
+    paused.paused = true;
     this.#host.log(`pausing ${database?.name ?? "all databases"}`);
-    return new Promise((resolve, reject) => this.#pauses.push({ database, resolve, reject }));
+    const isResumed = (): boolean => !paused.paused;
+    await this.#until(
+      () => isResumed() || pools.all(database).every((pool) => pool.size === (hubOf(pool) ? 1 : 0)),
+    );
+    if (isResumed()) throw new ProtocolError("it was resumed meanwhile", "57014");
+  }
+
+  waitClose(database?: Database): Promise<void> {
+    const backends = () => this.pools.all(database).flatMap((pool) => [...pool.backends.keys()]);
+    return this.#until(() => backends().every(({ closeNeeded }) => closeNeeded === undefined));
   }
 
   resume(database?: Database): void {
     const resumed = database ? [database] : [this.pools, ...this.pools.databases.values()];
-    if (!resumed.some(({ paused }) => paused)) throw new ProtocolError("it is not paused", "55000");
+    if (!resumed.some(({ paused }) => paused)) {
+      throw new ProtocolError(this.shutdown ? goodbye : "it is not paused");
+    }
     for (const each of resumed) each.paused = false;
     this.#host.log(`resuming ${database?.name ?? "all databases"}`);
     this.#sweep(now());
@@ -108,7 +138,7 @@ export class Proxy implements Controls {
     this.shutdown = how;
     const when = {
       clients: "when the clients have left",
-      servers: "when the transactions have ended",
+      servers: "when open and queued transactions have ended, and sessions have left their backends",
       now: "now",
     };
     this.#host.log(`shutting down ${when[how]}`);
@@ -122,44 +152,35 @@ export class Proxy implements Controls {
     this.door.sweep(time);
     this.clients.sweep(time);
     pools.sweep(time);
-    this.#pauses = this.#pauses.filter((pause) => {
-      if (!(pause.database ?? pools).paused)
-        pause.reject(new ProtocolError("it was resumed meanwhile", "57014"));
-      else if (pools.all(pause.database).every((pool) => pool.size === (hubOf(pool) ? 1 : 0)))
-        pause.resolve();
-      else return true;
-      return false;
-    });
+    for (const command of this.#pending) {
+      if (!command.isOver()) continue;
+      this.#pending.delete(command);
+      command.resolve();
+    }
     if (time - this.#periodStart >= pools.config.settings.stats_period * 1000) this.#endPeriod(time);
     if (this.shutdown !== undefined) this.#drain(time);
   }
 
+  #until(isOver: () => boolean): Promise<void> {
+    return new Promise((resolve) => this.#pending.add({ isOver, resolve }));
+  }
+
   #endPeriod(time: number): void {
-    const databases = [...this.pools.databases.values()];
+    const { listed, config } = this.pools;
     this.#periodStart = time;
-    for (const database of databases) database.endPeriod(time);
-    if (!this.pools.config.settings.log_stats) return;
-    const labels = [
-      "xacts/s",
-      "queries/s",
-      "B/s in",
-      "B/s out",
-      "µs a transaction",
-      "µs a query",
-      "µs a wait",
-    ];
-    const figures = averages(databases).map((value, index) => `${Math.round(value)} ${labels[index] ?? ""}`);
-    this.#host.log(`stats: ${figures.join(", ")}`);
+    for (const database of listed) database.endPeriod(time);
+    if (config.settings.log_stats) this.#host.log(`stats: ${describeAverages(listed)}`);
   }
 
   #drain(time: number): void {
     const { clients, pools, shutdown } = this;
     if (shutdown !== "clients") {
-      // Whoever waits for a paused pool would wait for ever.
-      clients.evict(
-        goodbye,
-        (client) => shutdown === "now" || client.isIdle || (!client.lease && client.pool.isPaused),
-      );
+      clients.evict(goodbye, (client) => {
+        if (shutdown === "now") return true;
+        if (client.isIdle) return !client.holdsSession;
+        // Whoever waits for a paused pool would wait for ever, and a session that began now might never end.
+        return !client.lease && (client.pool.isPaused || client.mode === "session");
+      });
     }
     if (clients.byId.size > 0) return;
     pools.paused = true;

@@ -82,7 +82,7 @@ export async function serve(read: () => Config): Promise<void> {
 
   if (settings.user !== "") become(settings.user);
   takeUp(config);
-  const proxy = new Proxy(config, { log, reload, stopListening });
+  const proxy = new Proxy(config, { log, reload, takeUp, stopListening });
   obeySignals(proxy);
   try {
     const accept: Parameters<typeof listenForClients>[2] = (socket, by) => {

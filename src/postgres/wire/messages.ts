@@ -66,9 +66,18 @@ export function errorResponse(
   text: string,
   more: Record<string, string> = {},
 ): Buffer {
-  const fields = Object.entries({ S: severity, V: severity, C: code, M: text, ...more });
-  const body = fields.map(([letter, value]) => `${letter}${utf8(value).replaceAll("\0", " ")}\0`);
-  return message(Reply.error, `${body.join("")}\0`);
+  return report(Reply.error, { S: severity, V: severity, C: code, M: text, ...more });
+}
+
+export function notice(text: string): Buffer {
+  return report(Reply.notice, { S: "NOTICE", V: "NOTICE", C: "00000", M: text });
+}
+
+function report(type: number, fields: Record<string, string>): Buffer {
+  const body = Object.entries(fields).map(
+    ([letter, value]) => `${letter}${utf8(value).replaceAll("\0", " ")}\0`,
+  );
+  return message(type, `${body.join("")}\0`);
 }
 
 export function fatal(error: ProtocolError): Buffer {

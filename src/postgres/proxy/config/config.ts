@@ -6,6 +6,7 @@ import { type HbaRule, parseHba } from "./hba.js";
 import { type IniEntry, parseIni } from "./ini.js";
 import {
   ignoredKeys,
+  isFixedAtStart,
   isSettingName,
   refusedKeys,
   settingKeys,
@@ -61,37 +62,70 @@ export function parseConfig(text: string, file: string): Config {
   }
   const settings = readSettings(written, warnings);
   const placeOf = (name: SettingName): Place => written.get(name) ?? { file, line: 1 };
-  const named = (name: "auth_file" | "auth_hba_file") =>
-    [readText(settings[name], placeOf(name)), settings[name]] as const;
-
-  if (settings.auth_type === "hba" && settings.auth_hba_file === "") {
-    throw new ConfigError(placeOf("auth_type"), "auth_type = hba needs auth_hba_file");
-  }
-  for (const [name, place] of places) {
-    if (settings.auth_type !== "any" || databases.get(name)?.user !== undefined) continue;
-    throw new ConfigError(place, `auth_type = any ignores the client's name, so this line needs user=`);
-  }
   if (databases.size === 0) warnings.push(`${printable(file)}: [databases] names no database`);
-  const asksServer =
-    settings.auth_type !== "any" &&
-    settings.auth_file === "" &&
-    settings.auth_user === "" &&
-    [...databases.values()].every((database) => database.auth_user === undefined);
-  if (asksServer && !settings.listen_addr.every(isLoopback)) {
+  const logins = readLogins(settings, databases, placeOf, (name) => places.get(name));
+  if (logins.asksServer && !settings.listen_addr.every(isLoopback)) {
     const reason = "with no auth_file or auth_user, the proxy listens on loopback only";
     warnings.push(located(placeOf("listen_addr"), `listen_addr is ignored: ${reason}`));
   }
+  return { settings, databases, users, ...logins, ...readTls(settings, placeOf), warnings };
+}
+
+/** The config after the console's SET. It reads only the files that the key bears on, and throws as `parseConfig` does. */
+export function withSetting(config: Config, key: string, value: string): Config {
+  const place = { file: "SET", line: 1 };
+  const ignored = checkKey(key, value, place);
+  if (!isSettingName(key)) return { ...config, warnings: ignored ? [ignored] : [] };
+  if (isFixedAtStart(key)) throw new ConfigError(place, `a new ${key} takes a restart`);
+  const settings = { ...config.settings, [key]: readValue<unknown>(settingKeys[key][0], key, value, place) };
   return {
+    ...config,
+    ...(key.startsWith("auth_") && readLogins(settings, config.databases, () => place)),
+    ...(/_tls|^server_.*(binding|auth)$/.test(key) && readTls(settings, () => place)),
     settings,
-    databases,
-    users,
-    secrets: settings.auth_file === "" ? new Map() : parseAuthFile(...named("auth_file")),
-    hba: settings.auth_type === "hba" ? parseHba(...named("auth_hba_file")) : [],
-    clientTls: tlsContext("client", settings, placeOf),
-    serverTls: serverTls(settings, placeOf),
-    asksServer,
-    warnings,
+    warnings: [],
   };
+}
+
+function readLogins(
+  settings: Settings,
+  databases: Config["databases"],
+  placeOf: (name: SettingName) => Place,
+  lineOf?: (database: string) => Place | undefined,
+) {
+  const named = (name: "auth_file" | "auth_hba_file") =>
+    [readText(settings[name], placeOf(name)), settings[name]] as const;
+  if (settings.auth_type === "hba" && settings.auth_hba_file === "") {
+    throw new ConfigError(placeOf("auth_type"), "auth_type = hba needs auth_hba_file");
+  }
+  for (const [name, { user }] of databases) {
+    if (settings.auth_type !== "any" || user !== undefined) continue;
+    const reason = `auth_type = any ignores the client's name, so ${printable(name, 63)} needs user=`;
+    throw new ConfigError(lineOf?.(name) ?? placeOf("auth_type"), reason);
+  }
+  return {
+    secrets: settings.auth_file === "" ? new Map<string, string>() : parseAuthFile(...named("auth_file")),
+    hba: settings.auth_type === "hba" ? parseHba(...named("auth_hba_file")) : [],
+    asksServer:
+      settings.auth_type !== "any" &&
+      settings.auth_file === "" &&
+      settings.auth_user === "" &&
+      [...databases.values()].every((database) => database.auth_user === undefined),
+  };
+}
+
+function readTls(settings: Settings, placeOf: (name: SettingName) => Place) {
+  return { clientTls: tlsContext("client", settings, placeOf), serverTls: serverTls(settings, placeOf) };
+}
+
+/** Throws for a key that is unknown or refused, and gives the warning for one that is ignored. */
+function checkKey(key: string, value: string, place: Place): string | undefined {
+  if (isSettingName(key)) return undefined;
+  const reason = ignoredKeys.get(key);
+  if (reason !== undefined) return `${key} is ignored: ${reason}`;
+  if (!refusedKeys.has(key)) throw new ConfigError(place, `there is no key ${printable(key, 60)}`);
+  if (value === "") return undefined;
+  throw new ConfigError(place, `${key} is not supported, and to ignore it could weaken security`);
 }
 
 export function isLoopback(host: string): boolean {
@@ -100,13 +134,8 @@ export function isLoopback(host: string): boolean {
 
 function readSettings(written: ReadonlyMap<string, IniEntry>, warnings: string[]): Settings {
   for (const [key, entry] of written) {
-    if (isSettingName(key)) continue;
-    const reason = ignoredKeys.get(key);
-    if (reason !== undefined) warnings.push(located(entry, `${key} is ignored: ${reason}`));
-    else if (!refusedKeys.has(key)) throw new ConfigError(entry, `there is no key ${printable(key, 60)}`);
-    else if (entry.value !== "") {
-      throw new ConfigError(entry, `${key} is not supported, and to ignore it could weaken security`);
-    }
+    const ignored = checkKey(key, entry.value, entry);
+    if (ignored !== undefined) warnings.push(located(entry, ignored));
   }
   // PgBouncer 1.18 goes back to its defaults at each [pgbouncer] line, which such a file cannot have meant.
   const entries = [...written.values()];

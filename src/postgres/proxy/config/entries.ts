@@ -30,6 +30,7 @@ const databaseKeys = {
   max_db_connections: count,
   max_db_client_connections: count,
   server_lifetime: seconds,
+  query_wait_timeout: seconds,
 };
 
 const userKeys = {
@@ -39,6 +40,7 @@ const userKeys = {
   max_user_connections: count,
   max_user_client_connections: count,
   query_timeout: seconds,
+  query_wait_timeout: seconds,
   idle_transaction_timeout: seconds,
   transaction_timeout: seconds,
   client_idle_timeout: seconds,
@@ -102,7 +104,8 @@ function readPairs<Keys extends Record<string, Kind<unknown>>>(
         `${what} is not a key of a line in [${entry.section}]; those are ${known}`,
       );
     }
-    values[name] = readValue(kind, written, value, entry);
+    const isUnset = value === "-1" && (kind === count || kind === seconds);
+    if (!isUnset) values[name] = readValue(kind, written, value, entry);
     last = name;
   }
   return values as Values<Keys>;

@@ -18,6 +18,9 @@ const defaultAuthQuery =
   "SELECT rolname, CASE WHEN rolvaliduntil < pg_catalog.now() THEN NULL ELSE rolpassword END " +
   "FROM pg_catalog.pg_authid WHERE rolname = $1 AND rolcanlogin";
 
+/** As `server_check_query`, it stands for a query with no text. */
+export const emptyQuery = "<empty>";
+
 /** Each key's kind and default. "at start" marks those that a reload cannot change. */
 export const settingKeys = {
   admin_users: [list, ""],
@@ -54,6 +57,7 @@ export const settingKeys = {
   log_pooler_errors: [flag, "1"],
   log_stats: [flag, "1"],
   logfile: [text, ""],
+  login_notify_message: [text, ""],
   login_wait_timeout: [seconds, "5"],
   max_client_conn: [count, "100"],
   max_db_client_connections: [count, "0"],
@@ -68,14 +72,16 @@ export const settingKeys = {
   min_pool_size: [count, "0"],
   min_unpinned: [count, "1"],
   pidfile: [text, "", "at start"],
+  pool_idle_timeout: [seconds, "0"],
   pool_mode: [poolMode, "session"],
   query_timeout: [seconds, "0"],
+  query_wait_notify: [seconds, "5"],
   query_wait_timeout: [seconds, "120"],
   reserve_pool_size: [count, "0"],
   reserve_pool_timeout: [seconds, "5"],
   scram_iterations: [integer(1, 100_000), "4096"],
   server_check_delay: [seconds, "30"],
-  server_check_query: [text, "select 1"],
+  server_check_query: [text, emptyQuery],
   server_connect_timeout: [seconds, "15"],
   server_dead_timeout: [seconds, "10"],
   server_fast_close: [flag, "0"],
@@ -145,7 +151,6 @@ export const ignoredKeys = new Map([
   ...sharing("the log has one level", "verbose"),
   ...sharing("every setting follows its client", "track_extra_parameters"),
   ...sharing("there is no SUSPEND", "suspend_timeout"),
-  ...sharing("a waiting client is sent no notice", "query_wait_notify"),
   ...sharing("the command line names the file", "conffile"),
   ...sharing("there is no Windows service", "job_name", "service_name"),
 ]);

@@ -72,17 +72,20 @@ export class Console implements Peer {
   }
 
   onClose(): void {
-    this.#controls.clients.atConsole.delete(this.#visitor);
+    this.#controls.clients.leaveConsole(this.#visitor);
   }
 
   async #run(sql: string): Promise<void> {
     const { link } = this.#visitor;
+    const { traffic } = this.#controls.pools.console;
     this.#state = "running";
+    traffic.queries++;
+    traffic.transactions++;
     try {
       const isEmpty = /^[\s;]*$/.test(sql);
       const replies = isEmpty
         ? [message(Reply.emptyQuery)]
-        : await runCommand(this.#controls, sql, this.#isAdmin);
+        : await runCommand(this.#controls, sql, this.#visitor, this.#isAdmin);
       for (const reply of replies) link.send(reply);
     } catch (error) {
       const code = codeOf(error) === "FAIRGATE_CONFIG" ? "F0000" : asProtocolError(error).code;

@@ -1,4 +1,4 @@
-/** SHOW CLIENTS and SHOW SERVERS. */
+/** SHOW CLIENTS, SERVERS and SOCKETS. */
 import { TLSSocket } from "node:tls";
 import { now } from "../../../core/alarm.js";
 import type { Link } from "../../wire/link.js";
@@ -25,8 +25,9 @@ interface Connection {
   /** The id of the backend or the client that it is paired with. */
   partner?: number | undefined;
   pid?: number;
-  application: string | undefined;
+  application?: string | undefined;
   pins?: number;
+  statements?: number;
 }
 
 const serverStates: Record<BackendState, string> = {
@@ -66,38 +67,58 @@ const columns: Record<string, Column<Connection>> = {
   application_name: text((it) => fromUtf8(it.application ?? "")),
 };
 
-export function showClients({ clients, pools }: View): Buffer[] {
-  const time = now();
+const laterColumns: typeof columns = {
+  replication: text(() => "none"),
+  prepared_statements: int((it) => it.statements ?? 0),
+  id: int((it) => it.id),
+};
+
+/** Links have no buffer of their own to have a position in. */
+const bufferColumns: typeof columns = {
+  recv_pos: int(() => 0),
+  pkt_pos: int(() => 0),
+  pkt_remain: int(({ link }) => link.framer.missing),
+  send_pos: int(() => 0),
+  send_remain: int(() => 0),
+  pkt_avail: int(() => 0),
+  send_avail: int(({ link }) => link.socket.writableLength),
+};
+
+function visitorRow({ pools }: View, visitor: Visitor, state: string): Connection {
+  const { id, user, database, link, arrivedAt } = visitor;
   const port = pools.config.settings.listen_port;
-  const of = ({ id, user, database, link, arrivedAt }: Visitor) =>
-    ({ type: "C", id, user, database, link, port, connectedAt: arrivedAt }) as const;
-  const rows: Connection[] = [
-    ...[...clients.byId.values()].map(({ visitor, waitingSince, lease, idleSince, reported, requests }) => ({
-      ...of(visitor),
-      state: waitingSince === undefined ? "active" : "waiting",
-      requestAt: waitingSince ?? lease?.changedAt ?? idleSince,
-      waitMs: time - (waitingSince ?? time),
-      partner: lease?.backend.pid,
-      application: reported.map.get("application_name"),
-      pins: requests.session.reasons,
-    })),
-    ...[...clients.atConsole].map(([it, application]) => ({
-      ...of(it),
-      state: "active",
+  return { type: "C", id, user, database, state, link, port, connectedAt: arrivedAt, requestAt: arrivedAt };
+}
+
+function clientRows(view: View): Connection[] {
+  const time = now();
+  return [
+    ...[...view.clients.byId.values()].map(
+      ({ visitor, waitingSince, lease, idleSince, reported, requests }) => ({
+        ...visitorRow(view, visitor, waitingSince !== undefined ? "waiting" : lease ? "active" : "idle"),
+        requestAt: waitingSince ?? lease?.changedAt ?? idleSince,
+        waitMs: time - (waitingSince ?? time),
+        partner: lease?.backend.id,
+        application: reported.map.get("application_name"),
+        pins: requests.session.reasons,
+        statements: requests.statements.count,
+      }),
+    ),
+    ...[...view.clients.atConsole].map(([visitor, application]) => ({
+      ...visitorRow(view, visitor, "idle"),
       requestAt: time,
       application,
     })),
   ];
-  return table(rows, { ...columns, pinned: text(({ pins }) => (pins ? describePins(pins) : undefined)) });
 }
 
-export function showServers({ pools }: View): Buffer[] {
-  const rows = pools.all().flatMap(({ user, database, backends }) =>
+function serverRows({ pools }: View): Connection[] {
+  return pools.all().flatMap(({ user, database, backends }) =>
     [...backends.keys()].map((backend): Connection => {
       const holding = backend.holder?.describe();
       return {
         type: "S",
-        id: backend.pid,
+        id: backend.id,
         pid: backend.pid,
         user,
         database: database.name,
@@ -109,8 +130,32 @@ export function showServers({ pools }: View): Buffer[] {
         closeNeeded: backend.closeNeeded !== undefined,
         partner: holding?.client,
         application: backend.reported.map.get("application_name"),
+        statements: backend.prepared.size,
       };
     }),
   );
-  return table(rows, columns);
+}
+
+export function showClients(view: View): Buffer[] {
+  const pinned = text<Connection>(({ pins }) => (pins ? describePins(pins) : undefined));
+  return table(clientRows(view), { ...columns, pinned, ...laterColumns });
+}
+
+export function showServers(view: View): Buffer[] {
+  return table(serverRows(view), { ...columns, ...laterColumns });
+}
+
+/** An active socket is in the middle of a message, or has bytes that wait to be taken or sent. */
+export function showSockets(view: View, onlyActive: boolean): Buffer[] {
+  const rows = [
+    ...clientRows(view).map((row) => ({
+      ...row,
+      state: row.state === "waiting" ? "cl_waiting" : "cl_active",
+    })),
+    ...serverRows(view).map((row) => ({ ...row, state: `sv_${row.state}` })),
+    ...[...view.door.logins.keys()].map((visitor) => visitorRow(view, visitor, "cl_login")),
+  ];
+  const isActive = ({ link, state }: Connection): boolean =>
+    state === "cl_waiting" || link.congested || link.framer.missing > 0;
+  return table(onlyActive ? rows.filter(isActive) : rows, { ...columns, ...laterColumns, ...bufferColumns });
 }

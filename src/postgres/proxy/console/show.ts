@@ -1,21 +1,31 @@
-/** What SHOW gives. The columns are those of PgBouncer 1.18, in its order, because exporters read them. */
+/** What SHOW gives. PgBouncer 1.18's columns come first and in its order, and those of later versions follow. */
 import { createRequire } from "node:module";
+import { getHeapSpaceStatistics } from "node:v8";
 import { now } from "../../../core/alarm.js";
 import { lastCatalogueOf } from "../catalogue/inspection.js";
+import { consoleName, type DatabaseEntry } from "../config/entries.js";
 import { isFixedAtStart, settingKeys, settingNames } from "../config/settings.js";
 import { limitsOf } from "../pool/limits.js";
 import type { Pool } from "../pool/pool.js";
 import type { Backend } from "../relay/backend.js";
 import { pinRoomOf } from "../relay/pin-room.js";
 import { livePools, pinnedCount, statusOf, type View } from "../view.js";
-import { showClients, showServers } from "./show-connections.js";
+import { showClients, showServers, showSockets } from "./show-connections.js";
 import { showStats, showStatsAverages, showStatsTotals, showTotals } from "./show-stats.js";
-import { int, numeric, table, text } from "./table.js";
+import { bigint, int, numeric, table, text } from "./table.js";
 
-export const pgbouncerVersion = "1.18.0";
+export const pgbouncerVersion = "1.25.2";
 
 function count(pool: Pool, which: (backend: Backend) => boolean): number {
   return [...pool.backends.keys()].filter(which).length;
+}
+
+function backendsOf(pools: readonly Pool[]): number {
+  return pools.reduce((sum, pool) => sum + pool.size, 0);
+}
+
+function balancing({ host, load_balance_hosts = "round-robin" }: DatabaseEntry): string | undefined {
+  return host?.includes(",") ? load_balance_hosts : undefined;
 }
 
 function showPools(view: View): Buffer[] {
@@ -44,11 +54,12 @@ function showPools(view: View): Buffer[] {
     maxwait: int((pool) => Math.floor(waitMs(pool) / 1000)),
     maxwait_us: int((pool) => Math.floor((waitMs(pool) % 1000) * 1000)),
     pool_mode: text((pool) => pool.limits.mode),
+    load_balance_hosts: text((pool) => balancing(pool.database.entry)),
   });
 }
 
-function showDatabases({ pools }: View): Buffer[] {
-  const rows = [...pools.databases.values()].map((it) => ({
+function showDatabases({ pools, clients }: View): Buffer[] {
+  const rows = pools.listed.map((it) => ({
     it,
     limits: limitsOf(pools.config, it.entry, ""),
   }));
@@ -63,29 +74,52 @@ function showDatabases({ pools }: View): Buffer[] {
     reserve_pool: int(({ limits }) => limits.reserve),
     pool_mode: text(({ it }) => it.entry.pool_mode),
     max_connections: int(({ limits }) => limits.max_db_connections),
-    current_connections: int(({ it }) => pools.all(it).reduce((sum, pool) => sum + pool.size, 0)),
-    paused: int(({ it }) => it.paused || pools.paused),
+    current_connections: int(({ it }) => backendsOf(pools.all(it))),
+    paused: int(({ it }) => it.paused || (pools.paused && it.name !== consoleName)),
     disabled: int(({ it }) => it.disabled),
+    reserve_pool_size: int(({ limits }) => limits.reserve),
+    server_lifetime: int(({ limits }) => limits.lifetimeMs / 1000),
+    load_balance_hosts: text(({ it }) => balancing(it.entry)),
+    max_client_connections: int(({ it }) => clients.roomIn("database", it.name).limit),
+    current_client_connections: int(({ it }) => clients.roomIn("database", it.name).count),
   });
 }
 
-function userNames({ pools }: View): string[] {
+function showUsers(view: View): Buffer[] {
+  const { pools, clients } = view;
+  const { users, settings } = pools.config;
+  return table(userNames(view), {
+    name: text((name) => name),
+    pool_mode: text((name) => users.get(name)?.pool_mode),
+    pool_size: text((name) => String(users.get(name)?.pool_size ?? "")),
+    reserve_pool_size: text((name) => String(users.get(name)?.reserve_pool_size ?? "")),
+    max_user_connections: int(
+      (name) => users.get(name)?.max_user_connections ?? settings.max_user_connections,
+    ),
+    current_connections: int((name) => backendsOf(pools.all().filter(({ user }) => user === name))),
+    max_user_client_connections: int((name) => clients.roomIn("user", name).limit),
+    current_client_connections: int((name) => clients.roomIn("user", name).count),
+  });
+}
+
+function userNames({ pools, clients }: View): string[] {
   const { secrets, users } = pools.config;
-  return [...new Set([...secrets.keys(), ...users.keys(), ...pools.all().map(({ user }) => user)])].sort();
+  const present = [...pools.all(), ...[...clients.byId.values()].map(({ visitor }) => visitor)];
+  return [...new Set([...secrets.keys(), ...users.keys(), ...present.map(({ user }) => user)])].sort();
 }
 
 function showLists(view: View): Buffer[] {
   const { pools, clients, door } = view;
   const lists = {
-    databases: pools.databases.size,
+    databases: pools.listed.length,
     users: userNames(view).length,
     pools: livePools(view).length,
     free_clients: Math.max(pools.config.settings.max_client_conn - clients.byId.size, 0),
     used_clients: clients.byId.size + clients.atConsole.size,
     login_clients: door.logins.size,
     free_servers: 0,
-    used_servers: pools.all().reduce((sum, pool) => sum + pool.size, 0),
-    dns_names: 0,
+    used_servers: backendsOf(pools.all()),
+    dns_names: lookups(view).size,
     dns_zones: 0,
     dns_queries: 0,
     dns_pending: 0,
@@ -105,9 +139,47 @@ function showConfig({ pools }: View): Buffer[] {
   });
 }
 
-function showVersion(): Buffer[] {
+export function versionText(): string {
   const { version } = createRequire(import.meta.url)("../../../../package.json") as { version: string };
-  return table([version], { version: text(() => `PgBouncer ${pgbouncerVersion} (fairgate ${version})`) });
+  return `PgBouncer ${pgbouncerVersion} (fairgate ${version})`;
+}
+
+function showState({ pools: { paused } }: View): Buffer[] {
+  return table(Object.entries({ active: !paused, paused, suspended: false }), {
+    key: text(([key]) => key),
+    value: text(([, is]) => (is ? "yes" : "no")),
+  });
+}
+
+/** The spaces of the JavaScript heap, in units of one byte. */
+function showMemory(): Buffer[] {
+  return table(getHeapSpaceStatistics(), {
+    name: text((space) => space.space_name),
+    size: int(() => 1),
+    used: int((space) => space.space_used_size),
+    free: int((space) => space.space_available_size),
+    memtotal: int((space) => space.space_size),
+  });
+}
+
+/** The last answer for each host name that has had backends. */
+function lookups({ pools }: View) {
+  const servers = pools.all().flatMap(({ opener }) => opener.route.list.servers);
+  return new Map(servers.flatMap(({ host, lookup }) => (lookup ? [[host, lookup] as const] : [])));
+}
+
+function showHosts(view: View): Buffer[] {
+  const { dns_max_ttl } = view.pools.config.settings;
+  return table(lookups(view), {
+    hostname: text(([host]) => host),
+    ttl: bigint(([, { at }]) => Math.max(dns_max_ttl - (now() - at) / 1000, 0)),
+    addrs: text(([, { addresses }]) => addresses.join()),
+  });
+}
+
+/** No zone is ever watched, as in a PgBouncer that was built without c-ares. */
+function showZones(): Buffer[] {
+  return table([], { zonename: text(String), serial: bigint(Number), count: int(Number) });
 }
 
 /** Ours: the last minute of each pool's queue. */
@@ -144,25 +216,27 @@ function showFunctions(view: View): Buffer[] {
 
 export const shows = new Map<string, (view: View, isAdmin: boolean) => Buffer[]>(
   Object.entries({
+    ACTIVE_SOCKETS: (view: View) => showSockets(view, true),
     CLIENTS: showClients,
     CONFIG: showConfig,
     DATABASES: showDatabases,
+    DNS_HOSTS: showHosts,
+    DNS_ZONES: showZones,
     FUNCTIONS: showFunctions,
     LISTS: showLists,
+    MEM: showMemory,
     POOLS: showPools,
     SERVERS: showServers,
+    SOCKETS: (view: View) => showSockets(view, false),
+    STATE: showState,
     STATS: showStats,
     STATS_AVERAGES: showStatsAverages,
     STATS_TOTALS: showStatsTotals,
     STATUS: (view: View, isAdmin: boolean) =>
       table([statusOf(view, isAdmin)], { status: text((status) => JSON.stringify(status)) }),
     TOTALS: showTotals,
-    USERS: (view: View) =>
-      table(userNames(view), {
-        name: text((name) => name),
-        pool_mode: text((name) => view.pools.config.users.get(name)?.pool_mode),
-      }),
-    VERSION: showVersion,
+    USERS: showUsers,
+    VERSION: () => table([versionText()], { version: text((version) => version) }),
     WAITS: showWaits,
   }),
 );

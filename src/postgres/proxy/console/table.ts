@@ -15,6 +15,7 @@ const typed =
 
 export const text = typed(25, -1);
 export const int = typed(23, 4);
+export const bigint = typed(20, 8);
 export const numeric = typed(1700, -1);
 
 /** A RowDescription, and a DataRow for each item. Numbers are rounded, and undefined is NULL. */

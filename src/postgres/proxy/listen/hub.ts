@@ -160,7 +160,7 @@ export class Hub {
           backend.transition("leased");
           resolve(new ListeningConnection(backend, []));
         };
-        const waitLimitMs = this.#pool.site.config.settings.query_wait_timeout * 1000;
+        const waitLimitMs = this.#pool.limits.waitMs;
         this.#pool.acquire({ id: 0, wanted: undefined, waitLimitMs, onGrant, onRefusal });
       });
       let spare = next;

@@ -11,7 +11,7 @@ import { messageOf } from "../../../core/errors.js";
 import { duration, printable } from "../../../core/text.js";
 import { Conversation, Hangup } from "../../wire/conversation.js";
 import type { Accepted } from "../../wire/handles.js";
-import { authentication, fatal, int32, message, readyIdle } from "../../wire/messages.js";
+import { authentication, fatal, int32, message, notice, readyIdle } from "../../wire/messages.js";
 import { ProtocolError } from "../../wire/protocol-error.js";
 import { Auth, Reply } from "../../wire/types.js";
 import type { Clients } from "../clients.js";
@@ -28,7 +28,6 @@ export type OpenConsole = (visitor: Visitor, isAdmin: boolean, application: stri
 
 /** How many more logins than `max_client_conn` may be under way. */
 const spareLogins = 1000;
-const maxConsoles = 1000;
 const authenticationOk = authentication(Auth.ok);
 
 export class Door {
@@ -118,7 +117,10 @@ export class Door {
     }
     this.logins.delete(visitor);
     const key = message(Reply.backendKey, int32(visitor.id) + int32(visitor.secret));
-    for (const bytes of [authenticationOk, statusMessages(reported), key, readyIdle]) link.send(bytes);
+    const { login_notify_message: greeting } = pools.config.settings;
+    for (const bytes of [authenticationOk, statusMessages(reported), key]) link.send(bytes);
+    if (greeting !== "") link.send(notice(greeting));
+    link.send(readyIdle);
     if (pools.config.settings.log_connections) pools.log(`${visitor.label} has logged in`);
     link.resume();
   }
@@ -129,7 +131,6 @@ export class Door {
     if (!isAdmin && !stats_users.includes(visitor.user) && auth_type !== "any") {
       throw new ProtocolError("the console is for admin_users and stats_users", "42501");
     }
-    if (this.#clients.atConsole.size >= maxConsoles) throw new ProtocolError("the console is full", "53300");
     return this.#openConsole(visitor, isAdmin, application);
   }
 

@@ -10,6 +10,11 @@ export class Traffic {
   queryMs = 0;
   waits = 0;
   waitMs = 0;
+  logins = 0;
+  /** These three count only named statements that follow their client. */
+  clientParses = 0;
+  serverParses = 0;
+  binds = 0;
 }
 
 /** A name that clients ask for, and the server behind it. */

@@ -11,6 +11,7 @@ export function limitsOf({ settings, users }: Config, database: DatabaseEntry, u
     size: (user.pool_size ?? database.pool_size ?? settings.default_pool_size) || Infinity,
     reserve: user.reserve_pool_size ?? database.reserve_pool_size ?? settings.reserve_pool_size,
     min: database.min_pool_size ?? settings.min_pool_size,
+    waitMs: (user.query_wait_timeout ?? database.query_wait_timeout ?? settings.query_wait_timeout) * 1000,
     lifetimeMs: (database.server_lifetime ?? settings.server_lifetime) * 1000,
     max_db_connections: database.max_db_connections ?? settings.max_db_connections,
     max_user_connections: user.max_user_connections ?? settings.max_user_connections,
@@ -19,7 +20,6 @@ export function limitsOf({ settings, users }: Config, database: DatabaseEntry, u
       query_timeout: user.query_timeout ?? settings.query_timeout,
       idle_transaction_timeout: user.idle_transaction_timeout ?? settings.idle_transaction_timeout,
       transaction_timeout: user.transaction_timeout ?? settings.transaction_timeout,
-      client_idle_timeout: user.client_idle_timeout ?? settings.client_idle_timeout,
     },
   };
 }

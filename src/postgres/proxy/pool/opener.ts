@@ -4,6 +4,7 @@ import { messageOf } from "../../../core/errors.js";
 import type { Log } from "../../../daemon/log.js";
 import { identitySql, mayBeRealPid, readIdentity } from "../../backend-check.js";
 import { Credentials } from "../../wire/credentials.js";
+import { ServerError } from "../../wire/fields.js";
 import { utf8 } from "../../wire/messages.js";
 import { asProtocolError, ProtocolError } from "../../wire/protocol-error.js";
 import { catalogueOf, inspect } from "../catalogue/inspection.js";
@@ -186,7 +187,13 @@ async function runConnectQuery(pool: PoolView, backend: Backend, text: string): 
   for (const name of catalogueOf(pool, backend)?.graph.hiddenIn(sql, dialect)?.sets ?? [])
     suspicion.addSetting(name);
   suspicion.addSetting("?");
-  await backend.ask(sql);
+  try {
+    await backend.ask(sql);
+  } catch (error) {
+    if (!(error instanceof ServerError) || !backend.isOpen) throw error;
+    pool.site.log(`connect_query failed for ${pool.label}, and is passed over: ${error.message}`);
+    await backend.rollBack();
+  }
   if (!backend.isAtRest) throw new ProtocolError("connect_query leaves a transaction open", "25001");
   const rows = await backend.ask(suspicion.questions(Values.none).join("; "));
   backend.settings = backend.baseline = suspicion.read(rows, Values.none, Values.none);

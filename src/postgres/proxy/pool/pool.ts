@@ -198,7 +198,7 @@ export class Pool implements Keeper {
     backend.transition("idle");
     this.idle.push(backend);
     if (wasPinged) this.idle.sort((a, b) => a.restingSince - b.restingSince);
-    else this.usedAt = backend.restingSince = time;
+    else backend.restingSince = time;
     if (!wasPinged && needsAsking(backend, time) && this.opener.route.follows) void this.ping(backend);
     else this.#dispatch(time);
   }
@@ -234,10 +234,11 @@ export class Pool implements Keeper {
     const { limits, site, opener } = this;
     while (!this.isPaused && (this.size < limits.size + limits.reserve || this.guests.length > 0)) {
       const guest = this.#hasGuest ? undefined : this.guests.first;
-      const shortfall = this.clients > 0 ? limits.min - this.size + opener.connecting : 0;
+      const shortfall = this.#keepsMinimum(time) ? limits.min - this.size + opener.connecting : 0;
       if (!guest && !opener.isDue(Math.max(this.queue.length, shortfall), time)) break;
       if (!guest && time < (opener.failure?.retryAt ?? 0)) return;
-      const isPressed = time - this.waitingSince >= site.config.settings.reserve_pool_timeout * 1000;
+      const isPressed =
+        time - this.waitingSince >= (site.config.settings.reserve_pool_timeout * 1000 || Infinity);
       const full = this.quotas.find((quota) => quota.isFull(limits));
       if (this.size >= limits.size + (isPressed ? limits.reserve : 0)) {
         if (!guest) break;
@@ -333,10 +334,19 @@ export class Pool implements Keeper {
     this.site.onRoom(this);
   }
 
+  /** With no client, only a pool whose user is in the config is kept filled, and a failure is retried at leisure. */
+  #keepsMinimum(time: number): boolean {
+    if (this.clients > 0) return true;
+    const { databases, settings } = this.site.config;
+    const isListed = databases.get(this.database.name) === this.database.entry;
+    const retryAt = (this.opener.failure?.retryAt ?? -Infinity) + settings.server_login_retry * 1000;
+    return isListed && this.database.entry.user === this.user && time >= retryAt;
+  }
+
   get #loginWaitMs(): number {
-    const { client_login_timeout, query_wait_timeout } = this.site.config.settings;
+    const { client_login_timeout } = this.site.config.settings;
     // The diagnosis must come before the login's own limit, which would only say that time ran out.
-    const limitMs = Math.min(client_login_timeout * 900 || Infinity, query_wait_timeout * 1000 || Infinity);
+    const limitMs = Math.min(client_login_timeout * 900 || Infinity, this.limits.waitMs || Infinity);
     return limitMs === Infinity ? 0 : limitMs;
   }
 

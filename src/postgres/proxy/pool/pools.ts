@@ -5,7 +5,7 @@ import type { Log } from "../../../daemon/log.js";
 import { WaitStats } from "../../../queue/wait-stats.js";
 import { hostLabel } from "../../hosts.js";
 import type { Config } from "../config/config.js";
-import { hostsOf } from "../config/entries.js";
+import { consoleName, hostsOf } from "../config/entries.js";
 import { Servers } from "../servers/servers.js";
 import { Database } from "./database.js";
 import { clearTheWay } from "./exclusive.js";
@@ -26,6 +26,8 @@ export class Pools implements Site {
   readonly waits = new WaitStats();
   readonly starved = new Map<Pool, Quota>();
   readonly databases = new Map<string, Database>();
+  /** It has no pool, and only counts. */
+  readonly console: Database;
   readonly #pools = new Map<string, Pool>();
   readonly #quotas = new Map<string, Quota>();
 
@@ -33,7 +35,14 @@ export class Pools implements Site {
     this.config = config;
     this.log = log;
     this.servers = new Servers(log);
+    const entry = { port: config.settings.listen_port, user: consoleName, pool_mode: "statement" } as const;
+    this.console = new Database(consoleName, entry, now());
     this.reconfigure(config);
+  }
+
+  /** The databases as the console shows them, which is with itself. */
+  get listed(): Database[] {
+    return [...this.databases.values(), this.console];
   }
 
   all(database?: Database): Pool[] {
@@ -96,16 +105,24 @@ export class Pools implements Site {
   }
 
   sweep(time: number): void {
-    const keepMs = this.config.settings.autodb_idle_timeout * 1000 || Infinity;
+    const { autodb_idle_timeout, pool_idle_timeout } = this.config.settings;
+    const keepMs = Math.max(autodb_idle_timeout * 1000 || Infinity, unusedPoolMs);
     let forgot = false;
     this.servers.sweep(time, this.config);
     clearTheWay(this.#pools.values());
+    for (const database of this.databases.values()) {
+      const { user, min_pool_size = this.config.settings.min_pool_size } = database.entry;
+      // Such a pool is filled before any client comes, and kept.
+      if (user !== undefined && min_pool_size > 0 && this.config.databases.has(database.name))
+        this.pool(database, user);
+    }
     for (const [key, pool] of this.#pools) {
       pool.sweep(time);
-      const isEmpty = pool.size + pool.clients === 0 && pool.waitingSince === Infinity;
-      if (!isEmpty || time - pool.usedAt < unusedPoolMs) continue;
+      if (pool.clients + pool.backends.size > 0) pool.usedAt = time;
+      if (pool.size + pool.clients > 0 || pool.waitingSince !== Infinity) continue;
       const mayReturn = pool.waits.allWaits.counts.some(Boolean) && !key.startsWith("\0");
-      if (mayReturn && time - pool.usedAt < keepMs) continue;
+      const limitMs = Math.min(mayReturn ? keepMs : unusedPoolMs, pool_idle_timeout * 1000 || Infinity);
+      if (time - pool.usedAt < limitMs) continue;
       this.#pools.delete(key);
       forgot = true;
     }

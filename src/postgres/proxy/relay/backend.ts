@@ -29,6 +29,7 @@ import { type Dialect, dialectOf } from "../sql/dialect.js";
 import { digest, PreparedCache, unknown } from "./prepared-cache.js";
 import { expect, type Expected, Replies } from "./replies.js";
 import { hiddenRoleSql, RoleReport } from "./role-report.js";
+import { nextId } from "./visitor.js";
 import { limitOf, type Wait, type WaitLimits } from "./waits.js";
 
 /** "own" is the proxy's own use: a login's questions, or clearing up after a client. */
@@ -78,6 +79,7 @@ const recancelMs = 250;
 const maxBufferedBytes = 2 ** 19;
 
 export class Backend implements Peer, Watched {
+  readonly id = nextId();
   readonly origin: Origin;
   /** One login cannot see what another's backends do, so each has its own checks. */
   readonly server: string;

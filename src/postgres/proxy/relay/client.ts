@@ -12,16 +12,15 @@ import type { Welcome } from "../pool/welcome.js";
 import { Session } from "../session/session.js";
 import type { Values } from "../session/values.js";
 import { dialectOf } from "../sql/dialect.js";
+import { Pin } from "../sql/effects.js";
 import { Admission } from "./admission.js";
 import { type Backend, maxWholeBytes } from "./backend.js";
 import { Lease, type Tenant } from "./lease.js";
-import { isIgnoredAtRest, Requests } from "./requests.js";
+import { isIgnoredAtRest, maxSmallBytes, Requests } from "./requests.js";
 import { Sequences } from "./sequences.js";
 import { Statements } from "./statements.js";
 import type { Visitor } from "./visitor.js";
 
-/** The server's own limit for messages that hold no SQL and no data. */
-const maxSmallBytes = 10_000;
 /** A Bind that is longer than this passes through without being held. */
 const bindHeadBytes = 65_536;
 /** As far as the id of the function. */
@@ -61,10 +60,11 @@ export class Client implements Peer, Borrower, Tenant {
     this.mode = pool.limits.mode;
     this.reported = welcome.reported;
     this.#onGone = onGone;
-    const cacheLimit = this.mode === "session" ? 0 : pool.site.config.settings.max_prepared_statements;
     const [session, sequences] = [new Session(welcome.settings), new Sequences(this.id, pool.habits)];
     const admission = new Admission(this, session, sequences, this.mode !== "session");
-    this.requests = new Requests(session, new Statements(cacheLimit, pool.texts), sequences, admission);
+    const statements = new Statements(pool.texts, pool.database.traffic);
+    this.requests = new Requests(session, statements, sequences, admission);
+    this.#limitStatements();
   }
 
   get who(): string {
@@ -77,12 +77,22 @@ export class Client implements Peer, Borrower, Tenant {
   }
 
   get waitLimitMs(): number {
-    return this.visitor.waitLimitMs ?? this.pool.site.config.settings.query_wait_timeout * 1000;
+    const { waitLimitMs, user } = this.visitor;
+    const { database, site } = this.pool;
+    // The pool's user may be another.
+    const own = site.config.users.get(user)?.query_wait_timeout ?? database.entry.query_wait_timeout;
+    return waitLimitMs ?? (own ?? site.config.settings.query_wait_timeout) * 1000;
   }
 
   /** Between transactions, with nothing asked. */
   get isIdle(): boolean {
     return this.lease ? this.lease.isResting : !this.ticket && !this.requests.admission.claim?.isDeferred;
+  }
+
+  /** It has a session-mode backend or an advisory lock, which a shutdown that waits for backends leaves it. */
+  get holdsSession(): boolean {
+    if (!this.lease) return false;
+    return this.mode === "session" || (this.requests.session.pins & Pin.advisoryLock) !== 0;
   }
 
   /** Since when it has waited for a backend, or for a place among the pinned. */
@@ -136,6 +146,7 @@ export class Client implements Peer, Borrower, Tenant {
 
   onGrant(backend: Backend, time: number): void {
     this.ticket = undefined;
+    this.#limitStatements();
     backend.transition("leased");
     this.lease = new Lease(this, backend, time);
     this.lease.start();
@@ -184,13 +195,18 @@ export class Client implements Peer, Borrower, Tenant {
     this.#onGone(this, reason, error !== undefined);
   }
 
+  #limitStatements(): void {
+    const { max_prepared_statements } = this.pool.site.config.settings;
+    this.requests.statements.limitTo(this.mode === "session" ? 0 : max_prepared_statements);
+  }
+
   #leaveQueue(): void {
     if (this.ticket) this.pool.withdraw(this.ticket);
     this.ticket = undefined;
   }
 
   #take(type: number, bytes: Buffer, start: number, end: number): boolean {
-    if (this.pool.site.draining && this.isIdle) {
+    if (this.pool.site.draining && this.isIdle && !this.holdsSession) {
       this.refuse(new ProtocolError("the proxy is shutting down", "57P01"));
       return false;
     }
@@ -253,9 +269,11 @@ export class Client implements Peer, Borrower, Tenant {
       case Request.terminate:
         limit = headerBytes;
         break;
-      case Request.execute:
       case Request.describe:
       case Request.close:
+        limit = bindHeadBytes;
+        break;
+      case Request.execute:
       case Request.copyFail:
         limit = maxSmallBytes;
         break;

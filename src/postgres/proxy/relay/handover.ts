@@ -2,7 +2,7 @@
 import { ServerError } from "../../wire/fields.js";
 import { asProtocolError, ProtocolError } from "../../wire/protocol-error.js";
 import { takeWipe } from "../catalogue/inspection.js";
-import type { PoolMode } from "../config/settings.js";
+import { emptyQuery, type PoolMode } from "../config/settings.js";
 import type { Pool } from "../pool/pool.js";
 import { replay } from "../session/session.js";
 import type { Values } from "../session/values.js";
@@ -26,7 +26,7 @@ export async function makeReady(
   let replaying = false;
   try {
     if (reset !== "") await backend.reset(reset);
-    if (check !== "") await backend.ask(check);
+    if (check !== "") await backend.ask(check === emptyQuery ? "" : check);
     replaying = true;
     await replay(backend, settings).catch(async (error: unknown) => {
       // A function may have left a setting that this login has no right to reset by name.

@@ -109,7 +109,7 @@ export class Lease implements Holder {
     const { id, pool, requests } = this.#tenant;
     const { settings } = pool.site.config;
     const reset = resetBefore(pool, backend, id, this.#tenant.mode);
-    const isStale = this.since - backend.restingSince > settings.server_check_delay * 1000;
+    const isStale = this.since - backend.restingSince >= settings.server_check_delay * 1000;
     const check = isStale ? settings.server_check_query : "";
     if (reset !== "" || check !== "" || backend.settings?.key !== requests.session.settings.key) {
       void this.#prepare(reset, check);

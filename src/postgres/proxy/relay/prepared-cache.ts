@@ -29,6 +29,10 @@ export class PreparedCache {
   readonly #statements = new Map<string, Prepared>();
   #clock = 0;
 
+  get size(): number {
+    return this.#statements.size;
+  }
+
   use(key: string): Prepared | undefined {
     const prepared = this.#statements.get(key);
     if (prepared) prepared.usedAt = ++this.#clock;

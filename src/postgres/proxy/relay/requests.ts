@@ -1,6 +1,6 @@
 /** Passes one client's messages to the backend that it has, and tells the reply queue what each will bring. */
 import { Fields } from "../../wire/fields.js";
-import { describeStatement, message, sync } from "../../wire/messages.js";
+import { closeStatement, describeStatement, message, sync } from "../../wire/messages.js";
 import { ProtocolError } from "../../wire/protocol-error.js";
 import { headerBytes, Reply, Request, statementTarget } from "../../wire/types.js";
 import type { Session } from "../session/session.js";
@@ -11,9 +11,11 @@ import type { Admission, Verdict } from "./admission.js";
 import type { Backend } from "./backend.js";
 import { expect, type Expected, plain } from "./replies.js";
 import type { Sequences } from "./sequences.js";
-import type { Statements } from "./statements.js";
+import { serverName, type Statements } from "./statements.js";
 
 const certainFailure = describeStatement("fairgate refused a statement");
+/** The server's own limit for messages that hold no SQL and no data. */
+export const maxSmallBytes = 10_000;
 const maxPortals = 1000;
 /** Of a named Parse, where names go to the server as they are. */
 const preparing = advancing.copy();
@@ -233,6 +235,7 @@ export class Requests {
     const { statements } = this;
     const fields = new Fields(bytes, start, end);
     if (fields.byte() !== statementTarget) {
+      if (end - start > maxSmallBytes) throw new ProtocolError("the name of a portal is too long");
       backend.request(plain(type), bytes, start, end);
       return true;
     }
@@ -240,7 +243,7 @@ export class Requests {
     if (statements.mustWait(backend, name)) return this.hold(backend);
     if (type === Request.close) {
       if (!statements.renames) this.session.suspect().unpins = true;
-      backend.request(statements.close(backend, name), bytes, start, end);
+      backend.request(statements.close(backend, name), closeStatement(serverName(name)));
       return true;
     }
     const ready = statements.use(backend, name, true);

@@ -18,6 +18,7 @@ import { Fields } from "../../wire/fields.js";
 import { closeStatement, describeStatement, errorResponse, fromUtf8, message } from "../../wire/messages.js";
 import { failedStatus, Reply, Request } from "../../wire/types.js";
 import type { Graph } from "../catalogue/graph.js";
+import type { Traffic } from "../pool/database.js";
 import { type Dialect, mask } from "../sql/dialect.js";
 import type { Effects } from "../sql/effects.js";
 import { scan } from "../sql/scan.js";
@@ -51,6 +52,7 @@ interface Statement {
 /** What must happen before a statement can be used: nothing, a wait for all replies, or this error. */
 export type Readiness = { name: string; expected: Expected | undefined } | "wait" | Buffer;
 
+const maxNameBytes = 1000;
 const maxStatements = 10_000;
 const maxTextBytes = 64 * 2 ** 20;
 
@@ -66,10 +68,11 @@ const tooMany = errorResponse(
 
 export class Statements {
   /** False where names go to the server as they are: in session mode, or with no cache. */
-  readonly renames: boolean;
+  renames = false;
   /** Empty statements that stand in for the client's on the server, for DEALLOCATE to remove. */
   standIns: string[] = [];
-  readonly #cacheLimit: number;
+  #cacheLimit = 0;
+  readonly #traffic: Traffic;
   readonly #texts: BoundedCache<Text>;
   readonly #named = new Map<string, Statement>();
   #textBytes = 0;
@@ -77,10 +80,19 @@ export class Statements {
   /** What was parsed again for the message that is waiting. */
   #refreshed: Prepared | undefined;
 
-  constructor(cacheLimit: number, texts: BoundedCache<Text>) {
-    this.renames = cacheLimit > 0;
-    this.#cacheLimit = cacheLimit;
+  constructor(texts: BoundedCache<Text>, traffic: Traffic) {
     this.#texts = texts;
+    this.#traffic = traffic;
+  }
+
+  get count(): number {
+    return this.#named.size;
+  }
+
+  /** Takes up `max_prepared_statements`, between leases. A client that has statements goes on as it began. */
+  limitTo(cacheLimit: number): void {
+    if (this.#named.size === 0) this.renames = cacheLimit > 0;
+    if (cacheLimit > 0) this.#cacheLimit = cacheLimit;
   }
 
   textOf(name: string): Text | undefined {
@@ -106,6 +118,7 @@ export class Statements {
     const text = isPlain(dialect) ? this.#texts.get(body) : undefined;
     if (!this.renames || name === "" || !text?.parsed || this.#refusal(name, text)) return false;
     this.#put(name, { text, shape: undefined, described: false });
+    this.#traffic.clientParses++;
     return true;
   }
 
@@ -139,6 +152,7 @@ export class Statements {
     }
     const statement: Statement = { text, shape: undefined, described: false };
     this.#put(name, statement);
+    if (this.renames) this.#traffic.clientParses++;
     const undo = (): void => {
       if (this.#named.get(name) === statement) this.#put(name, undefined);
     };
@@ -176,7 +190,7 @@ export class Statements {
     if (name === "") this.#restoreUnnamed(backend);
     const statement = this.#named.get(name);
     // The server refuses a name that it does not know in its own words.
-    if (!statement || !this.renames) return { name, expected: undefined };
+    if (!statement || !this.renames) return { name: serverName(name), expected: undefined };
     const text = describes ? this.#toDescribe(backend, statement) : statement.text;
     const prepared = backend.prepared.use(backend.context + text.digest);
     const isFresh = prepared === this.#refreshed;
@@ -194,6 +208,7 @@ export class Statements {
       return stalePlan;
     }
     statement.described ||= describes;
+    if (!describes) this.#traffic.binds++;
     const onFailure = (code: string | undefined): void => {
       if (code === "0A000") noteStale();
       if (code === "0A000" || code === "26000") backend.prepared.drop(prepared);
@@ -270,6 +285,7 @@ export class Statements {
     onShape?: (shape: string) => void,
   ): Prepared {
     const cache = backend.prepared;
+    this.#traffic.serverParses++;
     const prepared = cache.add(backend.context + text.digest, this.#cacheLimit);
     for (const name of cache.toClose.splice(0)) {
       const onFailure = (): void => void cache.toClose.push(name);
@@ -296,6 +312,11 @@ export class Statements {
     );
     return prepared;
   }
+}
+
+/** The server tells names apart by their first 63 bytes, and hangs up on a Describe or a Close with a very long one. */
+export function serverName(name: string): string {
+  return name.length > maxNameBytes ? name.slice(0, maxNameBytes) : name;
 }
 
 /** Only in the usual dialect do the same bytes have the same effects for every client. */

@@ -1,5 +1,5 @@
 import { duration } from "../../../core/text.js";
-import { parameterStatus } from "../../wire/messages.js";
+import { notice, parameterStatus } from "../../wire/messages.js";
 import { ProtocolError } from "../../wire/protocol-error.js";
 import type { Pool } from "../pool/pool.js";
 import type { Client } from "./client.js";
@@ -7,7 +7,11 @@ import type { Client } from "./client.js";
 /** Ends a client that has passed one of its time limits. Whatever it was running is cancelled and rolled back. */
 export function enforceTimeouts(client: Client, time: number): void {
   const { lease } = client;
-  const { timeouts } = client.pool.limits;
+  const { limits, site } = client.pool;
+  // The pool's user may be another.
+  const { client_idle_timeout = site.config.settings.client_idle_timeout } =
+    site.config.users.get(client.visitor.user) ?? {};
+  const timeouts = { ...limits.timeouts, client_idle_timeout };
   const check = (name: keyof typeof timeouts, since: number, code: string, what: string): void => {
     const limitMs = timeouts[name] * 1000;
     if (limitMs === 0 || time - since < limitMs) return;
@@ -20,6 +24,23 @@ export function enforceTimeouts(client: Client, time: number): void {
     if (lease.backend.replies.isEmpty) {
       check("idle_transaction_timeout", lease.changedAt, "25P03", "the client was idle in a transaction");
     } else check("query_timeout", lease.changedAt, "57014", "the statement ran");
+  }
+}
+
+const queuedNotice = notice("No server connection available in postgres backend, client being queued");
+const notified = new WeakSet<object>();
+
+/** Tells a client that it is queued, once in each wait that passes `query_wait_notify`. */
+export function notifyQueued(
+  { queue, site }: Pool,
+  clients: ReadonlyMap<number, Client>,
+  time: number,
+): void {
+  const limitMs = site.config.settings.query_wait_notify * 1000 || Infinity;
+  for (let ticket = queue.first; ticket && time - ticket.arrivedAt >= limitMs; ticket = ticket.behind) {
+    if (notified.has(ticket)) continue;
+    notified.add(ticket);
+    clients.get(ticket.value.id)?.link.send(queuedNotice);
   }
 }
 

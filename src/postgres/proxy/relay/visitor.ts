@@ -8,10 +8,15 @@ import type { Link } from "../../wire/link.js";
 const maxRealPid = 2 ** 22;
 let lastId = maxRealPid;
 
+/** Clients and backends are numbered together. */
+export function nextId(): number {
+  return (lastId = lastId < 0x7fff_ffff ? lastId + 1 : maxRealPid + 1);
+}
+
 /** Who is at the other end of a connection. */
 export class Visitor {
   /** Stands in for a backend's pid. With `secret`, it is the key of a request to cancel. */
-  readonly id = (lastId = lastId < 0x7fff_ffff ? lastId + 1 : maxRealPid + 1);
+  readonly id = nextId();
   readonly secret = randomInt(-(2 ** 31), 2 ** 31);
   readonly arrivedAt = now();
   readonly link: Link;

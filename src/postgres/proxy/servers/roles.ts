@@ -18,6 +18,8 @@ export function isForWrites(pass: Target): boolean {
 export class Roles {
   /** When the pool last had a server that takes writes. */
   writableAt = -Infinity;
+  /** Where its last backend went. */
+  lastChosen: Server | undefined;
   readonly #pool: Wants;
   readonly #list: ServerList;
   readonly #known = new Map<Server, Role>();
@@ -88,7 +90,8 @@ export class Roles {
       if (wantsOne && server === this.#list.writer) return -1;
       if (server.isLate || server.outage) return 2 ** 31;
       if (this.mismatch(server, pass)) return 2 ** 30;
-      return this.spreads(pass) ? [...open, ...opening].filter((each) => each === server).length : 0;
+      if (this.spreads(pass)) return [...open, ...opening].filter((each) => each === server).length;
+      return server === this.lastChosen ? 0 : 1;
     };
     return this.#list.servers.toSorted((a, b) => rank(a) - rank(b));
   }

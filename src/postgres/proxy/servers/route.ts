@@ -190,6 +190,7 @@ export class Route {
     } = opened;
     const { list } = this;
     this.#latest = { server, version: greeting.reported.get("server_version"), role };
+    this.#roles.lastChosen = server;
     if (!isForWrites(pass)) return opened;
     if (list.writer && list.writer !== server && this.#roles.wantsOne(pass)) {
       this.#pool.site.log(`writes for ${this.#pool.label} now go to ${server.label}`);

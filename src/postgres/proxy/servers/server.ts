@@ -49,6 +49,11 @@ export const maxStepMs = 500;
 export const timeoutOf = (settings: Settings): number =>
   settings.server_dead_timeout * 1000 || defaultDeadPeerTimeoutMs;
 
+/** One address of each family is most likely one machine. */
+function hasChoice(addresses: readonly string[]): boolean {
+  return new Set(addresses).size > new Set(addresses.map(isIP)).size;
+}
+
 export class Server implements Host {
   readonly host: string;
   readonly port: number;
@@ -66,6 +71,8 @@ export class Server implements Host {
   /** An idle backend that was last heard before this is pinged before it serves again. */
   doubtedAt = 0;
   heardAt = 0;
+  /** What its name stood for when it was last looked up. */
+  lookup: { readonly at: number; readonly addresses: readonly string[] } | undefined;
   readonly #log: Log;
   #probedAt = 0;
   /** For how long probes have gone unanswered, or undefined if none is waiting. */
@@ -152,7 +159,7 @@ export class Server implements Host {
     // A server that is only overloaded must not be kept so.
     const pauseMs = this.#unansweredMs === undefined ? Math.min(timeoutMs / 5, 500) : 1000;
     if (isDue && (this.#probedAt === 0 || time - this.#probedAt >= pauseMs)) this.#probe(time, timeoutMs);
-    const ttlMs = settings.dns_max_ttl * 1000 || Infinity;
+    const ttlMs = settings.dns_max_ttl * 1000 || 1000;
     const isInTrouble = this.isLate || this.doubtedAt > this.#resolvedAt;
     if (time - this.#resolvedAt > (isInTrouble ? Math.min(ttlMs, 1000) : ttlMs)) this.#resolve();
   }
@@ -181,8 +188,17 @@ export class Server implements Host {
     this.#resolvedAt = Infinity;
     dns.lookup(this.host, { all: true }, (error, found) => {
       this.#resolvedAt = now();
-      for (const backend of error ? [] : backends) {
-        if (found.some(({ address }) => address === backend.address.ip)) continue;
+      if (error) return;
+      const addresses = found.map(({ address }) => address);
+      if (!hasChoice(this.lookup?.addresses ?? []) && hasChoice(addresses)) {
+        this.#log(
+          `warning: ${this.label} has several addresses, and backends go to the first that answers. ` +
+            "To spread them, list the addresses in host=",
+        );
+      }
+      this.lookup = { at: this.#resolvedAt, addresses };
+      for (const backend of backends) {
+        if (addresses.includes(backend.address.ip ?? "")) continue;
         backend.closeNeeded ??= `the address of ${this.label} has changed`;
       }
     });
