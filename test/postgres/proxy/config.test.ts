@@ -89,6 +89,12 @@ test("a tuning key that does not apply gets one warning", () => {
   expect(warnings).toEqual(["my.ini:5: pkt_buf is ignored: Node sizes the buffers"]);
 });
 
+test("-1 on a line of [databases] or [users] leaves the key unset", () => {
+  const text = "[databases]\na = pool_size=-1 query_wait_timeout=3\n[users]\nb = query_wait_timeout=-1";
+  const { databases, users } = parseConfig(text, "my.ini");
+  expect([databases.get("a"), users.get("b")]).toEqual([{ query_wait_timeout: 3 }, {}]);
+});
+
 test("HBA rules match by type, name and network, and one that is not understood is refused", () => {
   const rules = parseHba(
     'hostnossl "all" all all trust\nhost sameuser a,"b c" 10.1.0.0/16 md5\nhost all all ::1/128 password',
@@ -145,7 +151,7 @@ test("random bytes and damaged files give a config or a fault with a line, and n
 });
 
 test("the manual names every key", () => {
-  const manual = readFileSync(new URL("../../../docs/proxy.md", import.meta.url), "utf8");
+  const manual = readFileSync(new URL("../../../docs/pgbouncer.md", import.meta.url), "utf8");
   expect(
     [...settingNames, ...ignoredKeys.keys(), ...refusedKeys].filter((key) => !manual.includes(`\`${key}\``)),
   ).toEqual([]);

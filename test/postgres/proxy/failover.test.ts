@@ -362,6 +362,9 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("following the primary", () =>
       await client.query("BEGIN");
       replaceFile(record, "127.0.0.3");
       await until(async () => (await proxy.admin("SHOW SERVERS"))[0].close_needed);
+      expect(await proxy.admin("SHOW DNS_HOSTS")).toMatchObject([
+        { hostname: "db.test", addrs: "127.0.0.3" },
+      ]);
       expect(await client.value(portSql)).toBe(primary.port);
       await client.query("END");
       expect(await client.value(portSql)).toBe(standby.port);

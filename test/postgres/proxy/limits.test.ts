@@ -1,9 +1,12 @@
-import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
+import pg from "pg";
+import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { type Postgres, postgresBin, startPostgres } from "../../support/postgres.js";
 import { until } from "../../support/processes.js";
+import { startRelay } from "../../support/relay.js";
+import { freePort } from "../../support/servers.js";
 import { lacks } from "../../support/tools.js";
 import { connected, type ProxyOptions, startProxy, type TestProxy } from "./harness.js";
-import { Q, rawClient } from "./raw.js";
+import { B, C, D, E, P, Q, rawClient, S } from "./raw.js";
 
 describe.skipIf(lacks("PostgreSQL", postgresBin))("limits and timeouts", () => {
   let server: Postgres;
@@ -174,6 +177,135 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("limits and timeouts", () => {
       server_check_query: `SELECT 1 / (pg_backend_pid() - ${pid})`,
     });
     expect(await client.value("SELECT pg_backend_pid()")).not.toBe(pid);
+  });
+
+  test("the default server_check_query is an empty one, which keeps the backend", async () => {
+    await reconfigure({ server_check_delay: 0, server_check_query: "<empty>", default_pool_size: 1 });
+    const client = await proxy.connect();
+    expect(await client.value("SELECT pg_backend_pid()")).toBe(await client.value("SELECT pg_backend_pid()"));
+  });
+
+  test.each(["SELECT 1/0", "BEGIN; SELECT 1/0"])(
+    "a connect_query of %s is logged and passed over",
+    async (sql) => {
+      await reconfigure({}, { databases: { appdb: `connect_query='${sql}'` } });
+      const logged = proxy.log().length;
+      expect(await (await proxy.connect()).value("SELECT 1")).toBe(1);
+      await until(() => /connect_query failed.*division by zero/.test(proxy.log().slice(logged)));
+    },
+  );
+
+  test("min_pool_size fills a pool with user= before any client comes, up to its size", async () => {
+    const databases = {
+      appdb: "user=app min_pool_size=5 pool_size=2",
+      other: "dbname=appdb min_pool_size=5",
+    };
+    await reconfigure({}, { databases });
+    await until(async () => (await proxy.admin("SHOW POOLS")).some((pool) => pool.sv_idle === 2));
+    expect(await backends()).toBe(2);
+    await reconfigure({});
+  });
+
+  test("pool_idle_timeout forgets a pool that is empty", async () => {
+    await reconfigure({ pool_idle_timeout: 0.1, server_idle_timeout: 0.1 });
+    const client = await proxy.connect();
+    await client.query("SELECT 1");
+    await until(async () => (await proxy.admin("SHOW SERVERS")).length === 0);
+    expect(await proxy.admin("SHOW POOLS")).toHaveLength(1);
+    await client.end();
+    await until(async () => (await proxy.admin("SHOW POOLS")).length === 0);
+  });
+
+  test.each([
+    ["a database's", { databases: { appdb: "query_wait_timeout=0.4" } }],
+    [
+      "the login's",
+      {
+        databases: { appdb: "query_wait_timeout=0 user=postgres" },
+        users: { app: "query_wait_timeout=0.4" },
+      },
+    ],
+  ])(
+    "%s query_wait_timeout holds, with one notice, and reserve_pool_timeout = 0 opens no reserve",
+    async (_, more) => {
+      await reconfigure({ default_pool_size: 1 }, more);
+      const client = await rawClient(proxy.port);
+      await holder();
+      await reconfigure(
+        { default_pool_size: 1, reserve_pool_size: 1, reserve_pool_timeout: 0, query_wait_notify: 0.1 },
+        more,
+      );
+      expect(await client.run(Q("SELECT 1"))).toEqual(["notice 00000", "error 53300", "closed"]);
+    },
+  );
+
+  test("login_notify_message greets each client", async () => {
+    await reconfigure({ login_notify_message: "By way of the pool" });
+    const [client, notices] = [new pg.Client(proxy.url()), [] as unknown[]];
+    await client.on("notice", ({ message }) => notices.push(message)).connect();
+    await client.end();
+    expect(notices).toEqual(["By way of the pool"]);
+  });
+
+  test("a stats user counts against its limit at the console, and an admin is never refused", async () => {
+    await reconfigure({ stats_users: "app", max_user_client_connections: 1 });
+    await Promise.all([
+      connected(proxy.url("pgbouncer")),
+      connected(proxy.url("pgbouncer", "postgres:admin-secret")),
+    ]);
+    await expect(connected(proxy.url("pgbouncer"))).rejects.toThrow("max_user_client_connections = 1");
+    expect(await proxy.admin("SHOW USERS")).toContainEqual(
+      expect.objectContaining({ name: "app", max_user_client_connections: 1, current_client_connections: 1 }),
+    );
+  });
+
+  test("a new max_prepared_statements reaches clients that are connected", async () => {
+    await reconfigure({ default_pool_size: 1, max_prepared_statements: 0 });
+    const client = await proxy.connect();
+    let made = 0;
+    async function keptWith(limit: number) {
+      await proxy.admin(`SET max_prepared_statements = ${limit}`);
+      for (const end = made + 4; made < end; made++)
+        await client.query({ name: `s${made}`, text: `SELECT ${made}` });
+      return client.value(
+        "SELECT count(*)::int FROM pg_prepared_statements WHERE statement ~ '^SELECT \\d+$'",
+      );
+    }
+    expect([await keptWith(1), await keptWith(3), await keptWith(2), await keptWith(0)]).toEqual([
+      1, 3, 2, 2,
+    ]);
+    expect((await client.query({ name: "s0", text: "SELECT 0" })).rowCount).toBe(1);
+    expect(await proxy.admin("SHOW CLIENTS")).toContainEqual(
+      expect.objectContaining({ state: "idle", prepared_statements: 16 }),
+    );
+  });
+
+  test.each(["transaction", "session"])(
+    "a statement may have a name of 16 KB in %s mode",
+    async (pool_mode) => {
+      await reconfigure({ pool_mode });
+      const [client, name] = [await rawClient(proxy.port), "n".repeat(16_384)];
+      // The codec warns of any name over 63 bytes.
+      onTestFinished(vi.spyOn(console, "error").mockImplementation(() => undefined).mockRestore);
+      const replies = await client.run(P(name, "SELECT 7"), D(name), B(name), E(), C(name), D(name), S);
+      expect(replies.slice(-5)).toEqual(["row 7", "SELECT 1", "closeComplete", "error 26000", "ready I"]);
+    },
+  );
+
+  test("load_balance_hosts=disable stays with a host until it fails", async () => {
+    async function relayForTest(port = 0) {
+      const relay = await startRelay(server, { host: "127.0.0.1", port });
+      onTestFinished(relay.remove);
+      return relay;
+    }
+    const [first, second] = [await freePort(), (await relayForTest()).port];
+    const hosts = `host=127.0.0.1,127.0.0.1 port=${first},${second} load_balance_hosts=disable`;
+    await reconfigure({}, { databases: { appdb: hosts } });
+    await holder();
+    await relayForTest(first);
+    await until(() => proxy.log().includes(`${first} answers again`));
+    await holder();
+    expect(await proxy.admin("SHOW SERVERS")).toMatchObject([{ port: second }, { port: second }]);
   });
 
   test("when the server restarts, idle clients carry on with their state, and a pinned one is told", async () => {

@@ -78,7 +78,7 @@ export class Server implements Host {
   /** For how long probes have gone unanswered, or undefined if none is waiting. */
   #unansweredMs: number | undefined;
   #sweptAt = now();
-  #resolvedAt = 0;
+  #resolvedAt = -Infinity;
 
   constructor({ host, port }: Host, log: Log) {
     this.host = host;
