@@ -9,6 +9,9 @@
  *  M4. When the server ends a transaction by itself, as at a deadlock, later statements would each commit. So the
  *      connection counts as in a spoiled transaction, and sends nothing but ROLLBACK.
  *  M5. A statement with no answer is checked on, each half of `deadPeerTimeoutMs`, until one or the other ends.
+ *  M6. A connection that is cut in a statement or a transaction is ended on the server too, so that its locks go.
+ *  M7. A procedure can do what its CALL does not show. The server's flags say whether it left a transaction or a
+ *      setting behind, and a savepoint whether the transaction around it is still the same one.
  */
 import { EventEmitter } from "node:events";
 import type { FieldPacket, ResultSetHeader } from "mysql2";
@@ -18,17 +21,20 @@ import { codeOf, FairgateError, type Outcome } from "../core/errors.js";
 import { duration } from "../core/text.js";
 import { graceMs, type Pooled, type Watcher } from "../pool/connection.js";
 import { connectionLost, ranTooLong } from "../pool/failures.js";
-import { endedByStatement, errnoOf, isAnswer, isReadOnly, queryInterrupted } from "./errors.js";
+import { endedByStatement, errnoOf, isAnswer, isReadOnly, leftOpen, queryInterrupted } from "./errors.js";
 import type { Link } from "./server.js";
 import type { SideChannel, Sign } from "./side-channel.js";
 import { withoutLiterals } from "./sql-text.js";
 import { command, type Step } from "./steps.js";
 import { resultOf } from "./values.js";
 
-const inTransactionFlag = 1;
+const inTransactionFlag = 0x0001;
+const stateChangedFlag = 0x4000;
 /** A KILL that finds the connection between two commands may be lost. */
 const killAgainMs = 200;
 const nothing = command("DO 0");
+const mark = command("SAVEPOINT fairgate_call");
+const unmark = command("RELEASE SAVEPOINT fairgate_call");
 
 type Reason = (outcome: Outcome) => Error;
 
@@ -67,6 +73,7 @@ export class Connection implements Pooled {
   readonly link: Link;
   readonly #side: SideChannel;
   readonly #checkEveryMs: number;
+  readonly #poolEnded: AbortSignal;
   readonly #alarm = new Alarm(() => {
     this.#ring();
   });
@@ -74,8 +81,13 @@ export class Connection implements Pooled {
   #running: Running | undefined;
   #stop: Stop | undefined;
   #cutAt = Infinity;
+  /** The exchange has called a procedure. */
+  #called = false;
+  /** `mark` is in place. */
+  #marked = false;
 
-  constructor(link: Link, side: SideChannel, deadPeerTimeoutMs: number) {
+  constructor(link: Link, side: SideChannel, deadPeerTimeoutMs: number, poolEnded: AbortSignal) {
+    this.#poolEnded = poolEnded;
     this.link = link;
     this.#side = side;
     this.#checkEveryMs = deadPeerTimeoutMs / 2 || Infinity;
@@ -103,20 +115,22 @@ export class Connection implements Pooled {
         this.#checkMayRun(step);
         const wasInside = this.inTransaction;
         if (step.before) await this.#send(step.before, limitMs);
-        const result = await this.#send(step, limitMs);
+        const result = await (step.commitsMidway ? this.#call(step, limitMs) : this.#send(step, limitMs));
         if (step.sql === "ROLLBACK") this.spoiledBy = undefined;
-        else if (wasInside && !this.inTransaction && !step.mayCommit) throw this.#spoil(endedByStatement());
+        else if (wasInside !== this.inTransaction && !step.mayCommit && !step.begins)
+          throw wasInside ? this.#ended() : leftOpen();
         // SLEEP and its like answer a KILL with a value.
         if (this.#stop?.sent && step.hidesKill)
           throw this.#stop.reason(step.writes ? this.#unconfirmed : "rolled-back");
         results.push(result);
       }
-      if (this.#stop) await this.#recover();
+      if (this.#stop) await this.#recover(limitMs);
       return results;
     } catch (error) {
-      throw await this.#failed(error as Error, steps[results.length]);
+      throw await this.#failed(error as Error, steps[results.length], limitMs);
     } finally {
       this.#stop = undefined;
+      this.#called = this.#marked = false;
       this.#becomeQuiet();
     }
   }
@@ -152,6 +166,8 @@ export class Connection implements Pooled {
     const first = !this.lost;
     this.lost ??= connectionLost(error, "not-started", "MySQL");
     this.#alarm.clear();
+    const mayHoldLocks = this.inTransaction || (this.#running && this.#running.step !== nothing);
+    if (mayHoldLocks && !this.link.socket.destroyed) void this.#side.end(this.link, this.#poolEnded);
     this.link.socket.destroy();
     this.#running?.fail(error);
     if (!first) return;
@@ -174,6 +190,29 @@ export class Connection implements Pooled {
     if (this.spoiledBy && sql !== "ROLLBACK") throw this.spoiledBy;
   }
 
+  /** M7. */
+  async #call(step: Step, limitMs: number): Promise<BatchResult> {
+    if (this.inTransaction && !step.mayCommit) {
+      await this.#send(mark, limitMs);
+      this.#checkMayRun(step);
+      this.#marked = true;
+    }
+    this.#called = true;
+    const result = await this.#send(step, limitMs);
+    if (this.#marked && this.#stop) await this.#recover(limitMs);
+    if (await this.#markIsGone(limitMs)) throw this.#ended();
+    return result;
+  }
+
+  async #markIsGone(limitMs: number): Promise<boolean> {
+    if (!this.#marked) return false;
+    this.#marked = false;
+    return await this.#send(unmark, limitMs).then(
+      () => false,
+      () => true,
+    );
+  }
+
   #send(step: Step, limitMs: number): Promise<BatchResult> {
     return new Promise((resolve, reject) => {
       if (this.lost) throw this.lost;
@@ -191,7 +230,7 @@ export class Connection implements Pooled {
         // A CALL gives its results, and then the status.
         const several = fields?.at(-1) === undefined && Array.isArray(rows);
         const status = (several ? rows.at(-1) : fields ? undefined : rows) as ResultSetHeader | undefined;
-        if (status) this.inTransaction = (status.serverStatus & inTransactionFlag) !== 0;
+        if (status) this.#note(status);
         resolve(several ? resultOf(step, rows[0], fields?.[0] as never) : resultOf(step, rows, fields));
       };
       const at = (this.since = now());
@@ -204,39 +243,46 @@ export class Connection implements Pooled {
     });
   }
 
-  async #failed(error: Error, step: Step | undefined): Promise<Error> {
+  #note({ serverStatus }: ResultSetHeader): void {
+    this.inTransaction = (serverStatus & inTransactionFlag) !== 0;
+    if (this.#called && serverStatus & stateChangedFlag) this.watcher?.retire();
+  }
+
+  async #failed(error: Error, step: Step | undefined, limitMs: number): Promise<Error> {
     const ours = error instanceof FairgateError;
     if (!ours && !isAnswer(error)) this.cut(error);
     if (error === this.spoiledBy) {
-      if (this.#stop) await this.#recover();
+      if (this.#stop) await this.#recover(limitMs);
       return error;
     }
     const wasInside = this.inTransaction;
     const stop = this.#stop;
-    await this.#recover();
+    await this.#recover(limitMs);
     const shown = stop && errnoOf(error) === queryInterrupted ? stop.reason("rolled-back") : error;
     if (isReadOnly(error)) this.watcher?.readOnly();
-    if (!wasInside || this.inTransaction || step?.mayCommit) return shown;
     // A procedure may have committed before it failed.
-    return this.#spoil(
-      step?.commitsMidway && codeOf(error) !== "ER_LOCK_DEADLOCK" ? endedByStatement(error) : shown,
-    );
+    if (codeOf(error) !== "ER_LOCK_DEADLOCK" && (await this.#markIsGone(limitMs))) return this.#ended(shown);
+    return !wasInside || this.inTransaction || step?.mayCommit ? shown : this.#spoil(shown);
   }
 
   /** M1 and M3. */
-  async #recover(): Promise<void> {
+  async #recover(limitMs: number): Promise<void> {
     if (this.#stop) this.#stop.killAt = Infinity;
     if (this.#stop?.sent) await this.#stop.killing;
-    this.#cutAt = Math.min(this.#cutAt, now() + graceMs);
-    if (!this.lost) this.#alarm.ringBy(this.#cutAt);
     const inside = this.inTransaction;
     try {
-      await this.#send(nothing, 0).catch(() => this.#send(nothing, 0));
+      await this.#send(nothing, limitMs).catch(() => this.#send(nothing, limitMs));
     } catch (error) {
       if (!this.lost) this.cut(error as Error);
     }
     if (this.spoiledBy) this.inTransaction = inside;
-    if (!this.lost) this.#cutAt = Infinity;
+  }
+
+  /** A statement has ended its transaction, or may have. */
+  #ended(cause?: Error): Error {
+    return this.#spoil(
+      this.lost ? connectionLost(cause ?? this.lost, "unknown", "MySQL") : endedByStatement(cause),
+    );
   }
 
   #spoil(error: Error): Error {
@@ -247,6 +293,10 @@ export class Connection implements Pooled {
   #becomeQuiet(): void {
     this.quiet = true;
     this.since = now();
+    if (!this.lost) {
+      this.#cutAt = Infinity;
+      this.#side.heardAt = this.since;
+    }
     while (this.#whenQuiet.length > 0) this.#whenQuiet.pop()?.();
     this.watcher?.stirred();
   }
@@ -261,7 +311,7 @@ export class Connection implements Pooled {
       return;
     }
     if (stop) {
-      if (running?.step === nothing) stop.killAt = Infinity;
+      if (running?.step === nothing || running?.step === unmark) stop.killAt = Infinity;
       else if (running && at >= stop.killAt) this.#kill(stop);
     } else if (running && at >= running.limitAt) {
       const shown = withoutLiterals(running.step.sql);

@@ -9,10 +9,10 @@ export function dialectOf(server: Server): Dialect {
   const steps = new Steps(server);
   const plain = transactionBracket(command);
   // TiDB refuses SERIALIZABLE.
-  const isolated: Step =
+  const isolated =
     server.flavor === "tidb"
-      ? command("BEGIN OPTIMISTIC")
-      : { ...command("BEGIN"), before: command("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE") };
+      ? { ...plain.open, sql: "BEGIN OPTIMISTIC" }
+      : { ...plain.open, before: command("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE") };
   return {
     mode: "mysql",
     name: "MySQL",

@@ -1,9 +1,9 @@
 /** Opens connections to the URL's hosts. TiDB's servers are equals, and share them. Of any others, the first writable has all. */
 import { onAbort } from "../core/abort-watch.js";
-import { codeOf } from "../core/errors.js";
+import { codeOf, FairgateError } from "../core/errors.js";
 import { duration } from "../core/text.js";
 import { type Answers, Dialer, isPassing, type Trouble } from "../pool/dialer.js";
-import { terminated } from "../pool/failures.js";
+import { isServerFull, terminated } from "../pool/failures.js";
 import type { Settings } from "../pool/settings.js";
 import { socketTo } from "../servers/mysql-socket.js";
 import type { MysqlHost, MysqlLogin } from "../servers/mysql-url.js";
@@ -18,6 +18,11 @@ interface Route {
   readonly side: SideChannel;
 }
 
+function noneWritable(cause: unknown): FairgateError {
+  const message = "Every host that could be reached is read-only";
+  return new FairgateError("FAIRGATE_CONNECTION_LOST", message, "not-started", { cause });
+}
+
 export class MysqlDialer extends Dialer<Connection> {
   readonly #login: MysqlLogin;
   readonly #settings: Settings;
@@ -26,6 +31,8 @@ export class MysqlDialer extends Dialer<Connection> {
   /** A silent host must leave time for the next. It gets twice as long after each round in which none answered. */
   #limitMs: number;
   #equals = false;
+  /** The last host that was found writable. */
+  #primary: Route | undefined;
 
   constructor(login: MysqlLogin, settings: Settings, answers: Answers<Connection>) {
     super(answers);
@@ -45,19 +52,24 @@ export class MysqlDialer extends Dialer<Connection> {
         const connection = await this.#connect(route, signal);
         const { server } = connection.link;
         this.#equals = server.flavor === "tidb";
+        if (!server.readOnly) this.#primary = route;
         if (!server.readOnly || routes.length === 1) return connection;
         readOnly ??= route;
         connection.close();
         await connection.closed;
       } catch (error) {
-        if (signal.aborted) throw error;
+        // A primary that is full is still the primary.
+        if (signal.aborted || (isServerFull(error) && route === this.#primary && !this.#equals)) throw error;
         failures.push(error);
       }
       this.#putLast(route);
     }
-    if (readOnly) return await this.#connect(readOnly, signal);
+    const full = failures.find(isServerFull);
+    // Callers that have had a writable host wait for the next, rather than have their writes refused.
+    if (readOnly && !this.#primary && !full) return await this.#connect(readOnly, signal);
     this.#limitMs = Math.min(this.#limitMs * 2, this.#settings.loginTimeoutMs);
-    throw failures.find((error) => this.troubleOf(error, true) === "refused") ?? failures[0];
+    if (readOnly && !full) throw noneWritable(failures[0]);
+    throw full ?? failures.find((error) => this.troubleOf(error, true) === "refused") ?? failures[0];
   }
 
   protected troubleOf(error: unknown, everConnected: boolean): Trouble {
@@ -85,7 +97,7 @@ export class MysqlDialer extends Dialer<Connection> {
     try {
       const link = await Promise.race([logIn(socket, this.#login, host), givenUp]);
       await Promise.race([firstRow(link.client, this.#setUpSql(link.server)), givenUp]);
-      return new Connection(link, side, this.#settings.deadPeerTimeoutMs);
+      return new Connection(link, side, this.#settings.deadPeerTimeoutMs, signal);
     } catch (error) {
       socket.destroy();
       throw error;
@@ -101,7 +113,8 @@ export class MysqlDialer extends Dialer<Connection> {
     const settings = [
       "NAMES utf8mb4",
       "autocommit = 1",
-      flavor !== "tidb" && "completion_type = 0",
+      // TiDB has neither a use for the first, nor procedures.
+      flavor !== "tidb" && "completion_type = 0, session_track_state_change = 1",
       timezone !== "local" && `time_zone = '${timezone}'`,
     ];
     return `SET ${settings.filter(Boolean).join(", ")}`;

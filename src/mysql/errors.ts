@@ -3,8 +3,11 @@ import { FairgateError } from "../core/errors.js";
 
 export const queryInterrupted = 1317;
 
-/** A deadlock; MariaDB's "record has changed"; and those after which TiDB's manual says to run the transaction again. */
-const conflicts = [1213, 1020, 8002, 8005, 8022, 8028, 9007];
+/**
+ * A deadlock; MariaDB's "record has changed"; Group Replication's refusal of a commit; and those after which TiDB's
+ * manual says to run the transaction again.
+ */
+const conflicts = [1213, 1020, 3101, 8002, 8005, 8022, 8028, 9007];
 const errorDuringCommit = 1180;
 
 export function errnoOf(error: unknown): unknown {
@@ -31,6 +34,14 @@ export function isUndetermined(error: Error): boolean {
 
 export function isReadOnly(error: Error): boolean {
   return errnoOf(error) === 1836 || (errnoOf(error) === 1290 && /read.only/.test(error.message));
+}
+
+export function leftOpen(): FairgateError {
+  return new FairgateError(
+    "FAIRGATE_UNSUPPORTED",
+    "The statement left a transaction open, which was rolled back. End it with COMMIT where it begins.",
+    "unknown",
+  );
 }
 
 export function endedByStatement(cause?: Error): FairgateError {

@@ -1,8 +1,9 @@
 /**
  * `migrate` where a change of schema commits by itself.
  *
- * A named lock keeps other processes out. Migrations that only change rows share a transaction with their records.
- * Any other runs a statement at a time, with its progress stored, so that no statement is ever run twice.
+ * A named lock keeps other processes out. It ends with the connection, which is closed however the call ends.
+ * Migrations that only change rows share a transaction with their records. Any other runs a statement at a time, with
+ * its progress stored, so that no statement that succeeded is run again.
  */
 import { createHash } from "node:crypto";
 import type { Migration, Row } from "../core/database.js";
@@ -15,6 +16,7 @@ import { command, type Step, type Steps } from "./steps.js";
 const longestName = 255;
 const nameColumn = `name VARCHAR(${longestName}) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin NOT NULL PRIMARY KEY`;
 const createRecords = `CREATE TABLE IF NOT EXISTS fairgate_migrations (${nameColumn}, applied_at TEXT NOT NULL)`;
+const yearSeconds = 31_536_000;
 const progress = "fairgate_migration_progress";
 const createProgress = `CREATE TABLE IF NOT EXISTS ${progress} (${nameColumn}, done INT NOT NULL, running INT NOT NULL, digest TEXT NOT NULL)`;
 /** A lock's name is for the whole server, and has at most 64 characters. */
@@ -50,10 +52,6 @@ export async function migrate(
     return pending.map(({ name }) => name);
   } catch (error) {
     throw run.stored ? Object.assign(error as Error, { outcome: "unknown" }) : error;
-  } finally {
-    await session.send([command(`DO RELEASE_LOCK(${lockName})`)], session.settings).catch(() => {
-      session.discard();
-    });
   }
 }
 
@@ -64,6 +62,10 @@ async function naming<T>(name: string, work: () => T | Promise<T>, where = ""): 
     (error as Error).message += ` (in migration "${printable(name)}"${where})`;
     throw error;
   }
+}
+
+function mayCommit(step: Step): boolean {
+  return step.mayCommit === true || step.commitsMidway === true;
 }
 
 function digestOf(steps: readonly Step[]): string {
@@ -92,9 +94,16 @@ class Run {
     this.#call = call;
   }
 
-  /** MariaDB and TiDB cannot wait for ever. */
   async lock(): Promise<void> {
-    const step = { ...command(`SELECT GET_LOCK(${lockName}, 60) AS got`), hidesKill: true };
+    // The server would keep the lock of a frozen or vanished process for eight hours.
+    const idleSeconds = Math.min(Math.ceil(this.#call.idleInTransactionTimeoutMs / 1000), yearSeconds);
+    if (idleSeconds > 0) await this.#send({ ...command(`SET wait_timeout = ${idleSeconds}`), soils: true });
+    // MariaDB has no endless wait, and TiDB gives up after an hour.
+    const step = {
+      ...command(`SELECT GET_LOCK(${lockName}, ${yearSeconds}) AS got`),
+      hidesKill: true,
+      soils: true,
+    };
     for (let got: unknown = 0; got !== 1;) {
       got = (await this.#send(step))[0]?.got;
       if (got === null)
@@ -113,7 +122,7 @@ class Run {
 
   async apply(pending: readonly Pending[]): Promise<void> {
     if (pending.length === 0) return;
-    const commits = ({ steps }: Pending): boolean => steps.some((step) => step.mayCommit);
+    const commits = ({ steps }: Pending): boolean => steps.some(mayCommit);
     const begun = await this.read(progress, pending.some(commits) ? createProgress : undefined);
     const begunAs = ({ name }: Pending): Row | undefined => begun.find((row) => row.name === name);
     const isAtomic = (migration: Pending): boolean => !commits(migration) && !begunAs(migration);
@@ -146,7 +155,7 @@ class Run {
       const done = mark(index + 1, 0, next);
       const [running, notRun] = [mark(index, 1, digest), mark(index, 0, digest)];
       const work = (): Promise<void> =>
-        step.mayCommit || step.commitsMidway
+        mayCommit(step)
           ? this.#alone(step, running, notRun, done)
           : this.#atomically(() => this.#send(step, done));
       await naming(name, work, `, statement ${index + 1} of ${steps.length}; those before it stay applied`);
@@ -192,7 +201,8 @@ function resumeAt({ name, steps }: Pending, row: Row | undefined): number {
   const startOver = `undo them, and delete its row from ${progress}.`;
   if (row.digest !== "" && digestOf(applied) !== row.digest)
     throw stuck("those have been edited since", `Put them back, or ${startOver}`);
-  if (applied.some((step) => step.soils))
+  const firstTied = steps.slice(done).find((step) => step.readsHistory === true || step.writes === "inserts");
+  if (applied.some((step) => step.soils) || (done > 0 && firstTied?.readsHistory))
     throw stuck("the rest may need the session that those set up", `To start it again, ${startOver}`);
   if (row.running === 0) return done;
   throw stuck(

@@ -1,6 +1,7 @@
 /** Logging in to one host, and learning what is there. */
 import type { Socket } from "node:net";
 import type mysql from "mysql2";
+import { now } from "../core/alarm.js";
 import { loadServerDriver } from "../servers/driver.js";
 import { optionsOn } from "../servers/mysql-socket.js";
 import type { MysqlHost, MysqlLogin } from "../servers/mysql-url.js";
@@ -23,6 +24,7 @@ export interface Link {
   readonly id: string;
   /** Whether `id` is the one of the greeting. A proxy greets with its own. */
   readonly isDirect: boolean;
+  readonly openedAt: number;
 }
 
 let driver: typeof mysql | undefined;
@@ -58,9 +60,17 @@ export async function logIn(socket: Socket, login: MysqlLogin, host: MysqlHost):
     sqlMode,
     maxPacketBytes: Number(packet),
   };
-  // TiDB's ids may not fit in a greeting.
-  if (flavor === "tidb") return { socket, client, server, id, isDirect: true };
-  return { socket, client, server, id: String(client.threadId), isDirect: id === String(client.threadId) };
+  // A greeting has room for 32 bits, and TiDB's ids may have 64.
+  const isDirect = BigInt.asUintN(32, BigInt(id)) === BigInt(client.threadId);
+  const known = isDirect || flavor === "tidb" ? id : String(client.threadId);
+  return { socket, client, server, id: known, isDirect, openedAt: now() };
+}
+
+/** The earliest moment at which the server can have started, or NaN if it will not say. */
+export async function startOf({ client }: Link): Promise<number> {
+  const askedAt = now();
+  const row = await firstRow(client, "SHOW GLOBAL STATUS LIKE 'Uptime'");
+  return askedAt - (Number(row?.[1]) + 1) * 1000;
 }
 
 export function timedOut(message: string): Error {

@@ -13,9 +13,18 @@ export interface Outline {
   readonly marks: readonly number[];
   /** Every parameter is only compared or stored as it is, so that its type changes no result. */
   readonly isPlain: boolean;
-  /** Which it uses of the functions that need care. */
-  readonly calls: ReadonlySet<string>;
+  /** Its first word, or that of the statement which follows a WITH. */
+  readonly verb: string;
+  readonly uses: ReadonlySet<Use>;
 }
+
+/**
+ * What ties a statement to its connection, or needs other care:
+ * - `history`: a function that tells of an earlier statement, as LAST_INSERT_ID() does.
+ * - `variable`: a user variable. `assignment`: it sets one.
+ * - `wait`: a function that answers a KILL with a value.
+ */
+export type Use = "history" | "variable" | "assignment" | "lock" | "wait";
 
 interface Token {
   /** A word in lower case, a symbol, `'` for a string, or a backtick for a quoted name. */
@@ -25,7 +34,9 @@ interface Token {
 }
 
 const headLength = 6;
-const watched = /^(get_lock|sleep|benchmark|\w+_pos_wait|wait_for_executed_gtid_set)$/;
+const verbs = /^(select|insert|replace|update|delete|table|values)$/;
+const history = /^(last_insert_id|found_rows|row_count)\s*\(\s*\)/i;
+const waits = /^(get_lock|sleep|benchmark|\w+_pos_wait|wait_for_executed_gtid_set)$/;
 const hasBody =
   /^(create|alter) (or replace )?(definer|(aggregate )?function|procedure|trigger|event) |^begin not /;
 const space = /\s+|(?:#|--(?=\s|$))[^\n]*|\/\*[MT]?!\d*/y;
@@ -124,6 +135,25 @@ function standsAlone(previous: string, next: string, inRow: boolean): boolean {
   );
 }
 
+function noteUse(
+  uses: Set<Use>,
+  previous: string,
+  text: string,
+  next: string,
+  script: string,
+  at: number,
+): void {
+  if (text === "@" && previous !== "@" && next !== "@") {
+    uses.add("variable");
+    if (previous === "into") uses.add("assignment");
+  } else if (text === ":" && next === "=") uses.add("assignment");
+  else if (next === "(") {
+    if (waits.test(text)) uses.add("wait");
+    if (text === "get_lock") uses.add("lock");
+    if (history.test(script.slice(at, at + 40))) uses.add("history");
+  }
+}
+
 function statementAt(
   script: string,
   from: number,
@@ -131,9 +161,9 @@ function statementAt(
   sqlMode: string,
 ): Outline & { end: number } {
   const marks: number[] = [];
-  const calls = new Set<string>();
+  const uses = new Set<Use>();
   const blocks = new Blocks();
-  let [isPlain, inRow, depth] = [true, false, 0];
+  let [isPlain, inRow, depth, verb] = [true, false, 0, ""];
   let [sql, head, previous, copied, last, count] = ["", "", "", from, from, 0];
   for (let token = nextToken(script, from, sqlMode), next; token; token = next) {
     const { text, start, end } = token;
@@ -142,7 +172,7 @@ function statementAt(
       text === "'" || text === "`" ? -1 : script.slice(start, end + delimiter.length - 1).indexOf(delimiter);
     if (cut >= 0 && (delimiter !== ";" || blocks.open.length === 0)) {
       sql += script.slice(copied, cut > 0 ? start + cut : last);
-      return { sql, head, marks, isPlain, calls, end: start + cut + delimiter.length };
+      return { sql, head, marks, isPlain, verb, uses, end: start + cut + delimiter.length };
     }
     next = nextToken(script, end, sqlMode);
     if (count++ < headLength) head += `${text} `;
@@ -153,13 +183,13 @@ function statementAt(
       marks.push(Number(text.slice(1)));
       sql += `${script.slice(copied, start)}?`;
       copied = end;
-    } else if (next?.text === "(" && watched.test(text)) calls.add(text);
-    else if (text === "last_insert_id" && /^\s*\(\s*\)/.test(script.slice(end, end + 20))) calls.add(text);
-    else if (count === 2 && head === "begin not ") blocks.open.push("begin");
+    } else if (count === 2 && head === "begin not ") blocks.open.push("begin");
     else if (hasBody.test(head)) blocks.take(previous, text, next?.text ?? "");
+    if (count === 1 || (verb === "with" && depth === 0 && verbs.test(text))) verb = text;
+    noteUse(uses, previous, text, next?.text ?? "", script, start);
     if (marks.length > before) isPlain &&= standsAlone(previous, next?.text ?? ";", inRow && depth === 1);
     if (depth === 0 && /^\w/.test(text)) inRow = text === "values";
     [previous, last] = [text, end];
   }
-  return { sql: sql + script.slice(copied, last), head, marks, isPlain, calls, end: script.length };
+  return { sql: sql + script.slice(copied, last), head, marks, isPlain, verb, uses, end: script.length };
 }

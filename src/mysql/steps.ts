@@ -17,16 +17,22 @@ export interface Step extends AnyStep {
   /** When it is killed, it may answer as if it had finished. */
   readonly hidesKill?: boolean;
   readonly isLarge?: boolean;
+  /** It asks about an earlier statement, as LAST_INSERT_ID() does. */
+  readonly readsHistory?: boolean;
 }
 
 /** The protocol counts them in 16 bits. */
 const maxParameters = 65_535;
 const largeBytes = 65_536;
+/** At most this much goes with a statement, and with each of its values. */
+const [headerBytes, bytesPerValue] = [32, 16];
 
 const control =
   /^(begin(?! not )|start transaction|commit|rollback|savepoint|release|xa|(un)?lock|set (session |local )?(transaction|autocommit)|set @ @ (\w+ \. )?autocommit) /;
 const lasting =
   /^(set (?!global |persist|password |default role |statement |@ @ (global|persist))|(use|prepare|deallocate|handler) )/;
+/** These may leave a setting or a lock, in some of their forms. */
+const suspect = /^(set(?! statement )|lock|xa|flush|backup) /;
 const temporary = /^(create (or replace )?|drop )temporary /;
 const read = /^(select|with|values|table|show|explain|describe|desc|\() /;
 /** Any other statement may commit the open transaction, as all changes of schema do. */
@@ -48,14 +54,23 @@ interface Parsed {
   readonly places: Set<Place>;
 }
 
-function traitsOf({ sql, head, calls }: Outline): Parsed["traits"] {
-  const changes = /^(update|delete|load|with|call) /.test(head) ? "changes" : undefined;
+/** What a definition mentions is for later, and its `@` may be that of an account. */
+function usesNow({ head, uses }: Outline): Outline["uses"] {
+  return commitsByItself(head) || /^(show|set (password|default role)) /.test(head) ? new Set() : uses;
+}
+
+function traitsOf(statement: Outline): Parsed["traits"] {
+  const { sql, head, verb } = statement;
+  const uses = usesNow(statement);
+  const changes = /^(update|delete|load|call)$/.test(verb) ? "changes" : undefined;
+  const leavesState = [lasting, suspect, temporary].some((kind) => kind.test(head));
   return {
     sql,
-    writes: /^(insert|replace) /.test(head) ? "inserts" : changes,
-    commitsMidway: /^(call|execute|drop|begin not|batch) /.test(head),
-    soils: lasting.test(head) || temporary.test(head) || calls.has("get_lock"),
-    hidesKill: !commitsByItself(head) && [...calls].some((name) => name !== "last_insert_id"),
+    writes: /^(insert|replace)$/.test(verb) ? "inserts" : changes,
+    commitsMidway: /^(call|execute|drop(?! temporary)|create or replace table|begin not|batch) /.test(head),
+    soils: leavesState || uses.has("lock") || uses.has("assignment"),
+    hidesKill: uses.has("wait"),
+    readsHistory: uses.has("history"),
   };
 }
 
@@ -96,11 +111,9 @@ export class Steps {
       if (inMigration && (control.test(head) || head.startsWith("use ")))
         throw unsupported(`${verbOf(head)} cannot be in a migration. Run that script with exec.`);
       const traits = traitsOf(statement);
-      const soils = traits.soils === true || /^(lock|xa|set|flush) /.test(head);
       const isLarge = this.#checkSize(sql, []);
       return {
         ...traits,
-        soils,
         isLarge,
         rows: 0,
         values: [],
@@ -119,41 +132,54 @@ export class Steps {
 
   /** The server would hang up. Says whether the statement is large. */
   #checkSize(sql: string, values: readonly unknown[]): boolean {
-    let bytes = values.length === 0 ? Buffer.byteLength(sql) : 0;
+    let bytes = headerBytes + (values.length * bytesPerValue || Buffer.byteLength(sql));
     for (const value of values)
       if (typeof value === "string" || value instanceof Buffer) bytes += Buffer.byteLength(value);
     const most = this.#server.maxPacketBytes;
     if (bytes < most) return bytes > largeBytes;
     throw new FairgateError(
       "FAIRGATE_TOO_LARGE",
-      `The statement has ${bytes} bytes, and the server's max_allowed_packet is ${most}. Split it, or raise that.`,
+      `The statement has about ${bytes} bytes, and the server's max_allowed_packet is ${most}. Split it, or raise that.`,
     );
   }
 }
 
 /** In an optimistic transaction, TiDB fails the commit if a row that was read FOR UPDATE has changed. */
 function checkedAtCommit({ sql, head }: Outline): string {
-  return /^(select|with|\() /.test(head) && !/\bfor\s+update\b[^')]*$/i.test(sql) ? `${sql} FOR UPDATE` : sql;
+  if (!/^(select|with|\() /.test(head) || /\bfor\s+update\b[^')]*$/i.test(sql)) return sql;
+  // TiDB has no shared locks.
+  return `${sql.replace(/\s(for\s+share|lock\s+in\s+share\s+mode)$/i, "")} FOR UPDATE`;
 }
 
-function refuseMisplaced({ head, calls }: Outline, place: Place): void {
+/** Why a statement means nothing as a call of its own, on whichever connection is free. */
+function needsOwnConnection(statement: Outline): string | undefined {
+  const { head, verb } = statement;
+  const uses = usesNow(statement);
+  if (temporary.test(head)) return "A TEMPORARY table would outlive the call";
+  if (lasting.test(head)) return `${verbOf(head)} would outlive the call`;
+  if (uses.has("lock")) return "GET_LOCK's lock would end with the call";
+  if (uses.has("history"))
+    return "LAST_INSERT_ID(), ROW_COUNT() and FOUND_ROWS() would not be this caller's (run gives lastInsertRowid and changes)";
+  if (/^show (count \( \* \) )?(warnings|errors) /.test(head))
+    return "The warnings would not be this caller's";
+  const readsVariable = uses.has("variable") && !uses.has("assignment") && !/^(call|load)$/.test(verb);
+  return readsVariable ? "A user variable would not have the value of an earlier call" : undefined;
+}
+
+function refuseMisplaced(statement: Outline, place: Place): void {
+  const { head, verb } = statement;
   if (control.test(head)) {
     throw unsupported(
       `${head.startsWith("set ") ? "This SET" : verbOf(head)} cannot be run as a statement. ` +
         "Use db.transaction(async (tx) => …), and tx.transaction for a savepoint.",
     );
   }
-  if (place === "alone" && (lasting.test(head) || temporary.test(head))) {
+  const why = place === "alone" && needsOwnConnection(statement);
+  if (why)
     throw unsupported(
-      `${temporary.test(head) ? "A TEMPORARY table" : verbOf(head)} would outlive the call, on a connection that ` +
-        "callers share. Use it within a transaction or exec.",
+      `${why}, since callers share connections. Use it within a transaction, a batch or exec.`,
     );
-  }
-  if (place === "alone" && calls.has("last_insert_id") && !head.startsWith("create "))
-    throw unsupported(
-      "LAST_INSERT_ID() would be another caller's. Use the lastInsertRowid that run gives, or a batch.",
-    );
-  if (place === "read" && !read.test(head))
+  if (place === "read" && !read.test(`${verb} `))
     throw unsupported("In concurrent(), get and all only read. Pass a write to tx.defer(sql, params).");
   if (place !== "alone" && commitsByItself(head))
     throw unsupported(

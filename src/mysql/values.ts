@@ -2,6 +2,7 @@
 import { types } from "node:util";
 import type { FieldPacket, ResultSetHeader } from "mysql2";
 import type { BatchResult, Row } from "../core/database.js";
+import type { Step } from "../pool/database/dialect.js";
 import { integerOf, isPlainObject } from "../pool/database/values.js";
 import { mysql2 } from "./server.js";
 
@@ -44,9 +45,13 @@ export function bindValue(value: unknown, index: number, isPlain: boolean): unkn
   }
 }
 
+interface Asked extends Step {
+  readonly writes?: "inserts" | "changes" | undefined;
+}
+
 /** `answer` is rows if there are `fields`. A BIGINT is a number wherever a number holds it exactly, as on SQLite. */
 export function resultOf(
-  { writes, rows: wanted }: { writes?: "inserts" | "changes" | undefined; rows: number },
+  { writes, commitsMidway, rows: wanted }: Asked,
   answer: unknown,
   fields: FieldPacket[] | undefined,
 ): BatchResult {
@@ -56,7 +61,8 @@ export function resultOf(
     return { changes: writes ? Number(affectedRows) : 0, lastInsertRowid: id, rows: [] };
   }
   const rows = answer as Row[];
-  const changes = writes ? rows.length : 0;
+  // RETURNING gives a row for each change. A procedure's rows are just rows.
+  const changes = writes && !commitsMidway ? rows.length : 0;
   if (rows.length > wanted) rows.length = wanted;
   for (const [index, field] of fields.entries()) {
     if (field.columnType !== longLong) continue;

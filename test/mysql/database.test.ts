@@ -1,14 +1,16 @@
 /** What goes wrong on a real MySQL or MariaDB. The contract itself is in test/conformance/open and test/contract. */
+import diagnostics from "node:diagnostics_channel";
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import { isOverload } from "../../dist/index.js";
 import { prometheus } from "../../dist/metrics/index.js";
+import { traffic } from "../doctor/visit.js";
 import { failureOf, hold, opened } from "../support/databases.js";
 import { mysqlFamily, type MysqlServer } from "../support/mysql.js";
 import { startNode, until } from "../support/processes.js";
 import { freePort } from "../support/servers.js";
 import { startRelay } from "./relay.js";
 
-describe.each(mysqlFamily())("open() on $name", ({ start }) => {
+describe.each(mysqlFamily())("open() on $name", ({ name, start }) => {
   let server: MysqlServer;
   const ids = async () => (await server.admin("SELECT id FROM appdb.t ORDER BY id")).map(({ id }) => id);
   const running = (sql: string) =>
@@ -107,13 +109,17 @@ describe.each(mysqlFamily())("open() on $name", ({ start }) => {
     expect(await db.all("SELECT n FROM t")).toEqual([{ n: 0 }]);
   });
 
-  test("a write that cannot be stopped, for want of a second login, is unknown", async () => {
+  test("a write that cannot be stopped, for want of a second login, is unknown, and is ended once there is room", async () => {
     await server.admin("ALTER USER app WITH MAX_USER_CONNECTIONS 1");
     const db = await opened(server.url, { max: 1, statementTimeoutMs: 20 });
-    const error = await failureOf(db.run("INSERT INTO t SELECT 1, SLEEP(30)"));
+    await server.admin("BEGIN; INSERT INTO appdb.t VALUES (9, 0)");
+    onTestFinished(async () => void (await server.admin("ROLLBACK AND NO CHAIN")));
+    const error = await failureOf(
+      db.run("INSERT INTO t SELECT 1, (SELECT n FROM t WHERE id = 9 FOR UPDATE)"),
+    );
     expect(error).toMatchObject({ code: "FAIRGATE_STATEMENT_TIMEOUT", outcome: "unknown" });
-    const left = (await server.admin("SHOW PROCESSLIST")).filter(({ User }) => User === "app");
-    for (const { Id } of left) await server.admin(`KILL ${Id}`).catch(() => undefined);
+    await server.admin("ALTER USER app WITH MAX_USER_CONNECTIONS 0");
+    await until(async () => (await server.admin("SHOW PROCESSLIST")).every(({ User }) => User !== "app"));
   });
 
   test("a procedure gives its first result, and one that commits fails its transaction as unknown", async () => {
@@ -127,10 +133,79 @@ describe.each(mysqlFamily())("open() on $name", ({ start }) => {
     expect(await failureOf(work)).toMatchObject({ code: "FAIRGATE_UNSUPPORTED", outcome: "unknown" });
   });
 
-  test("a statement past max_allowed_packet is refused unsent", async () => {
+  test.each(["", "SIGNAL SQLSTATE '45000';"])(
+    "a procedure that begins a transaction of its own is never taken at its word %s",
+    async (ending) => {
+      const db = await opened(server.url, { max: 1 });
+      await db.exec(
+        `CREATE PROCEDURE p() BEGIN START TRANSACTION; INSERT INTO t VALUES (2, 0); ${ending} END`,
+      );
+      expect(await failureOf(db.run("CALL p()"))).toMatchObject({ outcome: "unknown" });
+      const work = db.transaction(async (tx) => {
+        await tx.run("INSERT INTO t VALUES (1, 0)");
+        await tx.run("CALL p()");
+      });
+      expect(await failureOf(work)).toMatchObject({ code: "FAIRGATE_UNSUPPORTED", outcome: "unknown" });
+      expect(await db.all("SELECT id FROM t")).toEqual([{ id: 1 }]);
+    },
+  );
+
+  test("a procedure that fails in a transaction leaves it open, and a harmless one keeps its connection", async () => {
+    const db = await opened(server.url, { max: 1 });
+    await db.exec("CREATE PROCEDURE p(a INT) INSERT INTO t VALUES (a, 0)");
+    const before = await db.get("SELECT CONNECTION_ID()");
+    await db.run("CALL p(?)", [1]);
+    await db.transaction(async (tx) => {
+      expect(await failureOf(tx.run("CALL p(1)"))).toMatchObject({ code: "ER_DUP_ENTRY" });
+      await tx.run("CALL p(2)");
+    });
+    expect([await ids(), await db.get("SELECT CONNECTION_ID()")]).toEqual([[1, 2], before]);
+  });
+
+  test.each(["SET autocommit = 0", "CREATE TEMPORARY TABLE t (id INT, n INT)", "SET @a = 1; CALL missing()"])(
+    "what a procedure leaves behind reaches no other call: %s",
+    async (body) => {
+      const db = await opened(server.url, { max: 1 });
+      await db.exec(`CREATE PROCEDURE p() BEGIN ${body}; END`);
+      await db.run("CALL p()").catch(() => undefined);
+      await db.run("INSERT INTO t VALUES (1, 0)");
+      expect(await ids()).toEqual([1]);
+      expect(await db.transaction((tx) => tx.get("SELECT @a IS NULL AS unset"))).toEqual({ unset: 1 });
+    },
+  );
+
+  test.runIf(name === "MariaDB")("a block that fails part way is unknown", async () => {
     const db = await opened(server.url);
-    const error = await failureOf(db.get("SELECT ?", ["é".repeat(600_000)]));
-    expect(error).toMatchObject({ code: "FAIRGATE_TOO_LARGE", outcome: "not-started" });
+    const block = "BEGIN NOT ATOMIC INSERT INTO t VALUES (1, 0); INSERT INTO t VALUES (1, 0); END";
+    expect([(await failureOf(db.run(block))).outcome, await ids()]).toEqual(["unknown", [1]]);
+  });
+
+  test("a statement near max_allowed_packet runs, or is refused unsent", async () => {
+    const db = await opened(server.url);
+    const send = (bytes: number) => db.get("SELECT LENGTH(?) AS n", ["é".repeat(bytes / 2)]);
+    expect(await send(2 ** 20 - 100)).toEqual({ n: 2 ** 20 - 100 });
+    expect(await failureOf(send(2 ** 20 - 2))).toMatchObject({
+      code: "FAIRGATE_TOO_LARGE",
+      outcome: "not-started",
+    });
+  });
+
+  test("of writes that race their signals, each is stored exactly if it says so", async () => {
+    const db = await opened(server.url, { max: 4 });
+    const stored: number[] = [];
+    const write = async (id: number) => {
+      const options = id % 3 ? { signal: AbortSignal.timeout(id % 20) } : {};
+      const [sql, params] = [`INSERT INTO t SELECT ?, ${id % 2 ? "SLEEP(0.01)" : 0}`, [id]];
+      await (id % 4 < 2 ? db.run(sql, params, options) : db.batch([{ sql, params }], options)).then(
+        () => stored.push(id),
+        async (error) => {
+          expect([id % 3 > 0, error.code]).toEqual([true, "FAIRGATE_ABORTED"]);
+          if (error.outcome === "unknown") await db.run("DELETE FROM t WHERE id = ?", [id]);
+        },
+      );
+    };
+    for (let id = 0; id < 80; id += 4) await Promise.all([id, id + 1, id + 2, id + 3].map(write));
+    expect(await ids()).toEqual(stored.sort((a, b) => a - b));
   });
 
   test("a connection that the server ends takes its transaction with it, and is replaced", async () => {
@@ -163,9 +238,33 @@ describe.each(mysqlFamily())("open() on $name", ({ start }) => {
     await until(async () => String(await ids()) === String(stored));
   });
 
-  test("a slow statement is no dead server", async () => {
-    const db = await opened(server.url, { deadPeerTimeoutMs: 600 });
-    expect(await db.get("SELECT SLEEP(1.3) AS cut")).toEqual({ cut: 0 });
+  test("a transaction that was lost in silence gives up its locks once the network is back", async () => {
+    const relay = await startRelay(server);
+    const db = await opened(relay.url, { deadPeerTimeoutMs: 400 });
+    const write = (id: number) => db.batch([{ sql: `INSERT INTO t VALUES (1, ${id})` }]);
+    relay.after("INSERT", "everything");
+    expect(await failureOf(write(1))).toMatchObject({ outcome: "rolled-back" });
+    relay.silence(false);
+    await write(2);
+    expect(await server.admin("SELECT n FROM appdb.t")).toEqual([{ n: 2 }]);
+  });
+
+  test("a slow statement is no dead server, even to a process that was blocked", async () => {
+    const db = await opened(server.url.replace("127.0.0.1", "localhost"), { deadPeerTimeoutMs: 1000 });
+    // The check begins at 500 ms.
+    const slow = db.get("SELECT SLEEP(1.5) AS cut");
+    await new Promise((resolve) => diagnostics.subscribe("net.client.socket", resolve));
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 600);
+    expect(await slow).toEqual({ cut: 0 });
+  });
+
+  test("a host that takes no new connections is alive while it answers on the others", async () => {
+    const relay = await startRelay(server);
+    const db = await opened(relay.url, { deadPeerTimeoutMs: 800 });
+    await Promise.all((await Promise.all([hold(db), hold(db)])).map((release) => release()));
+    relay.silence();
+    const stop = traffic(1, () => db.get("SELECT SLEEP(0.01)"));
+    expect(await db.get("SELECT SLEEP(1) AS cut").finally(stop)).toEqual({ cut: 0 });
   });
 
   test("of several hosts, those that are down or silent are passed over", async () => {
@@ -177,10 +276,57 @@ describe.each(mysqlFamily())("open() on $name", ({ start }) => {
     expect(await db.get("SELECT 1 AS a")).toEqual({ a: 1 });
   });
 
-  const migrator = (sql: string) =>
+  test("of several hosts, a replica is no stand-in for a primary that is full or away", async () => {
+    const replica = await start({ "read-only": "ON" });
+    onTestFinished(() => replica.remove());
+    const relay = await startRelay(server);
+    const db = await opened(relay.url.replace("@", `@127.0.0.1:${replica.port},`));
+    const write = (id: number, options = {}) => db.run("INSERT INTO t VALUES (?, 0)", [id], options);
+    const waited = async (why: string) => {
+      const error = await until(async () => {
+        const late = await failureOf(write(1, { acquireTimeoutMs: 100 }));
+        expect(late.code).toBe("FAIRGATE_ACQUIRE_TIMEOUT");
+        return late.message.includes(why) && late;
+      });
+      expect(error.outcome).toBe("not-started");
+    };
+    await hold(db);
+    await server.admin("ALTER USER app WITH MAX_USER_CONNECTIONS 1");
+    await waited("The server is full");
+    relay.pointAt(replica);
+    await waited("read-only");
+    await replica.admin("CREATE TABLE appdb.t (id INT, n INT); SET GLOBAL read_only = 0");
+    await write(1, { acquireTimeoutMs: 30_000 });
+  });
+
+  test("a migration that is stopped, or whose process freezes, lets the next one in", async () => {
+    const [db, other] = [await opened(server.url), await opened(server.url)];
+    const slow = [{ name: "m", sql: "DO SLEEP(60)" }];
+    const stopped = await failureOf(db.migrate(slow, { statementTimeoutMs: 300 }));
+    expect(stopped.code).toBe("FAIRGATE_STATEMENT_TIMEOUT");
+    expect(await other.migrate([], { statementTimeoutMs: 8000 })).toEqual([]);
+
+    const { child } = migrator("INSERT INTO t SELECT 1, SLEEP(0.5)", { idleInTransactionTimeoutMs: 1000 });
+    await running("INSERT INTO t");
+    child.kill("SIGSTOP");
+    onTestFinished(() => void child.kill("SIGKILL"));
+    await other.migrate([{ name: "m", sql: "INSERT INTO t VALUES (2, 0)" }]);
+    expect(await ids()).toHaveLength(1);
+  });
+
+  test("a migration does not run a procedure again that may have committed", async () => {
+    const db = await opened(server.url);
+    await db.exec("CREATE PROCEDURE p() BEGIN COMMIT; CALL missing(); END");
+    const migrate = () =>
+      failureOf(db.migrate([{ name: "m", sql: "INSERT INTO t VALUES (1, 0); CALL p()" }]));
+    expect((await migrate()).outcome).toBe("unknown");
+    expect((await migrate()).message).toContain("statement 2 may or may not");
+  });
+
+  const migrator = (sql: string, options = {}) =>
     startNode(
       `import { open } from "fairgate";
-      const db = await open(process.argv[1]);
+      const db = await open(process.argv[1], ${JSON.stringify(options)});
       console.log((await db.migrate([{ name: "m", sql: process.argv[2] }])).length);`,
       [server.url, sql],
     );

@@ -4,13 +4,14 @@ import { onTestFinished } from "vitest";
 
 /** A relay to a MySQL server, without TLS, that can lose its answers. It ends with the test. */
 export async function startRelay(server: { port: number; url: string }) {
+  let target = server.port;
   const sockets: Socket[] = [];
   let trap: { sql: string; loses: "the connection" | "the answer" | "everything" } | undefined;
   let silent = false;
   const relay = createServer((near) => {
     sockets.push(near.on("error", () => undefined));
     if (silent) return;
-    const far = connect(server.port, "127.0.0.1").on("error", () => undefined);
+    const far = connect(target, "127.0.0.1").on("error", () => undefined);
     sockets.push(far);
     let sprung: typeof trap;
     near.on("data", (chunk) => {
@@ -22,7 +23,8 @@ export async function startRelay(server: { port: number; url: string }) {
       if (!sprung) near.write(chunk);
       else if (sprung.loses === "the connection") near.destroy();
     });
-    near.on("close", () => far.destroy());
+    // A silent network does not pass a close on either.
+    near.on("close", () => (sprung && sprung.loses !== "the connection") || far.destroy());
     far.on("close", () => near.end());
   }).listen(0, "127.0.0.1");
   await once(relay, "listening");
@@ -38,8 +40,13 @@ export async function startRelay(server: { port: number; url: string }) {
     after(sql: string, loses: NonNullable<typeof trap>["loses"]) {
       trap = { sql, loses };
     },
-    silence() {
-      silent = true;
+    /** New connections get no answer, or get one again. */
+    silence(on = true) {
+      silent = on;
+    },
+    /** New connections go to another server. */
+    pointAt(other: { port: number }) {
+      target = other.port;
     },
   };
 }

@@ -39,5 +39,7 @@ test("on TiDB, concurrent reads FOR UPDATE", () => {
   const sent = (sql: string) => steps.one(sql, [], 1, "read").sql;
   expect(sent("SELECT a FROM t; -- why")).toBe("SELECT a FROM t FOR UPDATE");
   expect(sent("SELECT a FROM t FOR UPDATE NOWAIT")).toBe("SELECT a FROM t FOR UPDATE NOWAIT");
+  expect(sent("SELECT a FROM t LOCK IN SHARE MODE")).toBe("SELECT a FROM t FOR UPDATE");
+  expect(() => sent("WITH a AS (SELECT 1) DELETE FROM t")).toThrow("only read");
   expect(sent("SHOW TABLES")).toBe("SHOW TABLES");
 });

@@ -10,6 +10,8 @@ export interface Step {
   /** How many of its rows are wanted. */
   readonly rows: number;
   readonly expectChanges?: number | undefined;
+  /** It begins a transaction. */
+  readonly begins?: boolean;
   /** Outside a transaction, it can fail with part of its work stored. */
   readonly commitsMidway?: boolean | undefined;
   /** It leaves something on the connection, which therefore may not serve another caller. */
@@ -32,8 +34,6 @@ export interface Runner {
   readonly holdsConnection: boolean;
   send(steps: readonly Step[], call: CallSettings): Promise<BatchResult[]>;
   within<T>(bracket: Bracket, call: CallSettings, work: () => Promise<T>): Promise<T>;
-  /** The connection must not serve another caller. */
-  discard(): void;
 }
 
 export interface Dialect {
@@ -68,7 +68,7 @@ export interface Dialect {
 }
 
 export function transactionBracket(command: (sql: string) => Step, begin = "BEGIN"): Bracket {
-  return { open: command(begin), keep: command("COMMIT"), undo: [command("ROLLBACK")] };
+  return { open: { ...command(begin), begins: true }, keep: command("COMMIT"), undo: [command("ROLLBACK")] };
 }
 
 export function unsupported(message: string): FairgateError {

@@ -52,10 +52,6 @@ export class Session implements Runner {
     return this.dialect.savepoint(this.#depth);
   }
 
-  discard(): void {
-    this.#soiled = true;
-  }
-
   /** Calls `letGo` if the connection goes between statements, as at the idle timeout. A running one tells by failing. */
   watch(letGo: (why: Error) => void): void {
     const connection = this.#connection;
@@ -171,7 +167,7 @@ export class Session implements Runner {
     const connection = this.#connection;
     const { signal, statementTimeoutMs } = call;
     const text = (connection.lastQuery = shown?.sql ?? "");
-    const autocommits = !connection.inTransaction && !steps[0]?.sql.startsWith("BEGIN");
+    const autocommits = !connection.inTransaction && !steps[0]?.begins;
     this.#soiled ||= steps.some((step) => step.soils);
     const stop = (): void => {
       if (signal) connection.interrupt((outcome) => aborted(signal, outcome));

@@ -70,6 +70,7 @@ const cases: Case[] = [
           { changes: 0, rows: [{ n: 2 }] },
         ],
       },
+      { run: "WITH a AS (SELECT 1) SELECT * FROM a", gives: none },
       { get: "SELECT * FROM jobs ORDER BY id DESC", gives: { id: 2, name: "b" } },
       { get: "SELECT count(*) AS a, '5' AS a FROM jobs", gives: { a: "5" } },
     ],
@@ -106,6 +107,12 @@ const cases: Case[] = [
     steps: [
       { run: "SET foreign_key_checks = 0", fails: unsupported() },
       { get: "SELECT LAST_INSERT_ID()", fails: unsupported(/lastInsertRowid/) },
+      ...["SELECT @a", "SELECT FOUND_ROWS()", "SHOW WARNINGS", "SELECT GET_LOCK('a', 1)"].map((get) => ({
+        get,
+        fails: unsupported(/transaction/),
+      })),
+      { get: "SELECT (@a := 1) IS NULL AS unset", gives: { unset: 0 } },
+      { transaction: [{ get: "SELECT @a IS NULL AS unset", gives: { unset: 1 } }] },
       ...[
         { exec: "/*!40014 SET foreign_key_checks = 0 */;" },
         { transaction: [{ run: "SET foreign_key_checks = 0" }] },
@@ -162,6 +169,19 @@ const cases: Case[] = [
       { all: "SELECT b FROM extra", gives: [] },
       { all: "SELECT * FROM fairgate_migration_progress", gives: [] },
       { stored: ["m1", "m2"] },
+    ],
+  },
+  {
+    name: "a migration does not carry on without the id that an earlier statement made",
+    steps: [
+      {
+        migrate: [halfway(row(1).sql, "INSERT INTO")],
+        fails: { code: "ER_PARSE_ERROR", outcome: "unknown" },
+      },
+      {
+        migrate: [halfway(row(1).sql, "INSERT INTO extra VALUES (LAST_INSERT_ID())")],
+        fails: notStarted("FAIRGATE_CONFIG", /session/),
+      },
     ],
   },
 ];
