@@ -10,7 +10,8 @@ export default defineConfig({
     reporters: tally ? ["default", tallyReporter(tally)] : ["default"],
     // Processes, not threads: POSIX locks, and so SQLite's, belong to a process.
     pool: "forks",
-    maxWorkers: 2,
+    // On a server of the user's own, the files share one database.
+    maxWorkers: process.env.FAIRGATE_TEST_MYSQL_URL ? 1 : 2,
     // Tests wait on events, so these only end a hang. They must hold on a loaded machine.
     testTimeout: 60_000,
     hookTimeout: 60_000,

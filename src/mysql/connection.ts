@@ -259,6 +259,8 @@ export class Connection implements Pooled {
     const stop = this.#stop;
     await this.#recover(limitMs);
     const shown = stop && errnoOf(error) === queryInterrupted ? stop.reason("rolled-back") : error;
+    // MariaDB forgets at an error what the procedure had changed.
+    if (this.#called) this.watcher?.retire();
     if (isReadOnly(error)) this.watcher?.readOnly();
     // A procedure may have committed before it failed.
     if (codeOf(error) !== "ER_LOCK_DEADLOCK" && (await this.#markIsGone(limitMs))) return this.#ended(shown);

@@ -155,11 +155,12 @@ describe.each(mysqlFamily())("open() on $name", ({ name, start }) => {
     await db.exec("CREATE PROCEDURE p(a INT) INSERT INTO t VALUES (a, 0)");
     const before = await db.get("SELECT CONNECTION_ID()");
     await db.run("CALL p(?)", [1]);
+    expect(await db.get("SELECT CONNECTION_ID()")).toEqual(before);
     await db.transaction(async (tx) => {
       expect(await failureOf(tx.run("CALL p(1)"))).toMatchObject({ code: "ER_DUP_ENTRY" });
       await tx.run("CALL p(2)");
     });
-    expect([await ids(), await db.get("SELECT CONNECTION_ID()")]).toEqual([[1, 2], before]);
+    expect(await ids()).toEqual([1, 2]);
   });
 
   test.each(["SET autocommit = 0", "CREATE TEMPORARY TABLE t (id INT, n INT)", "SET @a = 1; CALL missing()"])(
@@ -279,6 +280,7 @@ describe.each(mysqlFamily())("open() on $name", ({ name, start }) => {
   test("of several hosts, a replica is no stand-in for a primary that is full or away", async () => {
     const replica = await start({ "read-only": "ON" });
     onTestFinished(() => replica.remove());
+    await server.admin("ALTER USER app WITH MAX_USER_CONNECTIONS 1");
     const relay = await startRelay(server);
     const db = await opened(relay.url.replace("@", `@127.0.0.1:${replica.port},`));
     const write = (id: number, options = {}) => db.run("INSERT INTO t VALUES (?, 0)", [id], options);
@@ -291,7 +293,6 @@ describe.each(mysqlFamily())("open() on $name", ({ name, start }) => {
       expect(error.outcome).toBe("not-started");
     };
     await hold(db);
-    await server.admin("ALTER USER app WITH MAX_USER_CONNECTIONS 1");
     await waited("The server is full");
     relay.pointAt(replica);
     await waited("read-only");

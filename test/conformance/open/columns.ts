@@ -158,12 +158,18 @@ function mysql({
     async create() {
       const server = await start();
       const witness = await open(server.url, { max: 1 });
+      // It may be a user's own, and the tests drop tables.
+      if (await witness.get("SHOW TABLES")) {
+        await witness.close();
+        throw new Error("FAIRGATE_TEST_MYSQL_URL must name a database with no tables.");
+      }
       return {
         open: (options) => open(server.url, { max: 1, ...options }),
         reset: () =>
           witness.exec(`DROP TABLE IF EXISTS ${tables}; ${createJobs.replace("TEXT", "VARCHAR(99)")}`),
         names: async () => (await witness.all<{ name: string }>(selectNames)).map((row) => row.name),
         async destroy() {
+          await witness.exec(`DROP TABLE IF EXISTS ${tables}`);
           await witness.close();
           await server.remove();
         },
