@@ -7,6 +7,7 @@ import { isServerFull, terminated } from "../pool/failures.js";
 import type { Settings } from "../pool/settings.js";
 import { socketTo } from "../servers/mysql-socket.js";
 import type { MysqlHost, MysqlLogin } from "../servers/mysql-url.js";
+import { withAdvice } from "../servers/mysql.js";
 import { Connection } from "./connection.js";
 import { firstRow, logIn, type Server, timedOut } from "./server.js";
 import { SideChannel } from "./side-channel.js";
@@ -100,7 +101,7 @@ export class MysqlDialer extends Dialer<Connection> {
       return new Connection(link, side, this.#settings.deadPeerTimeoutMs, signal);
     } catch (error) {
       socket.destroy();
-      throw error;
+      throw Object.assign(error as Error, { message: withAdvice(codeOf(error), (error as Error).message) });
     } finally {
       clearTimeout(timer);
       unwatch();

@@ -2,6 +2,7 @@
 import type { Socket } from "node:net";
 import type mysql from "mysql2";
 import { now } from "../core/alarm.js";
+import { FairgateError } from "../core/errors.js";
 import { loadServerDriver } from "../servers/driver.js";
 import { optionsOn } from "../servers/mysql-socket.js";
 import type { MysqlHost, MysqlLogin } from "../servers/mysql-url.js";
@@ -27,10 +28,18 @@ export interface Link {
   readonly openedAt: number;
 }
 
-let driver: typeof mysql | undefined;
+type Driver = typeof mysql & { TypedParameter: { LONGLONG(value: number | bigint): unknown } };
 
-export function mysql2(): typeof mysql {
-  return (driver ??= loadServerDriver("mysql2", "MySQL") as typeof mysql);
+let driver: Driver | undefined;
+
+export function mysql2(): Driver {
+  driver ??= loadServerDriver("mysql2", "MySQL") as Driver;
+  if (Object.hasOwn(driver, "TypedParameter")) return driver;
+  throw new FairgateError(
+    "FAIRGATE_CONFIG",
+    "open() needs mysql2 3.24 or later: earlier versions send an integer as a DOUBLE, which loses digits. " +
+      "Run: npm install mysql2@3",
+  );
 }
 
 /** Runs SQL of the pool's own, and gives its first row. */

@@ -8,11 +8,9 @@ import { mysql2 } from "./server.js";
 
 const longLong = 8;
 
-/** mysql2 sends every number as a DOUBLE, in which `n + ?` loses digits. Its later versions can be told the type. */
+/** mysql2 sends every number as a DOUBLE, in which `n + ?` loses digits. So it is told the type. */
 function integer(value: number | bigint): unknown {
-  const typed = (mysql2() as { TypedParameter?: { LONGLONG(value: number | bigint): unknown } })
-    .TypedParameter;
-  return typed ? typed.LONGLONG(value) : value;
+  return mysql2().TypedParameter.LONGLONG(value);
 }
 
 /** Copies a caller's parameter. Throws a TypeError for whatever would be stored as something else. */

@@ -55,7 +55,7 @@ export function parseAddress(text: string): Address {
 
   const password = /:(.*)/s.exec(login)?.[1] ?? "";
   const secrets = [password, ...parameters.filter(([name]) => /password/i.test(name)).map(([, v]) => v)];
-  const socket = parameters.find(([name]) => name === "host" || name === "socketPath")?.[1];
+  const socket = parameters.find(([name]) => /^(host|socket|socketPath)$/.test(name))?.[1];
   return {
     protocol,
     url: scheme + url.slice(written.length),

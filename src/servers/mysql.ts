@@ -43,8 +43,9 @@ export async function connectMysql(
   throw cannotConnect(address, withAdvice(codeOf(failure), reason));
 }
 
-function withAdvice(code: string, reason: string): string {
+export function withAdvice(code: string, reason: string): string {
   if (code === "HANDSHAKE_SSL_ERROR") return `TLS failed: ${reason}. Name its authority with ssl-ca=FILE`;
+  if (code === "HANDSHAKE_NO_SSL_SUPPORT") return `${reason}: it offers no TLS, which the URL asks for`;
   if (!reason.includes("RSA public key")) return reason;
   return "without TLS, this login needs the server's key. Add server-public-key-path=FILE, or get-server-public-key=true";
 }

@@ -36,7 +36,7 @@ function pathOf(target: unknown): string {
   if (typeof text !== "string" || text === "") {
     throw new FairgateError("FAIRGATE_CONFIG", 'The database must be a path, a file: URL or ":memory:".');
   }
-  const scheme = /^([a-z][a-z\d+]+):\/\//i.exec(text)?.[1];
+  const scheme = /^((?:jdbc:)?[a-z][a-z\d+]+):\/\//i.exec(text)?.[1];
   // The rest of a URL may hold a password.
   if (scheme && scheme !== "file")
     throw fileProblem(`a ${scheme}: URL`, "a SQLite database is a path or a file: URL");

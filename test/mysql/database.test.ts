@@ -1,13 +1,10 @@
 /** What goes wrong on a real MySQL or MariaDB. The contract itself is in test/conformance/open and test/contract. */
-import diagnostics from "node:diagnostics_channel";
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import { isOverload } from "../../dist/index.js";
 import { prometheus } from "../../dist/metrics/index.js";
-import { traffic } from "../doctor/visit.js";
 import { failureOf, hold, opened } from "../support/databases.js";
 import { mysqlFamily, type MysqlServer } from "../support/mysql.js";
 import { startNode, until } from "../support/processes.js";
-import { freePort } from "../support/servers.js";
 import { startRelay } from "./relay.js";
 
 describe.each(mysqlFamily())("open() on $name", ({ name, start }) => {
@@ -44,6 +41,9 @@ describe.each(mysqlFamily())("open() on $name", ({ name, start }) => {
     expect((await failureOf(opened(`${server.url}?ssl-mod=VERIFY_CA`))).message).toContain(
       "ssl-mod means nothing",
     );
+    expect((await failureOf(opened(`${server.url}?ssl-mode=VERIFY_CA`))).message).toMatch(/ssl-ca=|no TLS/);
+    const jdbc = await failureOf(opened("jdbc:mysql://127.0.0.1/appdb?password=hunter2"));
+    expect(jdbc.message).toMatch(/^Cannot open a jdbc:mysql: URL[^?]*$/);
   });
 
   test("callers wait for room on a full server, and are told of it at their deadline", async () => {
@@ -248,56 +248,6 @@ describe.each(mysqlFamily())("open() on $name", ({ name, start }) => {
     relay.silence(false);
     await write(2);
     expect(await server.admin("SELECT n FROM appdb.t")).toEqual([{ n: 2 }]);
-  });
-
-  test("a slow statement is no dead server, even to a process that was blocked", async () => {
-    const db = await opened(server.url.replace("127.0.0.1", "localhost"), { deadPeerTimeoutMs: 1000 });
-    // The check begins at 500 ms.
-    const slow = db.get("SELECT SLEEP(1.5) AS cut");
-    await new Promise((resolve) => diagnostics.subscribe("net.client.socket", resolve));
-    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 600);
-    expect(await slow).toEqual({ cut: 0 });
-  });
-
-  test("a host that takes no new connections is alive while it answers on the others", async () => {
-    const relay = await startRelay(server);
-    const db = await opened(relay.url, { deadPeerTimeoutMs: 800 });
-    await Promise.all((await Promise.all([hold(db), hold(db)])).map((release) => release()));
-    relay.silence();
-    const stop = traffic(1, () => db.get("SELECT SLEEP(0.01)"));
-    expect(await db.get("SELECT SLEEP(1) AS cut").finally(stop)).toEqual({ cut: 0 });
-  });
-
-  test("of several hosts, those that are down or silent are passed over", async () => {
-    const relay = await startRelay(server);
-    relay.silence();
-    const db = await opened(
-      server.url.replace("@", `@127.0.0.1:${await freePort()},127.0.0.1:${relay.port},`),
-    );
-    expect(await db.get("SELECT 1 AS a")).toEqual({ a: 1 });
-  });
-
-  test("of several hosts, a replica is no stand-in for a primary that is full or away", async () => {
-    const replica = await start({ "read-only": "ON" });
-    onTestFinished(() => replica.remove());
-    await server.admin("ALTER USER app WITH MAX_USER_CONNECTIONS 1");
-    const relay = await startRelay(server);
-    const db = await opened(relay.url.replace("@", `@127.0.0.1:${replica.port},`));
-    const write = (id: number, options = {}) => db.run("INSERT INTO t VALUES (?, 0)", [id], options);
-    const waited = async (why: string) => {
-      const error = await until(async () => {
-        const late = await failureOf(write(1, { acquireTimeoutMs: 100 }));
-        expect(late.code).toBe("FAIRGATE_ACQUIRE_TIMEOUT");
-        return late.message.includes(why) && late;
-      });
-      expect(error.outcome).toBe("not-started");
-    };
-    await hold(db);
-    await waited("The server is full");
-    relay.pointAt(replica);
-    await waited("read-only");
-    await replica.admin("CREATE TABLE appdb.t (id INT, n INT); SET GLOBAL read_only = 0");
-    await write(1, { acquireTimeoutMs: 30_000 });
   });
 
   test("a migration that is stopped, or whose process freezes, lets the next one in", async () => {

@@ -24,8 +24,9 @@ export async function startRelay(server: { port: number; url: string }) {
       else if (sprung.loses === "the connection") near.destroy();
     });
     // A silent network does not pass a close on either.
-    near.on("close", () => (sprung && sprung.loses !== "the connection") || far.destroy());
-    far.on("close", () => near.end());
+    const isSilent = () => sprung && sprung.loses !== "the connection";
+    near.on("close", () => isSilent() || far.destroy());
+    far.on("close", () => isSilent() || near.end());
   }).listen(0, "127.0.0.1");
   await once(relay, "listening");
   onTestFinished(() => {

@@ -57,7 +57,7 @@ async function start(program: string, [installer, ...install]: string[], own: st
   const folder = serverFolder();
   const data = join(folder, "data");
   const socketPath = join(folder, "socket");
-  const port = await freePort();
+  const port = Number(settings.port ?? (await freePort()));
   const common = ["--no-defaults", `--datadir=${data}`, ...small, ...own];
   await fillData(folder, program, () => runAsServer(installer!, [...common, ...install], folder));
   const flags = Object.entries({ port, socket: socketPath, "bind-address": "127.0.0.1", ...settings }).map(
