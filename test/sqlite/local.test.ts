@@ -2,6 +2,7 @@
 import { readdirSync, statSync } from "node:fs";
 import { stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import Sqlite from "better-sqlite3";
 import { expect, onTestFinished, test } from "vitest";
 import DropIn from "../../dist/better-sqlite3.js";
@@ -70,12 +71,20 @@ test("a write keeps its place among other processes when a second call of its ha
 test("a write that follows an aborted transaction comes after its rollback", async () => {
   const { file, db } = await local();
   const [other, controller] = [await opened(file, { broker: false }), new AbortController()];
+  let isStuck = false;
   const stuck = async (tx) => {
     await tx.run(insert, ["undone"]);
+    // For a millisecond after a turn is handed over, a running process may take the next out of order.
+    await sleep(3);
+    isStuck = true;
     await new Promise(() => undefined);
   };
+  // So that there is a queue, and the transaction has its turn in it.
+  const release = await hold(other);
   const next = db.transaction(stuck, { signal: controller.signal }).catch(() => db.run(insert, ["next"]));
-  await until(() => db.stats().inUse === 1);
+  await untilWaiting(file, 1);
+  await release();
+  await until(() => isStuck);
   const waiting = other.run(insert, ["waiting"], { acquireTimeoutMs: 900 });
   await untilWaiting(file, 1);
   controller.abort();

@@ -67,7 +67,7 @@ class OpenFiles:
         database, wal, index = self._paths
         try:
             is_empty = wal_bytes(self.file) == 0
-            # It may come back while others have these open. The extension sees to a new one when it is opened.
+            # It may come back while others have these open. The extension sees to a new one at its opening.
             if not self._inode(database) and (self._library or not is_empty):
                 return
             if is_empty:
