@@ -11,6 +11,8 @@ const digits = /\d+/y;
 const dollarTag = /\$(?:[A-Za-z_\x80-\uffff][\w\x80-\uffff]*)?\$/y;
 const commentMark = /\/\*|\*\//g;
 const quoteOrEscape = /['\\]/g;
+const escape = /''|\\(?:([0-7]{1,3})|(?:x(?=[\da-fA-F])|u00|U000000)([\da-fA-F]{1,2})|([^]))/g;
+const controls: Partial<Record<string, string>> = { b: "\b", f: "\f", n: "\n", r: "\r", t: "\t" };
 /** Two strings with only space and a line break between them are one. */
 const continuation = /[ \t\f]*(?:--[^\n\r]*)?[\n\r]\s*'/y;
 /** To rebuild a text takes many times its size in heap, so one that is longer than this is given roughly. */
@@ -18,7 +20,7 @@ const maxExactLength = 2 ** 19;
 
 export class Lexer {
   kind: TokenKind = "end";
-  /** A word in lower case, or what stands between the quotes, with doubled quotes made single. */
+  /** A word in lower case, or what stands between the quotes, with doubled quotes and escapes undone. */
   text = "";
   /** Where the token begins in the SQL. */
   start = 0;
@@ -121,13 +123,12 @@ export class Lexer {
     return undouble(sql.slice(start, close < 0 ? undefined : close), quote);
   }
 
-  /** The backslashes stay in the text. */
   #escaped(): string {
     const sql = this.#sql;
     const start = ++this.#at;
     while (this.#match(quoteOrEscape)) {
       if (sql[this.#at - 1] === "'" && sql[this.#at] !== "'") {
-        return undouble(sql.slice(start, this.#at - 1), "'");
+        return unescape(sql.slice(start, this.#at - 1));
       }
       this.#at++;
     }
@@ -138,6 +139,15 @@ export class Lexer {
 
 function undouble(text: string, quote: string): string {
   return text.length > maxExactLength ? text : text.replaceAll(quote + quote, quote);
+}
+
+/** Of the Unicode escapes, only those below 256 are exact. */
+function unescape(text: string): string {
+  if (text.length > maxExactLength) return text;
+  return text.replace(escape, (_, octal?: string, hex?: string, other: string = "'") => {
+    const digits = octal ?? hex;
+    return digits ? String.fromCharCode(parseInt(digits, octal ? 8 : 16)) : (controls[other] ?? other);
+  });
 }
 
 /** Bytes above ASCII are parts of characters, and keep their value. */

@@ -5,7 +5,7 @@ import { until } from "../../support/processes.js";
 import { startRelay } from "../../support/relay.js";
 import { lacks } from "../../support/tools.js";
 import { proxyForTest, startProxy, type TestProxy } from "./harness.js";
-import { ints, Q, rawClient } from "./raw.js";
+import { functionCall, ints, Q, rawClient } from "./raw.js";
 
 const plpgsql = (head: string, body: string) =>
   `CREATE OR REPLACE FUNCTION ${head} LANGUAGE plpgsql AS $body$ BEGIN ${body}; END $body$;`;
@@ -64,6 +64,18 @@ const schema = `
   ${plpgsql("hide() RETURNS void", "SET work_mem = '77MB'; SET ROLE reader")}
   ${plpgsql("take() RETURNS void", "PERFORM pg_advisory_lock(1); CREATE TEMP TABLE scratch ()")}
   ${plpgsql("give() RETURNS void", "PERFORM pg_advisory_unlock(1); DROP TABLE scratch")}
+  CREATE FUNCTION nested() RETURNS void LANGUAGE sql AS 'DO $$BEGIN SET app.x = 1; END$$';
+  ${plpgsql("nested_call() RETURNS void", "DO $$BEGIN PERFORM middle(); END$$")}
+  ${plpgsql("nested_string() RETURNS void", "EXECUTE 'DO $$BEGIN SET app.x = 1; END$$'")}
+  ${plpgsql("run_loudly(statement text) RETURNS void", "RAISE DEBUG 'Update begins'; EXECUTE statement")}
+  ${plpgsql("run_formatted(text) RETURNS void", "EXECUTE format('%s', $1)")}
+  ${plpgsql("escaped() RETURNS void", String.raw`EXECUTE E'SELECT\nmark(\'1\')'`)}
+  ${plpgsql("appended(script text) RETURNS void", "UPDATE plain SET n = 1; EXECUTE 'SELECT 1;' || 'SET app.x = 1'")}
+  ${plpgsql("opened(c refcursor) RETURNS void", "OPEN c FOR INSERT INTO fired VALUES (1) RETURNING n; MOVE c")}
+  ${plpgsql("set_joined() RETURNS void", "EXECUTE 'SET' || ' app.x = 1'")}
+  ${plpgsql("set_formatted(name text) RETURNS void", "EXECUTE format('SELECT set_config(''%s'', ''1'', false)', name)")}
+  ${plpgsql("set_shifted(OUT text, text, text)", "PERFORM set_config($2, $3, false)")}
+  ${plpgsql("set_selected(n int, name text) RETURNS void", "SELECT 1, 'app.x' INTO n, name; PERFORM set_config(name, '1', false)")}
   CREATE VIEW locking AS SELECT pg_try_advisory_lock(2)`;
 
 const readX = "SELECT coalesce(current_setting('app.x', true), '')";
@@ -148,6 +160,16 @@ describe.each([
       ["SELECT gather('1')"],
       ["SELECT p.extra FROM plain p"],
       ["PREPARE p AS SELECT mark('1'); EXECUTE p; DEALLOCATE p"],
+      ["SELECT nested()"],
+      ["SELECT nested_call()"],
+      ["SELECT nested_string()"],
+      ["SELECT run_loudly('SET app.x = 1')"],
+      ["SELECT run_formatted('SET app.x = 1')"],
+      ["SELECT escaped()"],
+      [String.raw`DO E'BEGIN\nSET app.x = 1;\nEND'`],
+      [String.raw`SELECT set_config(E'app\x2ex', '1', false)`],
+      ["SELECT appended('')"],
+      ["SELECT opened('c')"],
       ["SELECT native('app.x', '1', false)"],
       ["SELECT remarked('app.x', '1', false)"],
     ])("what %s sets follows its client, and reaches nobody else", (...[sql, values]) =>
@@ -163,7 +185,7 @@ describe.each([
         expect.arrayContaining(["row 2"]),
       ]);
       const [{ oid }] = await server.admin("SELECT 'middle'::regproc::oid");
-      mine.send(Buffer.from("F"), ints(14, oid), Buffer.alloc(6));
+      mine.send(functionCall(oid));
       await mine.read();
       expect([await other.value(readX), await mine.run(Q(readX))]).toEqual([
         "",
@@ -194,6 +216,10 @@ describe.each([
       ["SELECT set_computed('x')", "setting", "DISCARD ALL"],
       ["SELECT set_any('1', 'app.' || 'x')", "setting", "DISCARD ALL"],
       ["SELECT set_prefixed('x')", "setting", "DISCARD ALL"],
+      ["SELECT set_joined()", "setting", "DISCARD ALL"],
+      ["SELECT set_formatted('app.x')", "setting", "DISCARD ALL"],
+      ["SELECT set_shifted('app.x', '1')", "setting", "DISCARD ALL"],
+      ["SELECT set_selected(0, 'app.y')", "setting", "DISCARD ALL"],
       ["SELECT as_admin()", "setting", "DISCARD ALL"],
     ])("%s pins its client", async (sql, reason, release) => {
       const client = await proxy.connect();
@@ -201,6 +227,13 @@ describe.each([
       expect(await pins()).toEqual([reason]);
       await client.query(release);
       expect(await pins()).toEqual([]);
+    });
+
+    test("set_config pins a client that calls it by its id", async () => {
+      const client = await rawClient(proxy.port);
+      client.send(functionCall(builtIn.setConfig, "app.x", "1", "false"));
+      await client.read();
+      expect(await pins()).toEqual(["setting"]);
     });
 
     test("a function that the operator names with no more keeps its backend, which closes after it", async () => {
@@ -278,6 +311,15 @@ describe.each([
         await expectToFollow("INSERT INTO quiet VALUES (1)");
       });
 
+      test.each([
+        `${setter("fleeting", "app.x")} SELECT fleeting('1'); DROP FUNCTION fleeting`,
+        "CREATE TRIGGER t AFTER INSERT ON plain EXECUTE FUNCTION fire(); INSERT INTO plain VALUES (1); DROP TRIGGER t ON plain",
+      ])("code that is made, run and dropped in one transaction leaves nothing: %s", async (sql) => {
+        const [mine, other] = [await proxy.connect("one"), await proxy.connect("one")];
+        await mine.query(sql);
+        expect(await other.value(readX)).toBe("");
+      });
+
       test("an event trigger is set off by DDL", async () => {
         await server.admin(`${plpgsql("on_ddl() RETURNS event_trigger", "SET app.x = 1")}
           CREATE EVENT TRIGGER e ON ddl_command_end WHEN TAG IN ('CREATE SCHEMA') EXECUTE FUNCTION on_ddl()`);
@@ -303,6 +345,18 @@ describe.each([
         for (const client of clients)
           ids.push(await client.value("INSERT INTO counted DEFAULT VALUES RETURNING id"));
         expect(ids).toEqual([1, 2, 3, 4]);
+      });
+
+      test("beside such a sequence, a function's lastval() is never another client's (V1)", async () => {
+        await server.admin("CREATE DATABASE cached OWNER app");
+        const cached = await proxyForTest(server, { databases: { cached: "pool_size=1" } });
+        const [mine, other] = [await cached.connect("cached"), await cached.connect("cached")];
+        await mine.query(`CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY (CACHE 1000));
+          CREATE FUNCTION last_id() RETURNS bigint LANGUAGE sql AS 'SELECT lastval()';
+          CREATE FUNCTION add() RETURNS bigint LANGUAGE sql AS 'INSERT INTO t DEFAULT VALUES; SELECT last_id()'`);
+        await other.query("SELECT 1");
+        expect([await mine.value("SELECT add()"), await other.value("SELECT add()")]).toEqual(["1", "2"]);
+        await expect(mine.query("SELECT last_id()")).rejects.toMatchObject({ code: "55000" });
       });
     });
 

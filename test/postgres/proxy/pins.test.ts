@@ -1,8 +1,9 @@
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { type Postgres, postgresBin, startPostgres } from "../../support/postgres.js";
+import { until } from "../../support/processes.js";
 import { lacks } from "../../support/tools.js";
 import { proxyForTest, startProxy, type TestProxy } from "./harness.js";
-import { B, E, P, Q, rawClient, S } from "./raw.js";
+import { B, E, functionCall, P, Q, rawClient, S } from "./raw.js";
 
 describe.skipIf(lacks("PostgreSQL", postgresBin))("pinned clients leave room", () => {
   let server: Postgres;
@@ -96,6 +97,22 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("pinned clients leave room", (
     for (const sql of ["BEGIN", "INSERT INTO log VALUES (1)", "SELECT pg_advisory_xact_lock(1)", "COMMIT"])
       await client.query(sql);
     expect(await client.value("SELECT count(*)::int FROM log")).toBe(1);
+  });
+
+  test("so does one that has only written a large object, by the fast path (Z3)", async () => {
+    const [holder, client] = [await proxy.connect("two"), await rawClient(proxy.port, { database: "two" })];
+    await holder.query("SELECT pg_advisory_lock(0)");
+    await client.run(Q("BEGIN"));
+    client.send(functionCall(await holder.value("SELECT 'lo_create'::regproc::oid"), "4242"));
+    await client.read();
+    const committed = client.run(Q("SELECT pg_advisory_xact_lock(0)"), Q("COMMIT"));
+    const isWaiting = async () =>
+      (await server.admin("SELECT FROM pg_locks WHERE NOT granted")).length > 0 ||
+      (await proxy.admin("SHOW POOLS")).some((row) => row.cl_waiting > 0);
+    await until(isWaiting);
+    await holder.end();
+    await committed;
+    expect(await server.admin("SELECT oid FROM pg_largeobject_metadata")).toEqual([{ oid: 4242 }]);
   });
 
   test("a cancel and the client's own time limits end the wait, and fail its transaction", async () => {

@@ -23,6 +23,14 @@ export function ints(...values: number[]) {
   return bytes;
 }
 
+/** The fast path, with arguments as text. The codec does not know its result, which reads as "error undefined". */
+export function functionCall(id: number, ...values: string[]) {
+  const parts = values.flatMap((value) => [ints(value.length), Buffer.from(value)]);
+  // The first two bytes of the count stand for an empty list of formats.
+  const body = Buffer.concat([ints(id, values.length), ...parts, Buffer.alloc(2)]);
+  return Buffer.concat([Buffer.from("F"), ints(body.length + 4), body]);
+}
+
 export function startup(parameters: Record<string, string>, version = 0x30000) {
   const body = Buffer.from(`${Object.entries(parameters).flat().join("\0")}\0\0`);
   return Buffer.concat([ints(body.length + 8, version), body]);

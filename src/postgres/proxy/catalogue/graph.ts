@@ -9,12 +9,14 @@ import { scanPiece } from "../sql/scan.js";
 import { readNameArgument } from "../sql/settings.js";
 import { builtInEffects, checkEverything, declaredEffects, knownOfC, readDeclarations } from "./declared.js";
 import { type CatalogueObject, idKey } from "./objects.js";
-import type { Occasion } from "./queries.js";
+import { builtIn, type Occasion } from "./queries.js";
 import { innerDepth, lowerName, readUses } from "./uses.js";
 
 const asciiWord = /\w+/g;
 const notAscii = /[\x80-\uffff]+/g;
 const typeKinds = new Set(["check", "domain", "cast"]);
+const setsAnyName = new Effects();
+setsAnyName.keep(Pin.setting);
 
 /** Where encodings differ, only the ASCII of a name can be compared. */
 const nameKey = (occasion: Occasion, name: string, isExact: boolean): string =>
@@ -40,7 +42,7 @@ export class Graph {
 
   /** The effects of a call by the protocol's FunctionCall. */
   ofFunction(id: number): Readonly<Effects> | undefined {
-    const found = this.#effects.get(idKey("call", id));
+    const found = id === builtIn.setConfig ? setsAnyName : this.#effects.get(idKey("call", id));
     return found && addCall(new Effects(), found, undefined, []);
   }
 
@@ -172,6 +174,12 @@ export class Graph {
     if (this.#operators.size > 0 || used.some(({ setsByParameter }) => setsByParameter.size > 0)) {
       this.#addUses(effects, source, false, innerDepth(source, 1), true, parameters);
     } else for (const found of used) effects.add(found);
+    if (object.isShifted && effects.setsByParameter.size > 0) {
+      effects.setsByParameter.clear();
+      effects.keep(Pin.setting);
+    }
+    // Code that inserts, or that a write sets off, reads the value that it has just been given.
+    effects.readsSequence &&= object.occasion !== "write" && !uses.has("insert") && !uses.has("nextval");
     return effects;
   }
 

@@ -87,6 +87,11 @@ export function takeWipe(pool: Inspected, backend: Backend): boolean {
   return true;
 }
 
+/** Has the backend wiped before it next changes hands. */
+export function needWipe(backend: Backend): void {
+  backend.cleanAt = -1;
+}
+
 const check = query(checkSql);
 
 /** Sends a check ahead of a client's transaction. */

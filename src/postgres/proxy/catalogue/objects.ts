@@ -19,6 +19,8 @@ export interface CatalogueObject {
   readonly source: string;
   readonly uses: ReadonlyMap<string, readonly Occasion[]>;
   readonly parameters: readonly string[];
+  /** An OUT parameter comes before an argument, so `$2` need not be the second of a call. */
+  readonly isShifted: boolean;
   /** Why its text does not show all that it does. */
   readonly unreadable: string | undefined;
   readonly isExtension: boolean;
@@ -32,6 +34,8 @@ export function idKey(occasion: Occasion, id: string | number): string {
 
 const statementStart =
   /['$]\s*(?:select|insert|update|delete|merge|with|create|alter|drop|truncate|set|reset|copy|grant|revoke|call|refresh|lock|analyze|vacuum|comment|notify|listen)\b/i;
+const executesValue = /\bexecute\s+(?!format\b|function\b|procedure\b|on\b|e?'|\$\w*\$)/i;
+const executedName = /\bexecute\s+(?:format\s*\(\s*'%s'\s*,\s*)?(\$\d+|\w+)/gi;
 const quotedText = /"((?:[^"\\\n]|\\.)*)"|'((?:[^'\\\n]|\\.)*)'|`([^`]*)`/g;
 
 export function readObject(row: ObjectRow): CatalogueObject {
@@ -55,6 +59,7 @@ export function readObject(row: ObjectRow): CatalogueObject {
     source,
     uses,
     parameters: parameters.map((name) => (isAssigned(name, source) ? "" : name)),
+    isShifted: row.parameters === null,
     unreadable,
     isExtension: row.extension !== null,
     declared: /^\s*fairgate:(.*)/im
@@ -76,10 +81,7 @@ function readCode(language: string | null, code: string, parameters: readonly st
         parameters.map((name) => (isAssigned(name, code) ? "" : name)),
       ),
     );
-    own.runsAnySql =
-      /\bexecute\s+(?!format\b|function\b|procedure\b|on\b|e?'|\$\w*\$)/i.test(
-        code.replace(/--.*|'[^']*'/g, "''"),
-      ) && !statementStart.test(code);
+    own.runsAnySql = runsAnySql(code, parameters);
     return { own, source: code, unreadable: own.runsAnySql ? "EXECUTE" : undefined };
   }
   // Of any other language, only the strings are read.
@@ -92,16 +94,24 @@ function readCode(language: string | null, code: string, parameters: readonly st
   return { own: asFunction(own), source: pieces.join(";\n"), unreadable: language };
 }
 
+/** Whether a body executes one of its arguments, or a value that none of its own strings begins. */
+function runsAnySql(code: string, parameters: readonly string[]): boolean {
+  const isArgument = (name: string): boolean =>
+    name.startsWith("$") || (parameters.includes(name) && !isAssigned(name, code));
+  if ([...code.matchAll(executedName)].some(([, name = ""]) => isArgument(lowerName(name)))) return true;
+  return executesValue.test(code.replace(/--.*|'[^']*'/g, "''")) && !statementStart.test(code);
+}
+
 /** Leaves out what concerns only a client's own statements, or is assumed of every call. */
 function asFunction(effects: Effects): Effects {
-  effects.advances = effects.begins = effects.readsSequence = effects.defines = effects.decisive = false;
+  effects.advances = effects.begins = effects.defines = effects.decisive = false;
   return effects;
 }
 
 function isAssigned(name: string, code: string): boolean {
   if (!/^\w+$/.test(name)) return true;
   return new RegExp(
-    `\\b${name}\\s*:=|(?:;|\\b(?:begin|then|else|loop))\\s*${name}\\s*=|\\b(?:into|strict|for|foreach)\\s+${name}\\b`,
+    `\\b${name}\\s*:=|(?:;|\\b(?:begin|then|else|loop))\\s*${name}\\s*=|\\b(?:into|strict|for|foreach)\\s+(?:[\\w.]+\\s*,\\s*)*${name}\\b`,
     "i",
   ).test(code);
 }

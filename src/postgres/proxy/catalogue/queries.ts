@@ -103,7 +103,7 @@ function branches(version: number): Branch[] {
       tree: `concat(o.proargdefaults, ${version >= 140_000 ? "o.prosqlbody, " : ""}${aggregate})`,
       id: "o.oid || ':' || o.xmin::text",
       more: `l.lanname::text, o.prosrc, x.description,
-        CASE WHEN coalesce(o.proargmodes[1:o.pronargs] <@ '{i,b}', true) THEN array_to_string(o.proargnames[1:o.pronargs], ',') END,
+        CASE WHEN coalesce(o.proargmodes[1:o.pronargs] <@ '{i,b}', true) THEN coalesce(array_to_string(o.proargnames[1:o.pronargs], ','), '') END,
         (SELECT 'yes' FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = o.oid AND deptype = 'e' LIMIT 1)`,
     },
     onRelation(

@@ -28,6 +28,7 @@ export function readUses(sql: string, backslashes: boolean, stringDepth: number,
       onlyNames.lastIndex = token.start;
       runs = !onlyNames.test(sql);
     }
+    if (token.is("do") && /^(?:begin|then|else|loop)$/.test(previous)) verb = text;
     if (kind === "word" && defining.test(text)) onUse("ddl", "");
     if (token.is(";")) [verb, writes, runs] = ["", false, true];
     else if (!runs) continue;
@@ -39,7 +40,8 @@ export function readUses(sql: string, backslashes: boolean, stringDepth: number,
       onUse("read", name);
       if (writes) onUse("write", name);
       // SELECT … FOR [NO KEY] UPDATE sets off no trigger.
-      writes ||= kind === "word" && writing.test(text) && previous !== "for" && previous !== "key";
+      const onlyLocks = text === "update" && (previous === "for" || previous === "key");
+      writes ||= kind === "word" && writing.test(text) && !onlyLocks;
     } else if (text === "(" && previous !== "") onUse("call", previous, token);
     previous = name;
   }

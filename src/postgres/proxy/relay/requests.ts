@@ -91,7 +91,7 @@ export class Requests {
         return this.#decisive(backend, effects, type, bytes, start, end);
       }
       case Request.functionCall: {
-        const effects = this.admission.trail.judgeCall(backend, new Fields(bytes, start, end).int32());
+        const effects = this.admission.trail.addCall(backend, new Fields(bytes, start, end).int32());
         if (effects) this.session.suspect().add(effects);
         this.streams = true;
       }

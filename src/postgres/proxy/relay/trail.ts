@@ -1,12 +1,13 @@
 /** The statements that a client has run since it was last at rest, and what the catalogue says that they hide. */
 import { now } from "../../../core/alarm.js";
 import type { Graph } from "../catalogue/graph.js";
-import { catalogueOf, sendCheck } from "../catalogue/inspection.js";
+import { catalogueOf, needWipe, sendCheck } from "../catalogue/inspection.js";
 import type { Catalogue } from "../catalogue/catalogue.js";
 import type { Pool } from "../pool/pool.js";
 import type { Session } from "../session/session.js";
 import type { Dialect } from "../sql/dialect.js";
 import { type Effects, Pin } from "../sql/effects.js";
+import { noEffects } from "../sql/scan.js";
 import type { Backend } from "./backend.js";
 import type { Text } from "./statements.js";
 
@@ -14,6 +15,7 @@ import type { Text } from "./statements.js";
 const maxStatements = 1000;
 const maxBytes = 2 ** 20;
 const opens = /^\s*(?:begin|start\s+transaction)\b[^;$]*;?\s*$/i;
+const namesCode = /\b(?:function|procedure|trigger|view)\b/i;
 const adjusts = /^\s*set\s+(?:local\s|transaction\s+(?!snapshot))[^;$]*;?\s*$/i;
 
 export class Trail {
@@ -58,7 +60,9 @@ export class Trail {
     return effects;
   }
 
-  judgeCall(backend: Backend, id: number): Readonly<Effects> | undefined {
+  /** Notes a FunctionCall, as of a large object, and gives what it hides. It is work, so it ends the `opening`. */
+  addCall(backend: Backend, id: number): Readonly<Effects> | undefined {
+    this.add(backend, "", noEffects);
     return this.#catalogue(backend)?.graph.ofFunction(id);
   }
 
@@ -81,6 +85,8 @@ export class Trail {
   add(backend: Backend, sql: string, { defines }: Readonly<Effects>): void {
     this.#graph ??= this.#catalogue(backend)?.graph;
     this.#mustCheck ||= defines;
+    // Code that is made, run and dropped in one transaction never shows in the catalogue.
+    if (defines && namesCode.test(sql)) needWipe(backend);
     this.#bytes += sql.length;
     if (this.#bytes > maxBytes) return;
     if (this.#first === undefined) this.#first = sql;

@@ -7,7 +7,8 @@ import { maxNames, readSet, readSetConfig } from "./settings.js";
 /** Nearly all SQL is one ordinary statement, which three patterns tell without the lexer. */
 const ordinary = /^\s*(?:(select|commit|end|rollback)|(begin)|insert|update|delete|with)\b/i;
 const remarkable = /;\s*\S|set_config|pg_settings|advisory_(?:un|xact_)?lock|temp|lastval|currval/i;
-const remarkableInBody = /set|listen|prepare|load|close|drop|discard|deallocate|advisory|temp|hold/i;
+const remarkableInBody =
+  /set|listen|prepare|load|close|drop|discard|deallocate|advisory|temp|hold|lastval|currval/i;
 /** What may stand before a parenthesis in a query that advances no sequence. */
 const harmless =
   "select|from|join|on|using|where|and|or|not|in|any|all|exists|as|by|over|filter|values|when|then|else|union|" +
@@ -30,7 +31,14 @@ interface Source {
   /** The names of a function's arguments. */
   readonly parameters: readonly string[];
   readonly position?: Position;
+  /** How many strings it is inside. */
+  readonly depth?: number;
 }
+
+/** SQL in more strings than this is not read, and pins its client. */
+const maxDepth = 8;
+/** What follows a SET that is a statement, even where one of an UPDATE is expected. */
+const surelySetting = /\s+(?:session\s|role\b|search_path\b|\w+\.\w)/iy;
 
 /** Whether a piece begins a statement. If not, a SET at its start is that of an UPDATE or an ALTER. */
 type Position = "start" | "either" | "middle";
@@ -57,7 +65,12 @@ export function scanPiece(effects: Effects, sql: string, position: Position): vo
 }
 
 function scanInto(effects: Effects, source: Source): Effects {
-  const { sql, kind: place } = source;
+  const { sql, kind: place, depth = 0 } = source;
+  if (depth > maxDepth) {
+    effects.keep(Pin.setting);
+    return effects;
+  }
+  const inner = { backslashes: source.backslashes, parameters: [], depth: depth + 1 };
   const runsStrings = place === "body" && /\bexecute\b/i.test(sql);
   const buildsUpdates = runsStrings && /['$]\s*(?:update|alter|insert|merge|with)\b/i.test(sql);
   let isFirst = true;
@@ -77,10 +90,13 @@ function scanInto(effects: Effects, source: Source): Effects {
     // After THEN or ELSE, a word may start a statement or an expression.
     if (kind === "word" || kind === "quoted") readName(effects, token, previous, verb, source);
     else if (kind === "string") {
-      if (place === "statements" && verb === "do") scanInto(effects, { ...source, sql: text, kind: "body" });
+      if (verb === "do") scanInto(effects, { ...inner, sql: text, kind: "body" });
       else if (runsStrings && verb !== "raise") {
         const isInDoubt = buildsUpdates && !followsExecute;
-        scanPiece(effects, text, followsBar && mayUpdate ? "middle" : isInDoubt ? "either" : "start");
+        const position = followsBar && mayUpdate ? "middle" : isInDoubt ? "either" : "start";
+        // The space that ends a keyword may be in the next piece.
+        const goesOn = /^(?:re)?set$/i.test(text) && token.fork().next().is("|");
+        scanInto(effects, { ...inner, sql: goesOn ? `${text} ` : text, kind: "piece", position });
       }
     } else if (text === ";") verb = "";
     else if (text === "(" && previous !== "" && !isHarmless.test(previous)) effects.advances = true;
@@ -103,7 +119,10 @@ function readStatement(
   if (verb === "begin" || verb === "start") effects.begins = true;
   else if (verb === "set" || verb === "reset") {
     // A string that is only the word is data.
-    const isStatement = kind !== "piece" || (position !== "middle" && /[\s"/]/.test(sql.charAt(token.end)));
+    surelySetting.lastIndex = token.end;
+    const isStatement =
+      kind !== "piece" ||
+      (position === "middle" ? surelySetting.test(sql) : /[\s"/]/.test(sql.charAt(token.end)));
     if (isStatement) readSet(effects, token.fork().next(), verb === "reset", position === "start");
   } else if (verb === "listen") {
     effects.pins |= Pin.listen;

@@ -70,6 +70,8 @@ export function readNameArgument(
   if (token.next().is(":")) token.next().next().next();
   const number = kind === "parameter" ? Number(text) : parameters.indexOf(text) + 1;
   if (position > 1 || !(token.is(",") || token.is(")"))) effects.keep(Pin.setting);
+  // A placeholder of format() stands for any name.
+  else if (kind === "string" && /[%{]/.test(text)) effects.keep(Pin.setting);
   else if (kind === "string") note(effects, effects.sets, text.toLowerCase());
   else if (number > 0) note(effects, effects.setsByParameter, number);
   else effects.keep(Pin.setting);
