@@ -1,4 +1,5 @@
 /** The broker that a client starts. It has no terminal, so its last words go to its log. */
+import { setFlagsFromString } from "node:v8";
 import { messageOf } from "../../core/errors.js";
 import { checkHome, isMine } from "../../daemon/home.js";
 import { resetNiceness } from "../../daemon/inheritance.js";
@@ -18,6 +19,8 @@ function fail(words: string): never {
 process.on("uncaughtException", (error) => fail(error.stack ?? error.message));
 nativeOrNone()?.raiseLimits();
 resetNiceness();
+// On a large machine V8 lets garbage reach several times the live heap. As an argument, a flag that it has dropped would be fatal.
+setFlagsFromString("--heap-growing-percent=20");
 await serve(file, { foreground: false, forSql: purpose === "sql" }).catch((error: unknown) =>
   fail(messageOf(error instanceof Error ? (error.cause ?? error) : error)),
 );
