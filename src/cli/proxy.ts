@@ -21,7 +21,7 @@ export function addProxyCommand(program: Command): void {
 }
 
 async function run(target: string, { check, port, poolSize }: Flags): Promise<void> {
-  const { isPostgresUrl } = await import("../postgres/proxy/url.js");
+  const { isPostgresUrl } = await import("../postgres/url/url.js");
   const { readConfig } = await import("../postgres/proxy/config/config.js");
   const { configFromUrl } = await import("../postgres/proxy/config/from-url.js");
   const isUrl = isPostgresUrl(target);

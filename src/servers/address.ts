@@ -11,6 +11,8 @@ export interface Address {
   readonly label: string;
   /** It names a pooler's console, the database `pgbouncer`. */
   readonly isConsole: boolean;
+  /** It is the private socket of this user's own proxy, which the PG variables were not meant for. */
+  readonly isPrivate?: true;
   /** The passwords in the URL, to keep out of messages. */
   readonly secrets: readonly string[];
 }

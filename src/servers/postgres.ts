@@ -1,9 +1,18 @@
+import { userInfo } from "node:os";
 import type pg from "pg";
-import { parse, toClientConfig } from "pg-connection-string";
 import { codeOf, FairgateError } from "../core/errors.js";
+import { type Host, passesOf } from "../postgres/hosts.js";
+import { securityOf } from "../postgres/url/security.js";
+import { passwordOf, readUrl, type Url } from "../postgres/url/url.js";
+import { firstSuiting } from "../postgres/wire/choose-host.js";
+import { Credentials } from "../postgres/wire/credentials.js";
+import { dial } from "../postgres/wire/dial.js";
+import { logIn, roleOf } from "../postgres/wire/log-in.js";
+import { ProtocolError } from "../postgres/wire/protocol-error.js";
 import { type Address, isLocalHost } from "./address.js";
 import { loadServerDriver } from "./driver.js";
 import { cannotConnect, reasonOf, ServerFull, within } from "./failure.js";
+import { LoggedInStream } from "./postgres-stream.js";
 import type { SqlSession } from "./session.js";
 
 export interface PostgresSession extends SqlSession {
@@ -15,56 +24,98 @@ export interface PostgresSession extends SqlSession {
   query<Row>(sql: string, timeoutMs?: number): Promise<Row[]>;
 }
 
-const sslModes = ["disable", "allow", "prefer", "require", "verify-ca", "verify-full", "no-verify"];
+/** A statement may take hours, so only a dead peer ends the wait for it. */
+const keepAliveSeconds = 10;
+const warned = new Set<string>();
 
-/** Connects to PostgreSQL, or to a pooler or its console. `sslmode` means what it means to psql. */
+/** Connects to PostgreSQL, or to a pooler or its console. The URL means what it means to psql. `name` overrules its application_name. */
 export async function connectPostgres(
   address: Address,
   timeoutMs: number,
-  name = "fairgate",
+  name?: string,
 ): Promise<PostgresSession> {
   const driver = loadServerDriver("pg", "PostgreSQL") as typeof pg;
+  const url = readUrl(address.url, address.isPrivate ? {} : process.env);
+  const stop = new AbortController();
   try {
-    const [first, second] = attempts(address.url, name);
-    return await connect(driver, address, first, timeoutMs).catch((error: unknown) => {
-      if (!second || !/does not support SSL|no encryption/.test(reasonOf(address, error))) throw error;
-      return connect(driver, address, second, timeoutMs);
+    const opened = await within(address, timeoutMs, open(url, timeoutMs, name, stop.signal), () => {
+      stop.abort();
     });
+    return await adopt(driver, address, opened, timeoutMs);
   } catch (error) {
     if (error instanceof FairgateError) throw error;
     const reason = reasonOf(address, error);
     // A pooler refuses with its general code, 08P01.
     const full = codeOf(error) === "53300" || reason.includes("max_client_conn");
     throw full ? new ServerFull(address, reason) : cannotConnect(address, withAdvice(reason));
+  } finally {
+    for (const warning of url.warnings.filter((each) => !warned.has(each))) {
+      warned.add(warning);
+      process.stderr.write(`fairgate: warning: ${warning}\n`);
+    }
   }
 }
 
-function attempts(url: string, name: string): [pg.ClientConfig, pg.ClientConfig?] {
-  const mode = new URLSearchParams(/\?(.*)/s.exec(url)?.[1]).get("sslmode");
-  if (mode !== null && !sslModes.includes(mode)) throw new Error(`sslmode must be ${sslModes.join(", ")}`);
-  const useLibpqCompat = mode !== "no-verify" && !url.includes("uselibpqcompat=");
-  const config = { ...toClientConfig(parse(url, { useLibpqCompat })), application_name: name };
-  const plain = { ...config, ssl: false };
-  if (mode === "allow") return [plain, { ...config, ssl: { rejectUnauthorized: false } }];
-  return mode === "prefer" ? [config, plain] : [config];
+function open(url: Url, timeoutMs: number, name: string | undefined, signal: AbortSignal) {
+  const { user = userInfo().username, dbname: database = user } = url.parameters;
+  const { startup, keepAlive, target = "any" } = url;
+  const security = securityOf(url);
+  // pg reads no other encoding and no other style of date.
+  const parameters = {
+    ...startup,
+    database,
+    application_name: name ?? startup.application_name ?? "fairgate",
+    client_encoding: "UTF8",
+    datestyle: undefined,
+  };
+  const hosts = url.hosts.map((host) => ({ ...host, order: url.balance === "random" ? Math.random() : 0 }));
+  // A host that is silent must leave time for the next.
+  const limitMs =
+    (url.connectSeconds ?? 0) * 1000 || (hosts.length > 1 ? timeoutMs / hosts.length : timeoutMs * 2);
+  const visit = (host: Host) =>
+    dial(
+      { ...host, security },
+      limitMs,
+      async (conversation) => {
+        const credentials = new Credentials(user, { password: passwordOf(url, host, database, user) });
+        const greeting = await logIn(conversation, credentials, parameters, security);
+        const role =
+          target === "any" ? { standby: false, readOnly: false } : await roleOf(conversation, greeting);
+        const { link } = conversation;
+        link.socket.setKeepAlive(keepAlive.on, (keepAlive.idleSeconds || keepAliveSeconds) * 1000);
+        return { link, greeting, role, user, database, host: host.host };
+      },
+      signal,
+    );
+  const isUnreachable = (error: unknown) => !(error instanceof ProtocolError) || error.code === "57P03";
+  return firstSuiting(
+    hosts.sort((a, b) => a.order - b.order),
+    passesOf(target),
+    visit,
+    isUnreachable,
+  );
 }
 
 function withAdvice(reason: string): string {
-  if (/password must be a/.test(reason)) return "it asks for a password. Put it in the URL or in PGPASSWORD";
-  if (/does not support SSL/.test(reason)) return "it does not offer TLS, which sslmode asks for";
+  if (reason.includes("has no password")) return "it asks for a password. Put it in the URL or in PGPASSWORD";
+  if (reason.includes("does not offer TLS"))
+    return "it does not offer TLS, which the URL or a PG variable asks for";
   if (reason === "not allowed") return "a console lets in only its admin_users and stats_users";
   if (/no encryption/.test(reason)) return `${reason}. If it needs TLS, add ?sslmode=require`;
   if (/certificate/.test(reason)) return `TLS failed: ${reason}. Name its authority with sslrootcert=FILE`;
   return reason;
 }
 
-async function connect(
+async function adopt(
   driver: typeof pg,
   address: Address,
-  config: pg.ClientConfig,
+  { link, greeting, user, database, host }: Awaited<ReturnType<typeof open>>,
   timeoutMs: number,
 ): Promise<PostgresSession> {
-  const client = new driver.Client(config);
+  const stream = () => new LoggedInStream(link, greeting);
+  // pg would take these two from the environment.
+  const plain = { ssl: false, sslnegotiation: "postgres" } as const;
+  const client = new driver.Client({ stream, user, database, host, ...plain });
   // The next query reports a lost connection.
   client.on("error", () => undefined);
   const abandon = (): void => void client.connection.stream.destroy();
@@ -74,8 +125,8 @@ async function connect(
   });
   return {
     address,
-    user: client.user ?? "",
-    local: isLocalHost(client.host),
+    user,
+    local: isLocalHost(host),
     client,
     async query<Row>(sql: string, limitMs = timeoutMs) {
       const results = [await within(address, limitMs, client.query(sql), abandon)].flat();

@@ -17,7 +17,7 @@ async function find(target: string, label: string): Promise<OwnProxy | undefined
   const query = new URLSearchParams({ host: found.host, port: String(found.port), sslmode: "disable" });
   const address = parseAddress(`postgres://${found.user}@/${found.database}?${query.toString()}`);
   return {
-    console: { ...address, label: `the proxy for ${label}` },
+    console: { ...address, isPrivate: true, label: `the proxy for ${label}` },
     shared: basename(found.host).startsWith("shared-"),
   };
 }

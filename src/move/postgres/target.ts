@@ -1,5 +1,4 @@
 /** A move to PostgreSQL is one transaction, so a move that does not commit leaves nothing. */
-import { Socket } from "node:net";
 import type pg from "pg";
 import { codeOf } from "../../core/errors.js";
 import type { Address } from "../../servers/address.js";
@@ -34,9 +33,6 @@ const lock = "SELECT pg_advisory_xact_lock(x'666169726d6f7665'::bigint)";
 export async function postgresTarget(address: Address): Promise<Target> {
   const session = await connectPostgres(address, connectTimeoutMs, "fairgate move");
   try {
-    // An index on a large table can take hours, so only a dead peer ends the wait for a statement.
-    const { stream } = session.client.connection;
-    if (stream instanceof Socket) stream.setKeepAlive(true, 10_000);
     const [server] = await session.query<{ schema: string | null; canCreate: boolean; reserved: string[] }>(
       opening,
     );

@@ -128,6 +128,8 @@ export class PostgresDialer extends Dialer<Connection> {
   }
 
   protected troubleOf(error: unknown, everConnected: boolean): Trouble {
+    // So the shared pool's proxy says that the server is not what the URL asks for.
+    if (this.#settings.shared && codeOf(error) === "08001") return "refused";
     const passes =
       /^(57P0[123]|0800[0136])$/.test(codeOf(error)) ||
       isPassing(error, everConnected) ||

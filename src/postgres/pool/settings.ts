@@ -6,6 +6,7 @@ import type { Settings as PoolSettings } from "../../pool/settings.js";
 import { hostLabel } from "../hosts.js";
 import { defaultDeadPeerTimeoutMs } from "../liveness.js";
 import { sharedRoute } from "../shared/route.js";
+import { withoutUrl } from "../shared/url.js";
 import { destinationOf } from "./destination.js";
 import { type Driver, newDriver } from "./driver.js";
 
@@ -45,7 +46,7 @@ export function settingsFrom(config: PoolConfig & { poolSize?: unknown }): Setti
   const option = (name: keyof typeof config, fallback: number, min?: number, max?: number): number =>
     numberOption(name, config[name] ?? undefined, fallback, min, max);
   checkUrl(config);
-  const destination = destinationOf(config);
+  const destination = destinationOf(config.shared === true ? withoutUrl(config) : config);
   const { host, port, database, user, connectionParameters } = unconnected(
     destination.at(destination.hosts?.[0]),
   );
@@ -89,11 +90,12 @@ export function routeFor(
   { max, terms, shared, deadPeerTimeoutMs }: Settings,
 ): () => PoolConfig | Promise<PoolConfig> {
   if (!shared) return () => config;
-  const destination = destinationOf(config);
+  const destination = destinationOf(withoutUrl(config));
   const first = destination.at(destination.hosts?.[0]);
   const { host, port } = unconnected(first);
   const { hosts = [{ host, port }], target } = destination;
   return sharedRoute(
+    config,
     first,
     { max, acquireTimeoutMs: terms.acquireTimeoutMs, deadPeerTimeoutMs },
     { hosts, target },

@@ -4,14 +4,18 @@ import type { Pool } from "./pool/pool.js";
 import type { Pools } from "./pool/pools.js";
 import type { Welcome } from "./pool/welcome.js";
 import { Client } from "./relay/client.js";
+import { Replication } from "./relay/replication.js";
 import { enforceTimeouts, notifyQueued, nudgeUnread } from "./relay/timeouts.js";
 import type { Visitor } from "./relay/visitor.js";
+import type { Opened } from "./servers/connect.js";
 
 const maxConsoles = 1000;
 
 /** Everybody who has logged in, and the limits on their number. */
 export class Clients {
   readonly byId = new Map<number, Client>();
+  /** They count as clients, but use no pool's backends. */
+  readonly replications = new Map<number, Replication>();
   /** Those at the console, each with its application_name. They do not count against max_client_conn. */
   readonly atConsole = new Map<Visitor, string>();
   refused = 0;
@@ -39,7 +43,8 @@ export class Clients {
   checkRoom(visitor: Visitor): void {
     if (!this.admits) throw new ProtocolError("the proxy is shutting down", "57P03");
     const { max_client_conn } = this.#pools.config.settings;
-    if (this.byId.size >= max_client_conn) this.#refuse("max_client_conn", max_client_conn);
+    if (this.byId.size + this.replications.size >= max_client_conn)
+      this.#refuse("max_client_conn", max_client_conn);
     this.#checkShares(visitor);
   }
 
@@ -60,13 +65,15 @@ export class Clients {
   kill(id: number): boolean {
     const error = new ProtocolError("terminating connection due to administrator command", "57P01");
     const client = this.byId.get(id);
+    const replication = this.replications.get(id);
     const backend = client?.lease?.backend;
     const visitor = [...this.atConsole.keys()].find((each) => each.id === id);
     if (backend) backend.closeNeeded = "KILL_CLIENT";
     client?.refuse(error);
     backend?.kill("KILL_CLIENT");
     visitor?.link.hangUp(fatal(error));
-    return (client ?? visitor) !== undefined;
+    replication?.refuse(error);
+    return (client ?? visitor ?? replication) !== undefined;
   }
 
   add(visitor: Visitor, pool: Pool, welcome: Welcome): void {
@@ -77,6 +84,23 @@ export class Clients {
     pool.clients++;
     pool.database.traffic.logins++;
     client.link.handTo(client);
+  }
+
+  addReplication(visitor: Visitor, pool: Pool, server: Opened): void {
+    this.checkRoom(visitor);
+    const replication = new Replication(visitor, pool, server, (reason) => {
+      this.replications.delete(visitor.id);
+      this.#count(visitor, -1);
+      if (this.#pools.config.settings.log_disconnections)
+        this.#pools.log(`${visitor.label} has gone: ${reason}`);
+    });
+    this.replications.set(visitor.id, replication);
+    this.#count(visitor, 1);
+  }
+
+  evictReplications(reason: string, which: (pool: Pool) => boolean): void {
+    for (const each of this.replications.values())
+      if (which(each.pool)) each.refuse(new ProtocolError(reason, "57P01"));
   }
 
   /** Ends the clients that `which` picks. */

@@ -19,7 +19,12 @@ export function command(
 ): Promise<string> {
   return dial(address, limitMs, async (conversation) => {
     const { user = consoleName, password } = address;
-    await logIn(conversation, new Credentials(user, { password }), { database: consoleName });
+    await logIn(
+      conversation,
+      new Credentials(user, { password }),
+      { database: consoleName },
+      address.security,
+    );
     conversation.link.send(query(utf8(sql)));
     let value: string | null | undefined;
     for (let [type, fields] = await nextReply(conversation); type !== Reply.ready;) {

@@ -3,6 +3,8 @@ import { userInfo } from "node:os";
 import { codeOf, FairgateError, messageOf } from "../../core/errors.js";
 import { duration } from "../../core/text.js";
 import { checkHome, Unavailable } from "../../daemon/home.js";
+import { securityOf } from "../url/security.js";
+import { isPostgresUrl, passwordOf, readUrl } from "../url/url.js";
 import { ProtocolError } from "../wire/protocol-error.js";
 import { consoleName } from "./config/entries.js";
 import { parseIni } from "./config/ini.js";
@@ -11,7 +13,6 @@ import { readText } from "./config/source.js";
 import { port as portKind, readValue } from "./config/values.js";
 import { command, type ConsoleAddress } from "./console-client.js";
 import { existingHomes, homePort, portHomeName, sharedHomePrefix } from "./homes.js";
-import { isPostgresUrl, readUrl } from "./url.js";
 import type { ProxyStatus } from "./view.js";
 
 export type { ProxyStatus } from "./view.js";
@@ -37,27 +38,24 @@ function candidates(target: string): ConsoleAddress[] {
       : Number(settingKeys.listen_port[1]);
     return inHomes((name) => name === portHomeName(port));
   }
-  const { host, port, database, password, query, ...url } = readUrl(target);
-  const user = url.user ?? process.env.PGUSER ?? userInfo().username;
-  const prefix = sharedHomePrefix({
-    hosts: url.hosts,
-    target: url.target,
-    user,
-    database: database ?? process.env.PGDATABASE ?? user,
-  });
+  const url = readUrl(target);
+  const { user = userInfo().username, dbname: database = user } = url.parameters;
+  const [{ host, port } = { host: "", port: 0 }] = url.hosts;
+  const prefix = sharedHomePrefix({ hosts: url.hosts, target: url.target, user, database });
   const isLocal = /^(localhost$|127\.|::1$|\/)/.test(host);
-  const mode = query.get("sslmode") ?? "prefer";
-  const authority = query.get("sslrootcert");
-  const options = {
-    rejectUnauthorized: mode.startsWith("verify"),
-    ca: authority ? readText(authority) : undefined,
-  };
-  const tls = mode === "disable" ? undefined : { required: mode !== "prefer" && mode !== "allow", options };
   return [
     ...inHomes((name) => name.startsWith(prefix)),
     ...inHomes((name) => isLocal && name === portHomeName(port)),
     ...(database === consoleName
-      ? [{ host, port, user, password: password ?? process.env.PGPASSWORD, tls }]
+      ? [
+          {
+            host,
+            port,
+            user,
+            password: passwordOf(url, { host, port }, database, user),
+            security: securityOf(url),
+          },
+        ]
       : []),
   ];
 }

@@ -86,6 +86,7 @@ export class Proxy implements Controls {
     const evicted = new Set(this.pools.reconfigure(config));
     const reason = "its database has left the config, or has another user";
     if (evicted.size > 0) this.clients.evict(reason, ({ pool }) => evicted.has(pool));
+    this.clients.evictReplications(reason, (pool) => evicted.has(pool));
     for (const pool of evicted) pool.refuseAll(new ProtocolError(reason, "57P01"));
   }
 
@@ -123,6 +124,10 @@ export class Proxy implements Controls {
     this.clients.evict(
       "terminating connection due to administrator command",
       ({ pool }) => pool.database === database,
+    );
+    this.clients.evictReplications(
+      "terminating connection due to administrator command",
+      (pool) => pool.database === database,
     );
     for (const pool of this.pools.all(database)) {
       for (const backend of pool.backends.keys()) backend.kill("KILL");
@@ -182,7 +187,8 @@ export class Proxy implements Controls {
         return !client.lease && (client.pool.isPaused || client.mode === "session");
       });
     }
-    if (clients.byId.size > 0) return;
+    if (shutdown === "now") clients.evictReplications(goodbye, () => true);
+    if (clients.byId.size + clients.replications.size > 0) return;
     pools.paused = true;
     pools.sweep(time);
     if (pools.all().some(({ size }) => size > 0) && time < this.#giveUpAt) return;

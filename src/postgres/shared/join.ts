@@ -9,10 +9,12 @@ import { reach } from "../../daemon/reach.js";
 import { hostLabel } from "../hosts.js";
 import { command } from "../proxy/console-client.js";
 import { homePort, type Login, proxyHome, sharedHomePrefix } from "../proxy/homes.js";
+import type { Security } from "../wire/security.js";
 import { encodeRequest, type ShareAnswer, type ShareRequest } from "./protocol.js";
 
 export interface Destination extends Login {
-  readonly tls: ConnectionOptions | undefined;
+  readonly security: Security;
+  readonly tuning: ShareRequest["tuning"];
 }
 
 const startWaitMs = 20_000;
@@ -23,18 +25,15 @@ export async function join(
   { max, deadPeerTimeoutMs }: Pick<ShareRequest, "max" | "deadPeerTimeoutMs">,
   since: number,
 ) {
-  const { hosts, target, database } = destination;
+  const { hosts, target, database, tuning } = destination;
   const { host = "", port = 0 } = hosts[0] ?? {};
-  const tls = destination.tls && withEnvironment(destination.tls);
-  // A digest of a passphrase could be guessed at, and the key that it opens already tells two settings apart.
-  const named = Object.entries(tls ?? { none: true }).filter(
-    ([name, value]) => name !== "passphrase" && value !== undefined,
-  );
-  const suffix = hash("sha256", JSON.stringify(named.sort(([a], [b]) => (a < b ? -1 : 1)))).slice(0, 16);
+  const { mode, tls: options } = destination.security;
+  const security = { ...destination.security, tls: options && withEnvironment(options) };
+  const tls = mode === "require" ? security.tls : undefined;
   try {
-    const home = proxyHome(sharedHomePrefix(destination) + suffix);
+    const home = proxyHome(sharedHomePrefix(destination) + digestOf(security));
     const address = { host: home.folder, port: homePort };
-    const sql = `SHARE ${encodeRequest({ version: 1, host, port, choice: { hosts, target }, tls, max, deadPeerTimeoutMs, since })}`;
+    const sql = `SHARE ${encodeRequest({ version: 1, host, port, choice: { hosts, target }, tls, security, tuning, max, deadPeerTimeoutMs, since })}`;
     const program = { script: script(), nodeFlags: [], args: [home.folder] };
     const answer = await reach(home, (limitMs) => command(address, sql, limitMs), startWaitMs, program);
     const { max: holds, replaced = max } = JSON.parse(answer) as ShareAnswer;
@@ -47,6 +46,39 @@ export async function join(
     if (!(error instanceof Unavailable)) throw error;
     throw new FairgateError("FAIRGATE_CONFIG", `The shared pool's proxy cannot start: ${error.message}.`);
   }
+}
+
+/** Pools share a proxy only if they ask the same of the server. What asks for nothing is left out, as in the first release. */
+function digestOf({
+  mode,
+  tls,
+  channelBinding,
+  anyName,
+  names,
+  noSni,
+  direct,
+  methods,
+  peer,
+}: Security): string {
+  const more = {
+    anyName,
+    names,
+    noSni,
+    direct,
+    methods,
+    peer,
+    channelBinding: channelBinding !== "prefer" && channelBinding,
+  };
+  const all =
+    mode === "require"
+      ? tls
+      : { ...tls, rejectUnauthorized: tls?.rejectUnauthorized || undefined, none: true };
+  // A digest of a passphrase could be guessed at, and the key that it opens already tells two settings apart.
+  const named = [
+    ...Object.entries(all ?? {}).filter(([name, value]) => name !== "passphrase" && value !== undefined),
+    ...Object.entries(more).filter(([, value]) => value),
+  ];
+  return hash("sha256", JSON.stringify(named.sort(([a], [b]) => (a < b ? -1 : 1)))).slice(0, 16);
 }
 
 /** The proxy does not inherit this process's NODE_ variables, and two of them decide whom it trusts. */

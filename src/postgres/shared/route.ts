@@ -1,8 +1,10 @@
-/** `new Pool({ shared: true })`. A pool that is not shared loads only this file. */
+/** `new Pool({ shared: true })`. A pool that is not shared loads nothing of the proxy. */
 import pg from "pg";
 import { FairgateError } from "../../core/errors.js";
 import type { HostChoice } from "../hosts.js";
+import { passwordOf } from "../url/url.js";
 import type { Destination } from "./join.js";
+import { securityFor, sslOption, urlOf } from "./url.js";
 
 /** What pg makes of the options, the URL and the environment together. */
 interface Resolved {
@@ -11,10 +13,8 @@ interface Resolved {
   readonly user: string | undefined;
   readonly database: string | undefined;
   readonly password: unknown;
-  readonly ssl: unknown;
   readonly options: string | undefined;
   readonly replication: unknown;
-  readonly sslnegotiation: unknown;
 }
 
 /** These go to the server at login, and may have come from the URL. */
@@ -37,30 +37,27 @@ const tlsOptions = new Set(
 
 /**
  * Gives the function that a pool asks before each new connection. That starts the shared proxy if need be, and gives
- * the options that reach it. Throws at once for an option that another process could not use. `choice` stands in for the
- * one host of `config`.
+ * the options that reach it. Throws at once for an option that another process could not use. `given` are the
+ * pool's own options, `config` the same for its first host and with the URL taken apart, and `choice` all of its hosts.
  */
 export function sharedRoute(
+  given: pg.PoolConfig,
   config: pg.PoolConfig,
   limits: { readonly max: number; readonly acquireTimeoutMs: number; readonly deadPeerTimeoutMs: number },
-  choice?: HostChoice,
+  choice: HostChoice,
 ): () => Promise<pg.PoolConfig> {
   const resolved = (
     new pg.Client({ ...config, password: config.password, stream: undefined }) as unknown as {
       connectionParameters: Resolved;
     }
   ).connectionParameters;
-  const { host, port, user = "", database = user, password, ssl } = resolved;
-  // pg hides the key from a spread.
-  const tls =
-    typeof ssl === "object" && ssl !== null ? { ...ssl, key: Reflect.get(ssl, "key") as unknown } : {};
+  const { host, port, user = "", database = user } = resolved;
+  const url = urlOf(given);
   const unshareable = [
-    typeof config.password === "function" && "a password callback",
-    config.stream && "the option stream",
+    typeof given.password === "function" && "a password callback",
+    given.stream && "the option stream",
     resolved.replication && "a replication connection",
-    resolved.sslnegotiation === "direct" && "sslnegotiation=direct",
-    Reflect.get(config, "enableChannelBinding") && "enableChannelBinding",
-    ...Object.entries(tls).map(
+    ...Object.entries(sslOption(given, url) || {}).map(
       ([name, value]) => value !== undefined && !tlsOptions.has(name) && `the option ssl.${name}`,
     ),
   ].find((what) => typeof what === "string");
@@ -71,12 +68,24 @@ export function sharedRoute(
       `shared: true does not go with ${unshareable}, since ${reason}.`,
     );
   }
+  const { balance, connectSeconds, keepAlive, startup } = url;
+  const security = securityFor(given, url);
   const destination: Destination = {
-    ...(choice ?? { hosts: [{ host, port }], target: undefined }),
+    ...choice,
     user,
     database,
-    tls: ssl ? (tls as Destination["tls"]) : undefined,
+    security,
+    tuning: { balance, connectSeconds, keepAlive },
   };
+  const password =
+    typeof resolved.password === "string"
+      ? resolved.password
+      : passwordOf(url, { host, port }, database, user);
+  for (const warning of url.warnings)
+    process.emitWarning(warning, { type: "FairgateWarning", code: "FAIRGATE_URL" });
+  // PGDATESTYLE is left out: pg reads dates in the ISO style only.
+  const zone =
+    startup.timezone === undefined ? "" : `-c timezone=${startup.timezone.replace(/[\s\\]/g, "\\$&")}`;
   const since = performance.timeOrigin + performance.now();
   const options: pg.PoolConfig = {
     ...config,
@@ -85,9 +94,9 @@ export function sharedRoute(
     user,
     database,
     // A function, since pg takes an empty password for none.
-    password: () => (typeof password === "string" ? password : ""),
+    password: () => password ?? "",
     ssl: false,
-    options: `${resolved.options ?? ""} -c fairgate.acquire_timeout_ms=${limits.acquireTimeoutMs}`,
+    options: `${zone} ${resolved.options ?? ""} -c fairgate.acquire_timeout_ms=${limits.acquireTimeoutMs}`,
   };
   let hasWarned = false;
   return async () => {

@@ -78,7 +78,7 @@ export class Conversation implements Peer {
 export class Hangup extends Error {
   readonly code = "ECONNRESET";
 
-  constructor() {
-    super("the connection was closed");
+  constructor(message = "the connection was closed") {
+    super(message);
   }
 }

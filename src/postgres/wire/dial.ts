@@ -1,11 +1,12 @@
-/** The client's side of a connection to a server: the socket, TLS, and requests to cancel. */
-import { isIP } from "node:net";
-import type { ConnectionOptions } from "node:tls";
+/** The client's side of a connection to a server: the socket, the choice of TLS, and requests to cancel. */
 import { maxTimerMs } from "../../core/alarm.js";
+import { codeOf } from "../../core/errors.js";
 import { duration } from "../../core/text.js";
-import { Conversation, Hangup } from "./conversation.js";
+import { Conversation } from "./conversation.js";
+import { ServerError } from "./fields.js";
 import { opening } from "./messages.js";
-import { ProtocolError } from "./protocol-error.js";
+import type { Security } from "./security.js";
+import { checkPeer, isTlsFailure, startTls } from "./trust.js";
 import { Opening } from "./types.js";
 
 export interface Address {
@@ -14,7 +15,7 @@ export interface Address {
   readonly port: number;
   /** Where to connect, if not to whatever `host` resolves to now. */
   readonly ip?: string | undefined;
-  readonly tls?: { readonly required: boolean; readonly options: ConnectionOptions } | undefined;
+  readonly security?: Security | undefined;
 }
 
 const maxReplyBytes = 2 ** 20;
@@ -29,16 +30,48 @@ export function socketPath(folder: string, port: number): string {
   return `${folder.replace(/^@/, "\0")}/.s.PGSQL.${port}`;
 }
 
-/** Connects and runs `talk`, all within `limitMs` and until `signal`. The socket stays open only if all goes well. */
+/** It is given the address with the choice of TLS that was made, for a request to cancel to go the same way. */
+type Talk<T> = (conversation: Conversation, address: Address) => Promise<T>;
+
+/**
+ * Connects and runs `talk`, until `signal`. The socket stays open only if all goes well. Where the address leaves a choice
+ * of TLS and one way is refused, the other is tried. Each has `limitMs`.
+ */
 export async function dial<T>(
   address: Address,
   limitMs: number,
-  talk: (conversation: Conversation) => Promise<T>,
+  talk: Talk<T>,
+  signal?: AbortSignal,
+): Promise<T> {
+  let wasOffered = false;
+  const first = (conversation: Conversation): Promise<T> => {
+    wasOffered = "encrypted" in conversation.link.socket;
+    return talk(conversation, address);
+  };
+  return attempt(address, limitMs, first, signal).catch((error: unknown) => {
+    const { security } = address;
+    const hasNoRule = error instanceof ServerError && error.code === "28000";
+    const triesTls = security?.mode === "allow" && error instanceof ServerError;
+    const triesPlain =
+      security?.mode === "prefer" && security.fallsBack && (isTlsFailure(error) || (wasOffered && hasNoRule));
+    if (!(triesTls || triesPlain) || isSocketFolder(address.host)) throw error;
+    const other: Address = { ...address, security: { ...security, mode: triesTls ? "require" : "disable" } };
+    return attempt(other, limitMs, talk, signal).catch((second: unknown) => {
+      // That this way is closed too says less than why the first failed.
+      throw /^(08001|28000)$/.test(codeOf(second)) ? error : second;
+    });
+  });
+}
+
+async function attempt<T>(
+  address: Address,
+  limitMs: number,
+  talk: Talk<T>,
   signal?: AbortSignal,
 ): Promise<T> {
   signal?.throwIfAborted();
   limitMs = Math.min(limitMs || longestWaitMs, maxTimerMs);
-  const { host, port, ip, tls } = address;
+  const { host, port, ip, security } = address;
   const local = isSocketFolder(host);
   const target = local ? { path: socketPath(host, port) } : { host: ip ?? host, port };
   const conversation = new Conversation(target, maxReplyBytes);
@@ -52,8 +85,10 @@ export async function dial<T>(
   signal?.addEventListener("abort", stop);
   try {
     await conversation.until((resolve) => conversation.link.socket.once("connect", resolve));
-    if (tls && !local) await secure(conversation, host, tls);
-    return await talk(conversation);
+    if (local) checkPeer(conversation.link, security?.peer);
+    else if (security?.mode === "prefer" || security?.mode === "require")
+      await startTls(conversation, host, security);
+    return await talk(conversation, address);
   } catch (error) {
     conversation.link.destroy();
     throw error;
@@ -63,43 +98,25 @@ export async function dial<T>(
   }
 }
 
-async function secure(
-  conversation: Conversation,
-  host: string,
-  tls: NonNullable<Address["tls"]>,
-): Promise<void> {
-  const { link } = conversation;
-  const { connect } = process.getBuiltinModule("node:tls");
-  link.send(opening(Opening.tls));
-  await conversation.until((resolve, reject) => {
-    link.onBytes = (bytes, length) => {
-      link.onBytes = undefined;
-      // Anything behind the one byte came in the clear, from whoever is on the path.
-      const answer = length === 1 ? bytes.toString("latin1", 0, 1) : "";
-      if (answer === "S") {
-        const options = { host, servername: isIP(host) ? undefined : host, ...tls.options };
-        link.startTls((socket) => connect({ ...options, socket })).once("secureConnect", resolve);
-      } else if (answer !== "N") reject(new Hangup());
-      else if (tls.required) reject(new ProtocolError("the server does not offer TLS", "08001"));
-      else resolve(undefined);
-    };
-  });
-}
-
 /** Resolves when a server is there. It logs nobody in, and the server logs no error for it. */
 export async function probe(
-  { host, port, ip }: Address,
+  { host, port, ip, security }: Address,
   limitMs: number,
   signal?: AbortSignal,
 ): Promise<void> {
   const talk = async (conversation: Conversation): Promise<void> => {
     const { link } = conversation;
     // Nothing is sent under TLS, so it does not matter who answers. The server would log a handshake left half done.
-    await secure(conversation, host, { required: false, options: { rejectUnauthorized: false } }).catch(
-      (error: unknown) => {
-        if (link.bytesRead === 0) throw error;
-      },
-    );
+    const tls = { rejectUnauthorized: false };
+    const { direct, names } = security ?? {};
+    await startTls(conversation, host, {
+      mode: "prefer",
+      tls,
+      direct: direct && !isSocketFolder(host),
+      names,
+    }).catch((error: unknown) => {
+      if (link.bytesRead === 0 && /^E[A-Z]+$/.test(codeOf(error))) throw error;
+    });
     link.hangUp();
   };
   await dial({ host, port, ip }, limitMs, talk, signal);

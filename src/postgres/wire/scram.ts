@@ -1,9 +1,10 @@
-/** SCRAM-SHA-256 (RFC 5802 and 7677) as PostgreSQL speaks it, from both sides, without channel binding. */
+/** SCRAM-SHA-256 (RFC 5802 and 7677) as PostgreSQL speaks it, from both sides. Only the client's binds its channel. */
 import { createHmac, hash, pbkdf2, randomBytes, timingSafeEqual } from "node:crypto";
 import { promisify } from "node:util";
 import { ProtocolError } from "./protocol-error.js";
 
 export const scramMechanism = "SCRAM-SHA-256";
+export const boundMechanism = "SCRAM-SHA-256-PLUS";
 /** The other side chooses the count, and must not be able to keep a core busy for minutes. */
 export const maxScramIterations = 100_000;
 
@@ -75,8 +76,16 @@ export function challenge(clientFirst: string, verifier: ScramVerifier) {
   return { serverFirst, finish };
 }
 
-/** The client's side. `answer` also gives the only last message that a true server can send. */
-export function beginProof(keysFor: (salt: Buffer, iterations: number) => Promise<ScramKeys>) {
+/**
+ * The client's side. `answer` also gives the only last message that a true server can send. `binding` is the server's end
+ * point, or "y" for a client that would have used it had the server offered, or "n".
+ */
+export function beginProof(
+  keysFor: (salt: Buffer, iterations: number) => Promise<ScramKeys>,
+  binding: Buffer | "y" | "n",
+) {
+  const [header, data] =
+    typeof binding === "string" ? [`${binding},,`, []] : ["p=tls-server-end-point,,", [binding]];
   const nonce = newNonce();
   const bare = `n=,r=${nonce}`;
 
@@ -84,12 +93,12 @@ export function beginProof(keysFor: (salt: Buffer, iterations: number) => Promis
     const first = /^r=([^,]+),s=([^,]+),i=([1-9]\d{0,9})(?:,|$)/.exec(serverFirst);
     if (!first?.[1]?.startsWith(nonce)) throw new ProtocolError("malformed SCRAM message");
     const keys = await keysFor(Buffer.from(first[2] ?? "", "base64"), Number(first[3]));
-    const unsigned = `c=biws,r=${first[1]}`;
+    const unsigned = `c=${Buffer.concat([Buffer.from(header), ...data]).toString("base64")},r=${first[1]}`;
     const signed = `${bare},${serverFirst},${unsigned}`;
     return {
       clientFinal: `${unsigned},p=${xor(keys.clientKey, hmac(keys.storedKey, signed)).toString("base64")}`,
       serverFinal: `v=${hmac(keys.serverKey, signed).toString("base64")}`,
     };
   }
-  return { clientFirst: `n,,${bare}`, answer };
+  return { clientFirst: header + bare, answer };
 }

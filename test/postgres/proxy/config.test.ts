@@ -4,7 +4,8 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { parseAuthFile } from "../../../src/postgres/proxy/config/auth-file.js";
 import { parseConfig, readConfig } from "../../../src/postgres/proxy/config/config.js";
-import { hbaMethod, parseHba } from "../../../src/postgres/proxy/config/hba.js";
+import { hbaCheck, parseHba } from "../../../src/postgres/proxy/config/hba.js";
+import { mayBe, parseIdent } from "../../../src/postgres/proxy/config/ident.js";
 import { ignoredKeys, refusedKeys, settingNames } from "../../../src/postgres/proxy/config/settings.js";
 import { ConfigError } from "../../../src/postgres/proxy/config/source.js";
 import { scratchFolder } from "../../support/scratch.js";
@@ -58,7 +59,7 @@ test.each([
   writeFileSync(file, bytes);
   expect(readConfig(file)).toMatchObject({
     ...parseConfig(many, file),
-    serverTls: { rejectUnauthorized: false },
+    serverSecurity: { mode: "prefer" },
   });
 });
 
@@ -68,7 +69,13 @@ test.each([
   ["[pgbouncer]\nunix_socket_mode = 770", "an octal mode with a leading 0"],
   ["[pgbouncer]\ndefault_poolsize = 1", "there is no key default_poolsize"],
   ["[pgbouncer]\nauth_type = pam", "auth_type must be one of"],
-  ["[pgbouncer]\nauth_ident_file = ident.conf", "could weaken security"],
+  ["[pgbouncer]\nauth_ldap_options = ldapurl=x", "could weaken security"],
+  ["[pgbouncer]\nauth_type = cert", "needs client_tls_sslmode"],
+  ["[pgbouncer]\nauth_dbname = pgbouncer", "reserved"],
+  ["[pgbouncer]\nserver_tls_negotiation = direct", "needs server_tls_sslmode = require"],
+  ["[pgbouncer]\nserver_require_auth = md5,!none", "server_require_auth must be"],
+  ["[pgbouncer]\nserver_tls13_ciphers = TLS_NONE", "TLS_NONE is not a cipher"],
+  ["[pgbouncer]\nserver_tls_protocols = !all", "leaves no version"],
   ["[pgbouncer]\nauth_file = /no/such/file", "cannot read /no/such/file"],
   ["[pgbouncer]\nclient_tls_sslmode = require", "needs both client_tls_cert_file and client_tls_key_file"],
   ["\n[database]\na = host=b", "there is no section [database]"],
@@ -100,8 +107,8 @@ test("HBA rules match by type, name and network, and one that is not understood 
     'hostnossl "all" all all trust\nhost sameuser a,"b c" 10.1.0.0/16 md5\nhost all all ::1/128 password',
     "hba",
   );
-  const method = (address: string, database: string, user: string, tls = false) =>
-    hbaMethod(rules, { address, database, user, tls });
+  const method = (address: string, database: string, user: string, hasTls = false) =>
+    hbaCheck(rules, { address, database, user, hasTls }).method;
   expect([
     method("1.2.3.4", "all", "x"),
     method("1.2.3.4", "all", "x", true),
@@ -113,13 +120,68 @@ test("HBA rules match by type, name and network, and one that is not understood 
     method("10.1.2.3", "d", "a"),
   ]).toEqual(["md5", "reject", "reject"]);
   for (const rule of [
-    "local all all peer",
+    "local all all peer map=missing",
+    "host all all all ldap ldapserver=x",
+    "host all all all pam",
+    "host all all all gss",
+    "host all all ::/129 md5",
     "host all +staff all md5",
     "host all all db.example md5",
     "hostssl all all all md5 clientcert=1",
   ]) {
     expect(() => parseHba(`\n${rule}`, "hba")).toThrow(/^hba:2: /);
   }
+});
+
+test("HBA rules take quotes in names, any mask, nested files and the keyword replication", () => {
+  const folder = scratchFolder();
+  writeFileSync(join(folder, "outer"), "ann, @inner # staff\n");
+  writeFileSync(join(folder, "inner"), "bob\nreplication\n");
+  const text = [
+    'host "q""q" all all password',
+    "host replication @outer 10.0.0.1 255.0.0.255 cert",
+    "host all all ::ffff:0:0 ffff:ffff:ffff:ffff:ffff:ffff:: peer",
+    "host all all 10.0.0.9/8 md5",
+  ].join("\n");
+  const warnings: string[] = [];
+  const rules = parseHba(text, join(folder, "hba"), new Map(), warnings);
+  const method = (address: string, user: string, replication?: "physical" | "logical", database = "d") =>
+    hbaCheck(rules, { address, database, user, replication, hasTls: false }).method;
+  expect(method("::2", "x", undefined, 'q"q')).toBe("password");
+  expect(["ann", "bob", "replication", "eve"].map((user) => method("10.7.7.1", user, "physical"))).toEqual([
+    "cert",
+    "cert",
+    "cert",
+    "reject",
+  ]);
+  expect([method("10.7.7.2", "ann", "physical"), method("10.7.7.1", "ann", "logical")]).toEqual([
+    "reject",
+    "md5",
+  ]);
+  expect([method("::ffff:1.2.3.4", "x"), method("fe80::1%eth0", "x")]).toEqual(["peer", "reject"]);
+  expect(warnings).toEqual([expect.stringMatching(/hba:4: 10.0.0.9\/8 has bits beyond its mask/)]);
+  writeFileSync(join(folder, "inner"), "@outer");
+  expect(() => parseHba(text, join(folder, "hba"))).toThrow("include itself");
+});
+
+test("an ident map gives a name to a system user, and a pattern is refused", () => {
+  const map = parseIdent('m root all # why\nm "a b" "all"\nother c d', "ident").get("m");
+  const pairs = [
+    ["root", "x"],
+    ["a b", "all"],
+    ["a b", "x"],
+    ["c", "d"],
+    ["c", "c"],
+  ] as const;
+  expect(pairs.map(([identity, user]) => mayBe(map, identity, user))).toEqual([
+    true,
+    true,
+    false,
+    false,
+    false,
+  ]);
+  for (const line of ["m /^(.*)$ \\1", "m a +staff", "m a", "m a b,c"])
+    expect(() => parseIdent(`\n${line}`, "ident")).toThrow(/^ident:2: /);
 });
 
 test("random bytes and damaged files give a config or a fault with a line, and nothing else", () => {
@@ -130,6 +192,7 @@ test("random bytes and damaged files give a config or a fault with a line, and n
   const readers = [
     [parseConfig, many.replace("[pgbouncer]", "[pgbouncer]\nserver_tls_sslmode = disable")],
     [parseAuthFile, sample("userlist.txt")],
+    [parseIdent, 'm root all\nm "a b" c'],
     [parseHba, 'host all a,"b" 10.0.0.0 255.0.0.0 md5\nlocal all all trust'],
   ] as const;
   const property = fc.property(

@@ -1,6 +1,7 @@
 import { once } from "node:events";
-import { readFileSync, rmSync, statSync } from "node:fs";
+import { chmodSync, readFileSync, rmSync, statSync } from "node:fs";
 import { createServer } from "node:net";
+import { userInfo } from "node:os";
 import { join } from "node:path";
 import { connect as connectTls } from "node:tls";
 import fc from "fast-check";
@@ -9,7 +10,7 @@ import { serialize } from "pg-protocol";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { type Postgres, postgresBin, startPostgres } from "../../support/postgres.js";
 import { until } from "../../support/processes.js";
-import { giveToServer, serverFolder } from "../../support/servers.js";
+import { giveToServer, runAsServer, serverFolder } from "../../support/servers.js";
 import { lacks } from "../../support/tools.js";
 import {
   connected,
@@ -19,7 +20,7 @@ import {
   startProxy,
   type TestProxy,
 } from "./harness.js";
-import { keyPair } from "./keys.js";
+import { type KeyPair, keyPair } from "./keys.js";
 import { ints, Q, rawClient, rawSocket, startup } from "./raw.js";
 
 const userlist = readFileSync(new URL("configs/userlist.txt", import.meta.url), "utf8");
@@ -172,6 +173,94 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("logging in", () => {
     expect([await tryLogin("app", "wrong"), await tryLogin("app", "app-secret")]).toEqual(["28P01", "app"]);
   });
 
+  test("trust with auth_user admits a role that has no password, while the auth database is enabled", async () => {
+    const settings = { auth_type: "trust", auth_user: "postgres", auth_dbname: "lookup" };
+    await reconfigure({ settings, databases: { appdb: "", lookup: "dbname=appdb" } });
+    expect([await tryLogin("trusted", ""), await tryLogin("nobody", "")]).toEqual(["trusted", "28P01"]);
+    await proxy.admin("DISABLE lookup");
+    await expect(connected(proxy.url("appdb", "trusted"))).rejects.toThrow(
+      'authentication database "lookup" is disabled',
+    );
+    expect(await tryLogin("app", "")).toBe("app");
+    await proxy.admin("ENABLE lookup");
+    expect(await tryLogin("trusted", "")).toBe("trusted");
+  });
+
+  test("the name that auth_query gives is the one that logs in, and the one that HBA rules judge", async () => {
+    await reconfigure({
+      settings: {
+        auth_type: "hba",
+        auth_hba_file: "hba.conf",
+        auth_user: "postgres",
+        auth_query: "SELECT usename, passwd FROM pg_shadow WHERE usename = lower($1)",
+      },
+      files: { "hba.conf": "host all plain all reject\nhost all all all md5" },
+    });
+    expect(await tryLogin("EXPORTER", "example-password")).toBe("exporter");
+    expect([await tryLogin("PLAIN", "p"), await tryLogin("EXPIRED", "old")]).toEqual(["28000", "28P01"]);
+  });
+
+  test("peer admits the system user under its own name, or under one that the map gives", async () => {
+    const { username } = userInfo();
+    const files = {
+      "hba.conf": "local own all peer\nlocal all all peer map=staff\nhost all all all peer",
+      "ident.conf": `staff ${username} app\nstaff somebody-else postgres`,
+      "users.txt": `"${username}" ""\n"app" "app-secret"\n"postgres" "admin-secret"`,
+    };
+    const settings = { auth_type: "hba", auth_hba_file: "hba.conf", auth_ident_file: "ident.conf" };
+    await reconfigure({ settings, files, databases: { appdb: "", own: "dbname=appdb user=trusted" } });
+    const local = (user: string, database = "appdb") => tryLogin(user, "", { host: proxy.folder, database });
+    expect([await local("app"), await local("postgres")]).toEqual(["app", "28000"]);
+    expect([await local(username, "own"), await local("app", "own")]).toEqual(["trusted", "28000"]);
+    expect(await tryLogin(username, "", { database: "own" })).toBe("28000");
+  });
+
+  test("the proxy's own system user is an admin as pgbouncer, on the Unix socket only", async () => {
+    await reconfigure({});
+    const login = { port: proxy.port, database: "pgbouncer", user: "pgbouncer", password: "none" };
+    const owner = await connected({ ...login, host: proxy.folder });
+    expect((await owner.query("RECONNECT")).command).toBe("RECONNECT");
+    expect(await tryLogin("pgbouncer", "none", login)).toBe("28P01");
+    expect(await tryLogin("postgres", "none", { host: proxy.folder, database: "pgbouncer" })).toBe("28P01");
+    expect(await tryLogin("pgbouncer", "none", { host: proxy.folder })).toBe("28P01");
+  });
+
+  test.runIf(process.getuid?.() === 0)("another system user is not", async () => {
+    await reconfigure({});
+    chmodSync(proxy.folder, 0o711);
+    const args = ["-Xw", "-h", proxy.folder, "-p", String(proxy.port), "-U", "pgbouncer", "-c", "RECONNECT"];
+    await expect(runAsServer(join(postgresBin!, "psql"), args, folder)).rejects.toThrow(
+      /no password supplied/,
+    );
+  });
+
+  test("with options among the ignored parameters, those that PgBouncer tracks still apply", async () => {
+    await reconfigure({ settings: { ignore_startup_parameters: "options" } });
+    const client = await proxy.connect("appdb", { options: "-c timezone=Europe/Lisbon -d -c work_mem=9MB" });
+    expect([await client.value("SHOW timezone"), await client.value("SHOW work_mem")]).toEqual([
+      "Europe/Lisbon",
+      "4MB",
+    ]);
+  });
+
+  test("a client that ends before it has connected gets no error, and is not logged as refused", async () => {
+    await reconfigure({});
+    const logged = proxy.log().length;
+    const errors: unknown[] = [];
+    const client = new pg.Client(proxy.url()).on("error", (error) => errors.push(error));
+    client.connect().catch((error) => errors.push(error));
+    await client.end();
+    expect(await tryLogin("later", "")).toBe("28P01");
+    await until(() => proxy.log().includes("later@appdb"));
+    expect([
+      errors,
+      proxy
+        .log()
+        .slice(logged)
+        .match(/was refused/g),
+    ]).toEqual([[], ["was refused"]]);
+  });
+
   test("a TCP client that is reset before it is accepted does not pass for one on the Unix socket (A3)", async () => {
     await reconfigure({
       settings: { auth_type: "hba", auth_hba_file: "hba.conf" },
@@ -260,6 +349,59 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("logging in", () => {
       await reconfigure({ settings: { server_tls_sslmode, server_tls_ca_file: ca.certFile } });
       expect(await tryLogin("app", "app-secret")).toBe("08001");
     }
+  });
+
+  test("cert admits the name in a valid certificate, or one that the map gives", async () => {
+    const authority = keyPair(folder, "authority", { commonName: "authority" });
+    const holder = keyPair(folder, "holder", { commonName: "app", issuer: authority });
+    const more = ["-addext", "subjectAltName=DNS:worker.example"];
+    const worker = keyPair(folder, "worker", { commonName: "w", issuer: authority, more });
+    const selfMade = keyPair(folder, "self-made", { commonName: "app" });
+    const attempt = (user: string, { key, cert }: Partial<KeyPair> = {}) =>
+      tryLogin(user, "", { ssl: { rejectUnauthorized: false, key, cert } });
+    const tls = { ...clientTls("prefer"), client_tls_ca_file: authority.certFile };
+    await reconfigure({ settings: { ...tls, auth_type: "cert" } });
+    expect(await attempt("app", holder)).toBe("app");
+    const others = [
+      attempt("postgres", holder),
+      attempt("app", selfMade),
+      attempt("app"),
+      tryLogin("app", "app-secret"),
+    ];
+    expect(await Promise.all(others)).toEqual(Array(4).fill("28000"));
+    await reconfigure({
+      settings: { ...tls, auth_type: "hba", auth_hba_file: "hba.conf", auth_ident_file: "ident.conf" },
+      files: { "hba.conf": "hostssl all all all cert map=m", "ident.conf": "m worker.example all" },
+    });
+    expect([await attempt("postgres", worker), await attempt("app", holder)]).toEqual(["postgres", "28000"]);
+  });
+
+  test("direct TLS is taken with ALPN, and under the protocols and ciphers of the config", async () => {
+    async function handshake(options: object) {
+      const secured = connectTls({
+        host: "127.0.0.1",
+        port: proxy.port,
+        rejectUnauthorized: false,
+        ...options,
+      });
+      secured.write(startup({ user: "app", database: "appdb" }));
+      const answer = await new Promise((resolve) => {
+        secured.once("data", () => resolve(secured.getCipher().standardName));
+        secured.on("error", () => undefined).once("close", () => resolve("closed"));
+      });
+      secured.destroy();
+      return answer;
+    }
+    const alpn = { ALPNProtocols: ["postgresql"] };
+    await reconfigure({});
+    expect(await handshake(alpn)).toBe("closed");
+    const lax = { client_tls_ciphers: "all", client_tls_ecdhcurve: "none", client_tls_dheparams: "legacy" };
+    const suite = "TLS_CHACHA20_POLY1305_SHA256";
+    await reconfigure({ settings: { ...clientTls("require"), ...lax, client_tls13_ciphers: suite } });
+    expect([await handshake(alpn), await handshake({})]).toEqual([suite, "closed"]);
+    expect(await handshake({ ...alpn, maxVersion: "TLSv1.2" })).toMatch(/^TLS_ECDHE_ECDSA/);
+    await reconfigure({ settings: { ...clientTls("require"), client_tls_protocols: "secure, !tlsv1.2" } });
+    expect(await handshake({ ...alpn, maxVersion: "TLSv1.2" })).toBe("closed");
   });
 
   test("a client that offers an earlier TLS session has its certificate checked afresh", async () => {

@@ -1,8 +1,10 @@
-import type { ConnectionOptions, SecureContext } from "node:tls";
+import type { SecureContext } from "node:tls";
 import { printable } from "../../../core/text.js";
+import type { Security } from "../../wire/security.js";
 import { parseAuthFile } from "./auth-file.js";
-import { type DatabaseEntry, readDatabase, readUser, type UserEntry } from "./entries.js";
+import { consoleName, type DatabaseEntry, readDatabase, readUser, type UserEntry } from "./entries.js";
 import { type HbaRule, parseHba } from "./hba.js";
+import { parseIdent } from "./ident.js";
 import { type IniEntry, parseIni } from "./ini.js";
 import {
   ignoredKeys,
@@ -15,7 +17,7 @@ import {
   type Settings,
 } from "./settings.js";
 import { ConfigError, located, type Place, readText } from "./source.js";
-import { serverTls, tlsContext } from "./tls.js";
+import { clientTls, isServerSecurityKey, serverSecurity } from "./tls.js";
 import { type Kind, readValue } from "./values.js";
 
 /** Everything that a config file says, with the files that it names already read. It never changes. */
@@ -28,7 +30,9 @@ export interface Config {
   readonly secrets: ReadonlyMap<string, string>;
   readonly hba: readonly HbaRule[];
   readonly clientTls: SecureContext | undefined;
-  readonly serverTls: ConnectionOptions | undefined;
+  readonly serverSecurity: Security;
+  /** A URL has set `serverSecurity`, and says more than the keys can. */
+  readonly isFromUrl?: boolean;
   /** There is no list of users, so the server itself is asked about each password. */
   readonly asksServer: boolean;
   /** What is ignored, or may surprise, each with its place. */
@@ -63,12 +67,16 @@ export function parseConfig(text: string, file: string): Config {
   const settings = readSettings(written, warnings);
   const placeOf = (name: SettingName): Place => written.get(name) ?? { file, line: 1 };
   if (databases.size === 0) warnings.push(`${printable(file)}: [databases] names no database`);
-  const logins = readLogins(settings, databases, placeOf, (name) => places.get(name));
+  const logins = readLogins(settings, databases, placeOf, warnings, (name) => places.get(name));
   if (logins.asksServer && !settings.listen_addr.every(isLoopback)) {
     const reason = "with no auth_file or auth_user, the proxy listens on loopback only";
     warnings.push(located(placeOf("listen_addr"), `listen_addr is ignored: ${reason}`));
   }
-  return { settings, databases, users, ...logins, ...readTls(settings, placeOf), warnings };
+  const tls = {
+    clientTls: clientTls(settings, placeOf, warnings),
+    serverSecurity: serverSecurity(settings, placeOf),
+  };
+  return { settings, databases, users, ...logins, ...tls, warnings };
 }
 
 /** The config after the console's SET. It reads only the files that the key bears on, and throws as `parseConfig` does. */
@@ -77,13 +85,16 @@ export function withSetting(config: Config, key: string, value: string): Config 
   const ignored = checkKey(key, value, place);
   if (!isSettingName(key)) return { ...config, warnings: ignored ? [ignored] : [] };
   if (isFixedAtStart(key)) throw new ConfigError(place, `a new ${key} takes a restart`);
+  if (config.isFromUrl && isServerSecurityKey(key)) throw new ConfigError(place, `${key} comes from the URL`);
+  const warnings: string[] = [];
   const settings = { ...config.settings, [key]: readValue<unknown>(settingKeys[key][0], key, value, place) };
   return {
     ...config,
-    ...(key.startsWith("auth_") && readLogins(settings, config.databases, () => place)),
-    ...(/_tls|^server_.*(binding|auth)$/.test(key) && readTls(settings, () => place)),
+    ...(key.startsWith("auth_") && readLogins(settings, config.databases, () => place, warnings)),
+    ...(/^(client_tls|auth_type)/.test(key) && { clientTls: clientTls(settings, () => place, warnings) }),
+    ...(isServerSecurityKey(key) && { serverSecurity: serverSecurity(settings, () => place) }),
     settings,
-    warnings: [],
+    warnings,
   };
 }
 
@@ -91,31 +102,36 @@ function readLogins(
   settings: Settings,
   databases: Config["databases"],
   placeOf: (name: SettingName) => Place,
+  warnings: string[],
   lineOf?: (database: string) => Place | undefined,
 ) {
-  const named = (name: "auth_file" | "auth_hba_file") =>
+  const named = (name: "auth_file" | "auth_hba_file" | "auth_ident_file") =>
     [readText(settings[name], placeOf(name)), settings[name]] as const;
   if (settings.auth_type === "hba" && settings.auth_hba_file === "") {
     throw new ConfigError(placeOf("auth_type"), "auth_type = hba needs auth_hba_file");
+  }
+  if (settings.auth_dbname === consoleName) {
+    throw new ConfigError(
+      placeOf("auth_dbname"),
+      `cannot use the reserved "${consoleName}" database as an auth_dbname`,
+    );
   }
   for (const [name, { user }] of databases) {
     if (settings.auth_type !== "any" || user !== undefined) continue;
     const reason = `auth_type = any ignores the client's name, so ${printable(name, 63)} needs user=`;
     throw new ConfigError(lineOf?.(name) ?? placeOf("auth_type"), reason);
   }
+  const isHba = settings.auth_type === "hba";
+  const maps = isHba && settings.auth_ident_file !== "" ? parseIdent(...named("auth_ident_file")) : undefined;
   return {
     secrets: settings.auth_file === "" ? new Map<string, string>() : parseAuthFile(...named("auth_file")),
-    hba: settings.auth_type === "hba" ? parseHba(...named("auth_hba_file")) : [],
+    hba: isHba ? parseHba(...named("auth_hba_file"), maps, warnings) : [],
     asksServer:
       settings.auth_type !== "any" &&
       settings.auth_file === "" &&
       settings.auth_user === "" &&
       [...databases.values()].every((database) => database.auth_user === undefined),
   };
-}
-
-function readTls(settings: Settings, placeOf: (name: SettingName) => Place) {
-  return { clientTls: tlsContext("client", settings, placeOf), serverTls: serverTls(settings, placeOf) };
 }
 
 /** Throws for a key that is unknown or refused, and gives the warning for one that is ignored. */

@@ -22,6 +22,7 @@ const databaseKeys = {
   datestyle: text,
   timezone: text,
   application_name: text,
+  options: text,
   connect_query: text,
   pool_mode: poolMode,
   pool_size: count,
@@ -67,10 +68,19 @@ export function readDatabase(entry: IniEntry): DatabaseEntry {
 }
 
 /** The line that stands for a URL's hosts. */
-export function entryFor({ hosts, target }: HostChoice): DatabaseEntry {
+export function entryFor({
+  hosts,
+  target,
+  balance,
+}: HostChoice & { balance?: string | undefined }): DatabaseEntry {
   const ports = hosts.map(({ port }) => port);
   const host = hosts.map((each) => each.host).join(",");
-  return { host, port: ports.length === 1 ? ports[0] : ports, target_session_attrs: target };
+  return {
+    host,
+    port: ports.length === 1 ? ports[0] : ports,
+    target_session_attrs: target,
+    load_balance_hosts: balance === "disable" ? balance : "round-robin",
+  };
 }
 
 /** With no host, the server's socket is taken to lie beside the proxy's own. */

@@ -1,119 +1,149 @@
 /** The part of pg_hba.conf's format that `auth_hba_file` takes. A rule that is not understood stops the start. */
-import { BlockList, isIP } from "node:net";
+import { isIP } from "node:net";
 import { dirname, resolve } from "node:path";
 import { printable } from "../../../core/text.js";
-import { ConfigError, linesOf, type Place, readText } from "./source.js";
+import { fieldsOf, unquoted } from "./hba-fields.js";
+import type { IdentMap } from "./ident.js";
+import { ConfigError, linesOf, located, type Place, readText } from "./source.js";
 import { oneOf, readValue } from "./values.js";
 
 const connectionType = oneOf("local", "host", "hostssl", "hostnossl");
-const method = oneOf("trust", "reject", "md5", "password", "scram-sha-256");
+const method = oneOf("trust", "reject", "md5", "password", "scram-sha-256", "peer", "cert");
+const maxFileDepth = 10;
 
 export type HbaMethod = NonNullable<ReturnType<typeof method.read>>;
 
 export interface Arrival {
   /** Undefined on a Unix socket. */
   readonly address: string | undefined;
-  readonly tls: boolean;
+  readonly hasTls: boolean;
   readonly database: string;
   readonly user: string;
+  readonly replication?: "physical" | "logical" | undefined;
 }
 
-export interface HbaRule {
+/** How a client must show who it is. */
+export interface Check {
   readonly method: HbaMethod;
-  matches(arrival: Arrival): boolean;
+  readonly map?: IdentMap | undefined;
 }
 
-export function hbaMethod(rules: readonly HbaRule[], arrival: Arrival): HbaMethod {
-  return rules.find((rule) => rule.matches(arrival))?.method ?? "reject";
+export interface HbaRule extends Check {
+  /** Whether the rule is for clients that come this way, whatever their names. */
+  covers(arrival: Arrival): boolean;
+  names(arrival: Arrival): boolean;
 }
 
-export function parseHba(text: string, file: string): HbaRule[] {
+export function hbaCheck(rules: readonly HbaRule[], arrival: Arrival): Check {
+  return rules.find((rule) => rule.covers(arrival) && rule.names(arrival)) ?? { method: "reject" };
+}
+
+export function parseHba(
+  text: string,
+  file: string,
+  maps: ReadonlyMap<string, IdentMap> = new Map(),
+  warnings: string[] = [],
+): HbaRule[] {
   return [...linesOf(text, file)].flatMap(([line, place]) => {
     const fields = fieldsOf(line, place);
-    return fields.length === 0 ? [] : [readRule(fields, place)];
+    return fields.length === 0 ? [] : [readRule(fields, place, maps, warnings)];
   });
 }
 
-/** Each field is a list of names, which keep their quotes: a quoted "all" is no keyword. */
-function fieldsOf(line: string, place: Place): string[][] {
-  const fields: string[][] = [];
-  let joined = false;
-  for (const [token] of line.matchAll(/"[^"]*"|[^\s",#]+|\S/g)) {
-    if (token === "#") break;
-    if (token === '"') throw new ConfigError(place, "a quote is not closed");
-    if (token !== "," && joined) fields.at(-1)?.push(token);
-    else if (token !== ",") fields.push([token]);
-    joined = token === ",";
-  }
-  return fields;
-}
-
-function readRule(fields: string[][], place: Place): HbaRule {
+function readRule(
+  fields: string[][],
+  place: Place,
+  maps: ReadonlyMap<string, IdentMap>,
+  warnings: string[],
+): HbaRule {
   const next = (what: string): string[] => {
     const field = fields.shift();
     if (!field) throw new ConfigError(place, `the rule ends before its ${what}`);
     return field;
   };
   const type = readValue(connectionType, "the rule's type", next("type").join(), place);
-  const databases = namesIn(next("database"), place);
-  const users = namesIn(next("user"), place);
-  const network = type === "local" ? undefined : readNetwork(() => next("address").join(), place);
+  const databases = namesIn(next("database"), place, /^(all|sameuser|replication)$/);
+  const users = namesIn(next("user"), place, /^all$/);
+  const network = type === "local" ? undefined : readNetwork(() => next("address").join(), place, warnings);
   const chosen = readValue(method, "the rule's method", next("method").join(), place);
-  if (fields.length > 0) throw new ConfigError(place, "options after the method are not supported");
   return {
     method: chosen,
-    matches: ({ address, tls, database, user }) =>
+    map: readMap(fields.flat(), chosen, place, maps),
+    covers: ({ address, hasTls }) =>
       (address === undefined ? type === "local" : network?.(address) === true) &&
-      type !== (tls ? "hostnossl" : "hostssl") &&
-      (databases.has("all") ||
-        databases.has(`"${database}"`) ||
-        (databases.has("sameuser") && database === user)) &&
-      (users.has("all") || users.has(`"${user}"`)),
+      type !== (hasTls ? "hostnossl" : "hostssl"),
+    names: ({ database, user, replication }) =>
+      (users.has("all") || users.has(`"${user}"`)) &&
+      // Physical replication reads every database, so not even "all" allows it.
+      (replication === "physical"
+        ? databases.has("replication")
+        : databases.has("all") ||
+          databases.has(`"${database}"`) ||
+          (databases.has("sameuser") && database === user)),
   };
 }
 
-/** Keywords stay bare, and names come back in quotes. */
-function namesIn(field: string[], place: Place): Set<string> {
-  const names = field.flatMap((name) =>
-    name.startsWith("@")
-      ? [...linesOf(readText(resolve(dirname(place.file), name.slice(1)), place), name.slice(1))].flatMap(
-          (line) => fieldsOf(...line).flat(),
-        )
-      : name,
-  );
-  return new Set(
-    names.map((name) => {
-      if (/^([+@]|"?\/|samerole$|samegroup$)/.test(name)) {
-        throw new ConfigError(place, `${printable(name, 40)}: groups and patterns are not supported`);
-      }
-      return /^("|(all|sameuser|replication)$)/.test(name) ? name : `"${name}"`;
-    }),
-  );
+function readMap(options: string[], chosen: HbaMethod, place: Place, maps: ReadonlyMap<string, IdentMap>) {
+  const [option, ...more] = options.map(unquoted);
+  if (option === undefined) return undefined;
+  if (!option.startsWith("map=") || more.length > 0 || (chosen !== "peer" && chosen !== "cert")) {
+    throw new ConfigError(place, "the only option that is supported is map=, after peer or cert");
+  }
+  const map = maps.get(option.slice("map=".length));
+  if (!map) throw new ConfigError(place, `${printable(option, 60)} is not in auth_ident_file`);
+  return map;
 }
 
-function readNetwork(next: () => string, place: Place): (address: string) => boolean {
+/** Keywords stay bare, and names come back in quotes. */
+function namesIn(field: string[], place: Place, keywords: RegExp, depth = 0): Set<string> {
+  const names = field.flatMap((name) => {
+    if (/^(\+|"?\/|samerole$|samegroup$)/.test(name)) {
+      throw new ConfigError(place, `${printable(name, 40)}: groups and patterns are not supported`);
+    }
+    if (!name.startsWith("@")) return keywords.test(name) ? name : `"${unquoted(name)}"`;
+    if (depth >= maxFileDepth) throw new ConfigError(place, `${printable(name, 60)} seems to include itself`);
+    const file = resolve(dirname(place.file), unquoted(name.slice(1)));
+    return [...linesOf(readText(file, place), file)].flatMap(([line, inner]) => [
+      ...namesIn(fieldsOf(line, inner).flat(), inner, keywords, depth + 1),
+    ]);
+  });
+  return new Set(names);
+}
+
+function readNetwork(next: () => string, place: Place, warnings: string[]): (address: string) => boolean {
   const written = next();
   if (written === "all") return () => true;
-  const [base = "", prefix] = written.split("/");
+  const [base = "", prefix] = written.split(/\/(.*)/);
   const family = isIP(base);
-  const bits = family === 0 ? NaN : prefix === undefined ? bitsInMask(next()) : Number(prefix || NaN);
-  if (!Number.isInteger(bits) || bits < 0 || bits > (family === 4 ? 32 : 128)) {
+  const mask =
+    family === 0 ? undefined : prefix === undefined ? maskOf(next(), family) : prefixOf(prefix, family);
+  if (mask === undefined) {
     throw new ConfigError(place, `expected an address such as 10.0.0.0/8, not ${printable(written, 60)}`);
   }
-  const subnet = new BlockList();
-  subnet.addSubnet(base, bits, family === 4 ? "ipv4" : "ipv6");
-  return (address) => isIP(address) === family && subnet.check(address, family === 4 ? "ipv4" : "ipv6");
+  const network = bitsOf(base) & mask;
+  if (network !== bitsOf(base)) {
+    const reason =
+      "has bits beyond its mask. PgBouncer would never use this rule, but here it is for the whole network";
+    warnings.push(located(place, `${printable(written, 60)} ${reason}`));
+  }
+  return (address) => isIP(address) === family && (bitsOf(address) & mask) === network;
 }
 
-function bitsInMask(mask: string): number {
-  if (isIP(mask) === 0) return NaN;
-  const bits =
-    isIP(mask) === 4
-      ? mask.split(".").map((part) => Number(part).toString(2).padStart(8, "0"))
-      : mask.split(":").map((part) =>
-          parseInt(part || "0", 16)
-            .toString(2)
-            .padStart(16, "0"),
-        );
-  return /^(1*)0*$/.exec(bits.join(""))?.[1]?.length ?? NaN;
+function maskOf(mask: string, family: number): bigint | undefined {
+  return isIP(mask) === family ? bitsOf(mask) : undefined;
+}
+
+function prefixOf(prefix: string, family: number): bigint | undefined {
+  const width = family === 4 ? 32n : 128n;
+  if (!/^\d{1,3}$/.test(prefix) || BigInt(prefix) > width) return undefined;
+  return (1n << width) - (1n << (width - BigInt(prefix)));
+}
+
+function bitsOf(ip: string): bigint {
+  if (isIP(ip) === 4) return ip.split(".").reduce((bits, part) => (bits << 8n) | BigInt(part), 0n);
+  // This spelling has only hexadecimal groups.
+  const canonical = new URL(`http://[${ip.replace(/%.*/, "")}]`).hostname.slice(1, -1);
+  const [head = [], tail = []] = canonical.split("::").map((half) => half.split(":").filter(Boolean));
+  const groups = [...head, ...Array<string>(8 - head.length - tail.length).fill("0"), ...tail];
+  return groups.reduce((bits, group) => (bits << 16n) | BigInt(`0x${group}`), 0n);
 }

@@ -28,6 +28,7 @@ interface Connection {
   application?: string | undefined;
   pins?: number;
   statements?: number;
+  replication?: Visitor["replication"];
 }
 
 const serverStates: Record<BackendState, string> = {
@@ -68,7 +69,7 @@ const columns: Record<string, Column<Connection>> = {
 };
 
 const laterColumns: typeof columns = {
-  replication: text(() => "none"),
+  replication: text((it) => it.replication ?? "none"),
   prepared_statements: int((it) => it.statements ?? 0),
   id: int((it) => it.id),
 };
@@ -104,6 +105,11 @@ function clientRows(view: View): Connection[] {
         statements: requests.statements.count,
       }),
     ),
+    ...[...view.clients.replications.values()].map(({ visitor, server }) => ({
+      ...visitorRow(view, visitor, "active"),
+      replication: visitor.replication,
+      application: server.greeting.reported.get("application_name"),
+    })),
     ...[...view.clients.atConsole].map(([visitor, application]) => ({
       ...visitorRow(view, visitor, "idle"),
       requestAt: time,

@@ -5,6 +5,8 @@ import { Credentials } from "../../wire/credentials.js";
 import type { Link } from "../../wire/link.js";
 import { asProtocolError } from "../../wire/protocol-error.js";
 import type { Pool } from "../pool/pool.js";
+import { openReplication } from "../relay/replication.js";
+import type { Visitor } from "../relay/visitor.js";
 import { disconnect, troubleOf } from "../servers/connect.js";
 import { Unavailable } from "../servers/server.js";
 import { fingerprint } from "./challenges.js";
@@ -38,6 +40,17 @@ export class PasswordChecks {
     );
     return this.#checks.keep(key, check).verdict;
   }
+}
+
+export async function tryReplication(
+  pool: Pool,
+  visitor: Visitor,
+  password: string | undefined,
+): Promise<Verdict> {
+  const credentials = new Credentials(visitor.user, { password });
+  const { link, greeting } = await openReplication(pool, visitor, credentials);
+  await disconnect(link);
+  return { credentials, askedForPassword: greeting.askedForPassword };
 }
 
 async function tryLogin(pool: Pool, credentials: Credentials, client: Link): Promise<Verdict> {

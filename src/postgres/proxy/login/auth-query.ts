@@ -1,6 +1,8 @@
+import { printable } from "../../../core/text.js";
 import { fromUtf8, int16, int32, message, sync, utf8, valueList } from "../../wire/messages.js";
 import { asProtocolError, ProtocolError } from "../../wire/protocol-error.js";
 import { Request } from "../../wire/types.js";
+import { consoleName } from "../config/entries.js";
 import type { Database } from "../pool/database.js";
 import type { Pools } from "../pool/pools.js";
 import { replay } from "../session/session.js";
@@ -13,33 +15,49 @@ export function authUserOf(pools: Pools, database: Database): string {
   return database.entry.auth_user ?? pools.config.settings.auth_user;
 }
 
-/** The user's secret as the server has it, or undefined if there is none or it has expired. */
-export async function querySecret(
+export interface Account {
+  /** The query may give another name than it was asked for, and that one counts. */
+  readonly user: string;
+  /** Undefined if there is none, or it has expired. */
+  readonly secret: string | undefined;
+}
+
+/** The user as the server has it, or undefined if there is no such user. */
+export async function queryAccount(
   pools: Pools,
   database: Database,
   user: string,
-): Promise<string | undefined> {
+): Promise<Account | undefined> {
   const { auth_dbname, auth_query } = pools.config.settings;
   const name = database.entry.auth_dbname ?? auth_dbname;
-  const run = (sql: string): Buffer[] => [
+  const source = name === "" ? database : name === consoleName ? undefined : pools.database(name);
+  if (source?.disabled) {
+    throw new ProtocolError(
+      `${source === database ? "" : "authentication "}database "${printable(source.name)}" is disabled`,
+      "57P03",
+    );
+  }
+  const run = (sql: string, value: string): Buffer[] => [
     message(Request.parse, `\0${utf8(sql)}\0${int16(0)}`),
-    message(Request.bind, `\0\0${int16(0)}${valueList([utf8(user)])}${int16(0)}`),
+    message(Request.bind, `\0\0${int16(0)}${valueList([value])}${int16(0)}`),
     message(Request.execute, `\0${int32(2)}`),
+    sync,
   ];
   try {
-    const source = name === "" ? database : pools.database(name);
-    if (!source) throw new Error(`auth_dbname ${name} is not in [databases]`);
-    const rows = await pools.pool(source, authUserOf(pools, database)).use(async (backend) => {
+    if (name === consoleName) throw new Error(`cannot use the reserved "${name}" database as an auth_dbname`);
+    if (!source) throw new Error(`authentication database "${name}" is not configured`);
+    return await pools.pool(source, authUserOf(pools, database)).use(async (backend) => {
       // A client with the same user may have left a search_path or a role here, seen or unseen.
       if (backend.lastClient !== 0) await backend.reset("DISCARD ALL");
       await replay(backend, backend.baseline.with("client_encoding", "UTF8"));
-      const expired = await backend.converse([...run(expiredSql), sync]);
-      const found = await backend.converse([...run(database.entry.auth_query ?? auth_query), sync]);
-      return expired.length > 0 ? [] : found;
+      const [row, ...more] = await backend.converse(run(database.entry.auth_query ?? auth_query, utf8(user)));
+      if (more.length > 0 || (row && (row.length !== 2 || !row[0]))) {
+        throw new Error("it must give one row: a name and a secret");
+      }
+      const expired = await backend.converse(run(expiredSql, row?.[0] ?? ""));
+      const secret = expired.length > 0 ? undefined : fromUtf8(row?.[1] ?? "") || undefined;
+      return row && { user: fromUtf8(row[0] ?? ""), secret };
     });
-    if (rows.length > 1 || (rows[0]?.length ?? 2) !== 2)
-      throw new Error("it must give one row: a name and a secret");
-    return fromUtf8(rows[0]?.[1] ?? "") || undefined;
   } catch (caught) {
     const error = asProtocolError(caught);
     if (error.code === "3D000" || error.code === "53300") {

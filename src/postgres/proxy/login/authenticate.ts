@@ -5,20 +5,24 @@ import { type Credentials, kindOfSecret } from "../../wire/credentials.js";
 import { asProtocolError, ProtocolError } from "../../wire/protocol-error.js";
 import { type Config, isLoopback } from "../config/config.js";
 import { consoleName } from "../config/entries.js";
-import { type HbaMethod, hbaMethod } from "../config/hba.js";
+import { type Check, hbaCheck } from "../config/hba.js";
 import type { Database } from "../pool/database.js";
 import type { Pools } from "../pool/pools.js";
 import type { Visitor } from "../relay/visitor.js";
-import { PasswordChecks } from "./ask-server.js";
-import { authUserOf, querySecret } from "./auth-query.js";
+import { PasswordChecks, tryReplication } from "./ask-server.js";
+import { type Account, authUserOf, queryAccount } from "./auth-query.js";
 import { askPassword, byMd5, byPassword, byScram } from "./challenges.js";
+import { identityFault } from "./identity.js";
 
 /** The client is told only that it failed. `reason` is for the log. */
-export class WrongPassword extends ProtocolError {
+export class LoginFailed extends ProtocolError {
   readonly reason: string;
 
-  constructor(user: string, reason: string) {
-    super(`password authentication failed for user "${printable(user, 63)}"`, "28P01");
+  constructor(user: string, reason: string, way: "password" | "peer" | "certificate" = "password") {
+    super(
+      `${way} authentication failed for user "${printable(user, 63)}"`,
+      way === "password" ? "28P01" : "28000",
+    );
     this.reason = reason;
   }
 }
@@ -35,40 +39,50 @@ export class Authenticator {
     this.#pools = pools;
   }
 
-  /** Gives what the login has shown of the password, if anything. Throws if the client may not come in. */
+  /** Gives what the login has shown of the password, if anything. Throws if the client may not come in. It may give the visitor another user. */
   async authenticate(conversation: Conversation, visitor: Visitor): Promise<Credentials | undefined> {
     const { config } = this.#pools;
-    const { user, address } = visitor;
+    const { user: given, address } = visitor;
     const mode = config.settings.client_tls_sslmode;
     if (address !== undefined && !visitor.hasTls && (mode === "require" || mode.startsWith("verify"))) {
       throw new ProtocolError("SSL required", "28000");
     }
     if (config.settings.auth_type === "any") return undefined;
-    const method = methodFor(config, visitor);
-    if (method === "reject") throw new ProtocolError("no rule in auth_hba_file lets this client in", "28000");
+    const { hba, settings } = config;
+    if (settings.auth_type === "hba" && !hba.some((rule) => rule.method !== "reject" && rule.covers(visitor)))
+      throw noRule();
     const database = this.#databaseFor(visitor);
-    if (config.asksServer) return this.#askServer(conversation, visitor, database, method === "trust");
-
     const queries = database !== undefined && authUserOf(this.#pools, database) !== "";
-    const listed = config.secrets.get(user);
-    const stored = listed ?? (queries ? await querySecret(this.#pools, database, user) : undefined);
-    if (method === "trust") {
-      if (stored === undefined) throw new WrongPassword(user, "there is no such user");
-      return undefined;
-    }
-    const secret = stored === "" ? undefined : stored;
+    const listed = config.secrets.get(given);
+    let account: Account | undefined =
+      listed === undefined ? undefined : { user: given, secret: listed || undefined };
+    if (queries) account ??= await queryAccount(this.#pools, database, given);
+    // The rules are for the user that the client would become.
+    const user = (visitor.user = account?.user ?? given);
+    const check = checkFor(config, visitor);
+    const { method } = check;
+    if (method === "reject") throw noRule();
+    const way = method === "cert" ? "certificate" : method === "peer" ? method : undefined;
+    const fault = way && identityFault(check, visitor, config);
+    if (fault !== undefined) throw new LoginFailed(given, fault, way);
+    const trusts = method === "trust" || way !== undefined;
+    if (config.asksServer) return this.#askServer(conversation, visitor, database, trusts);
+    if (trusts && account) return undefined;
+    if (trusts) throw new LoginFailed(given, "there is no such user", way);
+
+    const secret = account?.secret;
     // Under md5, a SCRAM secret takes SCRAM. An unknown user is asked as most of the known ones would be.
     const isScram =
       secret === undefined ? queries || isMostlyScram(config) : kindOfSecret(secret) === "scram";
     let shown: Credentials | undefined;
     if (method === "password") shown = await byPassword(conversation, user, secret);
-    else if (method === "md5" && !isScram) shown = await byMd5(conversation, user, secret);
-    else shown = await byScram(conversation, user, secret, config.settings.scram_iterations);
+    else if (method === "md5" && !isScram) shown = await byMd5(conversation, user, secret, given);
+    else shown = await byScram(conversation, user, secret, settings.scram_iterations);
     if (shown) return shown;
-    if (secret === undefined) throw new WrongPassword(user, "there is no such user, or no valid password");
+    if (secret === undefined) throw new LoginFailed(given, "there is no such user, or no valid password");
     const unsuited = method === "scram-sha-256" && kindOfSecret(secret) === "md5";
-    throw new WrongPassword(
-      user,
+    throw new LoginFailed(
+      given,
       unsuited ? "an md5 hash cannot check a SCRAM login" : "the password is wrong",
     );
   }
@@ -98,7 +112,12 @@ export class Authenticator {
     if (!database) throw noSuchDatabase(visitor.database);
     if (trusts && (database.entry.user !== undefined || visitor.database === consoleName)) return undefined;
     const pool = this.#pools.pool(database, database.entry.user ?? user);
-    const check = (password?: string) => this.#checks.check(pool, user, password, conversation.link);
+    // The server may have a rule for this user's replication, and none for its ordinary logins.
+    const isOwnReplication = visitor.replication && database.entry.user === undefined;
+    const check = (password?: string) =>
+      isOwnReplication
+        ? tryReplication(pool, visitor, password)
+        : this.#checks.check(pool, user, password, conversation.link);
     if (trusts && !visitor.isOwner && !pool.opener.learnt) {
       try {
         await check();
@@ -117,11 +136,14 @@ export class Authenticator {
   }
 }
 
-function methodFor({ settings, hba }: Config, visitor: Visitor): HbaMethod {
-  const { address, hasTls, database, user } = visitor;
+function noRule(): ProtocolError {
+  return new ProtocolError("no rule in auth_hba_file lets this client in", "28000");
+}
+
+function checkFor({ settings, hba }: Config, visitor: Visitor): Check {
   const type = settings.auth_type;
-  if (type === "hba") return hbaMethod(hba, { address, tls: hasTls, database, user });
-  return type === "plain" ? "password" : type === "any" ? "trust" : type;
+  if (type === "hba") return hbaCheck(hba, visitor);
+  return { method: type === "plain" ? "password" : type === "any" ? "trust" : type };
 }
 
 const mostlyScram = new WeakMap<Config["secrets"], boolean>();

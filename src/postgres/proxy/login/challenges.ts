@@ -6,7 +6,7 @@
  */
 import { createHmac, hash, randomBytes, randomInt, timingSafeEqual } from "node:crypto";
 import { BoundedCache } from "../../../core/bounded-cache.js";
-import type { Conversation } from "../../wire/conversation.js";
+import { type Conversation, Hangup } from "../../wire/conversation.js";
 import { Credentials, kindOfSecret, md5Answer, md5Secret } from "../../wire/credentials.js";
 import { Fields } from "../../wire/fields.js";
 import { authentication, fromUtf8, int32 } from "../../wire/messages.js";
@@ -40,6 +40,7 @@ function madeUp(user: string): string {
 async function ask(conversation: Conversation, kind: number, data = ""): Promise<Fields> {
   conversation.link.send(authentication(kind, data));
   const answer = await conversation.next();
+  if (answer[0] === Request.terminate) throw new Hangup();
   if (answer[0] !== Request.password) throw new ProtocolError("expected a password message");
   return new Fields(answer);
 }
@@ -60,9 +61,15 @@ export async function byPassword(conversation: Conversation, user: string, secre
   return isRight && secret !== undefined ? new Credentials(user, { password }) : undefined;
 }
 
-export async function byMd5(conversation: Conversation, user: string, secret: string | undefined) {
+/** The client salts its password with the name that it gave, which `auth_query` may have replaced. */
+export async function byMd5(
+  conversation: Conversation,
+  user: string,
+  secret: string | undefined,
+  given: string,
+) {
   const stored = secret ?? madeUp(user);
-  const digest = kindOfSecret(stored) === "md5" ? stored : md5Secret(user, stored);
+  const digest = kindOfSecret(stored) === "md5" ? stored : md5Secret(given, stored);
   const salt = int32(randomInt(2 ** 32));
   const answer = (await ask(conversation, Auth.md5, salt)).string();
   return isSame(answer, md5Answer(digest, salt)) && secret !== undefined

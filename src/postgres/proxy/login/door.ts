@@ -7,20 +7,28 @@
  *  A3. A visitor with no address came by a Unix socket. A TCP connection that was reset before it was accepted has
  *      none either, though what it sent can still be read, so it is dropped unread.
  */
+import { pause } from "../../../core/alarm.js";
 import { messageOf } from "../../../core/errors.js";
 import { duration, printable } from "../../../core/text.js";
 import { Conversation, Hangup } from "../../wire/conversation.js";
+import type { Credentials } from "../../wire/credentials.js";
 import type { Accepted } from "../../wire/handles.js";
+import type { Link } from "../../wire/link.js";
 import { authentication, fatal, int32, message, notice, readyIdle } from "../../wire/messages.js";
+import { isSameUser } from "../../wire/peer.js";
 import { ProtocolError } from "../../wire/protocol-error.js";
 import { Auth, Reply } from "../../wire/types.js";
 import type { Clients } from "../clients.js";
+import type { Config } from "../config/config.js";
 import { consoleName } from "../config/entries.js";
+import type { Pool } from "../pool/pool.js";
 import type { Pools } from "../pool/pools.js";
 import { statusMessages, welcomeFor } from "../pool/welcome.js";
+import { openReplication } from "../relay/replication.js";
 import { Visitor } from "../relay/visitor.js";
-import type { Values } from "../session/values.js";
-import { Authenticator, noSuchDatabase, WrongPassword } from "./authenticate.js";
+import { disconnect, type Opened } from "../servers/connect.js";
+import { Values } from "../session/values.js";
+import { Authenticator, LoginFailed, noSuchDatabase } from "./authenticate.js";
 import { maxLoginBytes, readStartup } from "./startup.js";
 
 /** Takes a visitor to the admin console, and gives the settings to report to it. */
@@ -28,6 +36,7 @@ export type OpenConsole = (visitor: Visitor, isAdmin: boolean, application: stri
 
 /** How many more logins than `max_client_conn` may be under way. */
 const spareLogins = 1000;
+const resumeCheckMs = 100;
 const authenticationOk = authentication(Auth.ok);
 
 export class Door {
@@ -89,18 +98,25 @@ export class Door {
     const { link } = visitor;
     const startup = await readStartup(conversation, visitor, pools.config);
     if (startup.kind === "cancel") {
-      const client = this.#clients.byId.get(startup.id);
+      const client = this.#clients.byId.get(startup.id) ?? this.#clients.replications.get(startup.id);
       // The sender takes our hanging up to mean that the request has been passed on.
       if (client?.visitor.secret === startup.secret) await client.cancel();
       link.destroy();
       return;
     }
     let reported: Values;
+    let server: Link | undefined;
     if (visitor.database === consoleName) {
-      if (!visitor.isOwner) await this.#authenticator.authenticate(conversation, visitor);
+      if (visitor.replication) throw new ProtocolError("the console has no replication", "0A000");
+      const isOwner =
+        visitor.isOwner ||
+        (visitor.user === consoleName && visitor.address === undefined && isSameUser(link));
+      if (!isOwner) await this.#authenticator.authenticate(conversation, visitor);
       conversation.checkOpen();
-      reported = this.#enterConsole(visitor, startup.settings.get("application_name") ?? "");
+      reported = this.#enterConsole(visitor, isOwner, startup.settings.get("application_name") ?? "");
     } else {
+      if (visitor.replication === "physical")
+        visitor.database = databaseToCopy(pools.config, visitor.database);
       this.#clients.checkRoom(visitor);
       const credentials = await this.#authenticator.authenticate(conversation, visitor);
       const database = pools.database(visitor.database);
@@ -108,12 +124,19 @@ export class Door {
       if (database.disabled)
         throw new ProtocolError(`database "${printable(database.name)}" is disabled`, "57P03");
       const pool = pools.pool(database, database.entry.user ?? visitor.user);
-      if (credentials?.user === pool.user) pool.opener.learnt = credentials;
-      const welcome = await welcomeFor(pool, startup.settings);
-      conversation.checkOpen();
-      if (pools.databases.get(database.name) !== database) throw noSuchDatabase(database.name);
-      this.#clients.add(visitor, pool, welcome);
-      reported = welcome.reported;
+      const shown = credentials?.user === pool.user ? credentials : undefined;
+      if (visitor.replication) {
+        const opened = await this.#replicate(conversation, visitor, pool, shown, startup.settings);
+        server = opened.link;
+        reported = new Values(opened.greeting.reported);
+      } else {
+        if (shown) pool.opener.learnt = shown;
+        const welcome = await welcomeFor(pool, startup.settings);
+        conversation.checkOpen();
+        if (pools.databases.get(database.name) !== database) throw noSuchDatabase(database.name);
+        this.#clients.add(visitor, pool, welcome);
+        reported = welcome.reported;
+      }
     }
     this.logins.delete(visitor);
     const key = message(Reply.backendKey, int32(visitor.id) + int32(visitor.secret));
@@ -123,11 +146,36 @@ export class Door {
     link.send(readyIdle);
     if (pools.config.settings.log_connections) pools.log(`${visitor.label} has logged in`);
     link.resume();
+    server?.resume();
   }
 
-  #enterConsole(visitor: Visitor, application: string): Values {
+  async #replicate(
+    conversation: Conversation,
+    visitor: Visitor,
+    pool: Pool,
+    shown: Credentials | undefined,
+    settings: ReadonlyMap<string, string>,
+  ): Promise<Opened> {
+    while (pool.isPaused) {
+      await pause(resumeCheckMs);
+      conversation.checkOpen();
+    }
+    const own = pool.database.entry.password === undefined ? shown : undefined;
+    const opened = await openReplication(pool, visitor, own ?? pool.opener.credentials, settings);
+    try {
+      conversation.checkOpen();
+      if (opened.link.closed) throw new ProtocolError("the server closed the connection", "57P01");
+      this.#clients.addReplication(visitor, pool, opened);
+      return opened;
+    } catch (error) {
+      void disconnect(opened.link);
+      throw error;
+    }
+  }
+
+  #enterConsole(visitor: Visitor, isOwner: boolean, application: string): Values {
     const { admin_users, stats_users, auth_type } = this.#pools.config.settings;
-    const isAdmin = visitor.isOwner || admin_users.includes(visitor.user);
+    const isAdmin = isOwner || admin_users.includes(visitor.user);
     if (!isAdmin && !stats_users.includes(visitor.user) && auth_type !== "any") {
       throw new ProtocolError("the console is for admin_users and stats_users", "42501");
     }
@@ -144,8 +192,14 @@ export class Door {
     // A health check only connects, and psql hangs up to ask its user for the password.
     if (error instanceof Hangup) return;
     this.failed++;
-    const reason = error instanceof WrongPassword ? error.reason : messageOf(error);
+    const reason = error instanceof LoginFailed ? error.reason : messageOf(error);
     if (this.#pools.config.settings.log_pooler_errors)
       this.#pools.log(`${visitor.label} was refused: ${reason}`);
   }
+}
+
+/** pg_basebackup and a standby name no real database. If the config has only one, its server is the one that they mean. */
+function databaseToCopy({ databases }: Config, name: string): string {
+  const [only = name, another] = databases.keys();
+  return name === "replication" && another === undefined && only !== "*" ? only : name;
 }

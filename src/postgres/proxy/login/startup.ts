@@ -1,5 +1,5 @@
 /** A connection's first messages: encryption, then a request to cancel or the startup parameters. */
-import { TLSSocket } from "node:tls";
+import { printable } from "../../../core/text.js";
 import type { Conversation } from "../../wire/conversation.js";
 import { Fields } from "../../wire/fields.js";
 import { fromUtf8, int32, message } from "../../wire/messages.js";
@@ -7,6 +7,7 @@ import { ProtocolError } from "../../wire/protocol-error.js";
 import { Opening, Reply } from "../../wire/types.js";
 import type { Config } from "../config/config.js";
 import type { Visitor } from "../relay/visitor.js";
+import { acceptDirectTls, acceptTls, offersTls } from "./encryption.js";
 
 export type Startup =
   | { kind: "cancel"; id: number; secret: number }
@@ -18,6 +19,9 @@ export const maxLoginBytes = 10_000;
 /** The startup setting by which a shared pool's client gives its own `acquireTimeoutMs`. */
 export const waitLimitSetting = "fairgate.acquire_timeout_ms";
 
+const trackedByPgBouncer =
+  /^(client_encoding|datestyle|timezone|standard_conforming_strings|application_name|intervalstyle)$/i;
+
 export async function readStartup(
   conversation: Conversation,
   visitor: Visitor,
@@ -26,6 +30,7 @@ export async function readStartup(
   const { link } = conversation;
   const asked = new Set<number>();
   link.framer.typed = false;
+  await acceptDirectTls(conversation, visitor, config);
   for (;;) {
     const bytes = await conversation.next();
     // This message has no type.
@@ -40,21 +45,10 @@ export async function readStartup(
     // These bytes came in the clear, and may not be the client's.
     if (link.framer.heldBytes > 0) throw new ProtocolError("received unencrypted data after an SSL request");
     asked.add(code);
-    const offers = code === Opening.tls && config.clientTls !== undefined && visitor.address !== undefined;
+    const offers = code === Opening.tls && offersTls(config, visitor);
     link.send(Buffer.from(offers ? "S" : "N"));
-    if (offers) await secure(conversation, config);
+    if (offers) await acceptTls(conversation, config);
   }
-}
-
-async function secure(conversation: Conversation, { clientTls, settings }: Config): Promise<void> {
-  const requestCert = settings.client_tls_sslmode.startsWith("verify");
-  const options = { isServer: true, secureContext: clientTls, requestCert, ALPNProtocols: ["postgresql"] };
-  const secured = conversation.link.startTls((socket) => new TLSSocket(socket, options));
-  await conversation.until((resolve) => secured.once("secure", resolve));
-  if (!requestCert) return;
-  // Only a tls.Server checks a client's certificate by itself, and it does so by this call.
-  const fault = (secured as unknown as { ssl: { verifyError(): Error | null } }).ssl.verifyError();
-  if (fault) throw new ProtocolError(`a valid client certificate is required: ${fault.message}`, "28000");
 }
 
 function readParameters(
@@ -86,34 +80,42 @@ function readParameters(
   visitor.user = fromUtf8(take("user"));
   visitor.database = fromUtf8(take("database")) || visitor.user;
   if (visitor.user === "") throw new ProtocolError("no user name in the startup packet", "28000");
-  if (!/^(|false|off|no|0)$/i.test(take("replication"))) {
-    throw new ProtocolError(
-      "a replication connection cannot be pooled; connect to the server itself",
-      "0A000",
-    );
-  }
+  visitor.replication = readReplication(take("replication"));
 
   const ignored = new Set(config.settings.ignore_startup_parameters.map((name) => name.toLowerCase()));
-  const options = take("options");
-  const pairs = [...(ignored.has("options") ? [] : parseOptions(options)), ...given];
+  // A replication connection has a server of its own, which reads its options itself.
+  const options = visitor.replication ? [] : parseOptions(take("options"), ignored.has("options"));
+  const pairs = [...options, ...given];
   const settings = new Map(pairs.map(([name, value]) => [name.toLowerCase(), value]));
   if (visitor.isOwner && settings.has(waitLimitSetting))
     visitor.waitLimitMs = Number(settings.get(waitLimitSetting));
-  for (const name of [...ignored, waitLimitSetting]) settings.delete(name);
+  for (const name of [...ignored, waitLimitSetting]) if (name !== "options") settings.delete(name);
   if (config.settings.application_name_add_host) {
     settings.set("application_name", `${settings.get("application_name") ?? "app"} - ${visitor.place}`);
   }
   return settings;
 }
 
-/** `-c name=value` and `--name=value`, parted by spaces that no backslash escapes. */
-function parseOptions(options: string): [string, string][] {
+/** PostgreSQL takes any start of true, false, yes and no. */
+function readReplication(value: string): Visitor["replication"] {
+  if (value === "database") return "logical";
+  if (/^(t|tr|tru|true|y|ye|yes|on|1)$/i.test(value)) return "physical";
+  if (/^(|f|fa|fal|fals|false|n|no|of|off|0)$/i.test(value)) return undefined;
+  throw new ProtocolError(`invalid value for parameter "replication": "${printable(value, 40)}"`, "22023");
+}
+
+/**
+ * `-c name=value` and `--name=value`, parted by spaces that no backslash escapes. With `options` among the parameters
+ * to ignore, PgBouncer still applies the settings that it tracks.
+ */
+function parseOptions(options: string, isIgnored: boolean): [string, string][] {
   const words = (options.match(/(?:\\.|[^ \t\n\r\\])+/gs) ?? []).map((word) => word.replace(/\\(.)/gs, "$1"));
   const pairs: [string, string][] = [];
   for (let word = words.shift(); word !== undefined; word = words.shift()) {
     const pair = /^-[c-]([^=]+)=(.*)$/s.exec(word === "-c" ? word + (words.shift() ?? "") : word);
-    if (!pair) throw new ProtocolError("options takes only -c name=value and --name=value", "42601");
-    pairs.push([(pair[1] ?? "").replaceAll("-", "_"), pair[2] ?? ""]);
+    if (pair) pairs.push([(pair[1] ?? "").replaceAll("-", "_"), pair[2] ?? ""]);
+    else if (!isIgnored)
+      throw new ProtocolError("options takes only -c name=value and --name=value", "42601");
   }
-  return pairs;
+  return isIgnored ? pairs.filter(([name]) => trackedByPgBouncer.test(name)) : pairs;
 }

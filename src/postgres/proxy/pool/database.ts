@@ -44,8 +44,8 @@ export class Database {
 
   /** What a new backend is started with. */
   get parameters(): Record<string, string | undefined> {
-    const { client_encoding, datestyle, timezone, application_name } = this.entry;
-    return { database: this.dbname, client_encoding, datestyle, timezone, application_name };
+    const { client_encoding, datestyle, timezone, application_name, options } = this.entry;
+    return { database: this.dbname, client_encoding, datestyle, timezone, application_name, options };
   }
 
   /** Differs when backends that are open no longer fit. */

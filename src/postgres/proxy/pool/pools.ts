@@ -6,6 +6,7 @@ import { WaitStats } from "../../../queue/wait-stats.js";
 import { hostLabel } from "../../hosts.js";
 import type { Config } from "../config/config.js";
 import { consoleName, hostsOf } from "../config/entries.js";
+import { isServerSecurityKey } from "../config/tls.js";
 import { Servers } from "../servers/servers.js";
 import { Database } from "./database.js";
 import { clearTheWay } from "./exclusive.js";
@@ -78,7 +79,7 @@ export class Pools implements Site {
   /** Gives the pools whose clients must go: their database is no longer there, or now has another user. */
   reconfigure(config: Config): Pool[] {
     const tlsOf = ({ settings }: Config): string =>
-      JSON.stringify(Object.entries(settings).filter(([name]) => name.startsWith("server_tls")));
+      JSON.stringify(Object.entries(settings).filter(([name]) => isServerSecurityKey(name)));
     const tlsChanged = tlsOf(config) !== tlsOf(this.config);
     const evicted: Pool[] = [];
     this.config = config;

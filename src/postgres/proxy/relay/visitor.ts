@@ -27,6 +27,7 @@ export class Visitor {
   readonly isOwner: boolean;
   user = "";
   database = "";
+  replication: "physical" | "logical" | undefined;
   /** Its own limit on a wait for a backend, which a shared pool's clients give. */
   waitLimitMs: number | undefined;
 

@@ -39,10 +39,8 @@ async function ask(
       longestWaitMs,
       async (conversation) => {
         ({ link } = conversation);
-        await logIn(conversation, origin.credentials, {
-          ...origin.parameters,
-          application_name: "fairgate check",
-        });
+        const parameters = { ...origin.parameters, application_name: "fairgate check" };
+        await logIn(conversation, origin.credentials, parameters, address.security);
         const row = await firstRow(conversation, sql);
         link.hangUp(terminate);
         return row ?? "alive";

@@ -1,13 +1,13 @@
 /** Logs in to one server, and tells what a failure means. */
 import { once } from "node:events";
 import { codeOf, messageOf } from "../../../core/errors.js";
-import { type Role, roleFromRow, roleFromStatus, roleSql } from "../../hosts.js";
+import type { Role } from "../../hosts.js";
 import type { Conversation } from "../../wire/conversation.js";
 import type { Credentials } from "../../wire/credentials.js";
-import { type Address, dial, isSocketFolder } from "../../wire/dial.js";
+import { type Address, dial } from "../../wire/dial.js";
 import { ServerError } from "../../wire/fields.js";
 import type { Link } from "../../wire/link.js";
-import { firstRow, type Greeting, logIn } from "../../wire/log-in.js";
+import { type Greeting, logIn, roleOf } from "../../wire/log-in.js";
 import { terminate } from "../../wire/messages.js";
 import { ProtocolError } from "../../wire/protocol-error.js";
 import type { Config } from "../config/config.js";
@@ -39,15 +39,15 @@ export async function connect(origin: Origin, config: Config, stop = new AbortCo
   const { server } = origin;
   if (server.isDead && server.outage) throw server.outage;
   const limitMs = config.settings.server_connect_timeout * 1000;
-  const attempt = (address: Address): Promise<Opened> =>
-    dial(address, limitMs, (conversation) => greet(conversation, origin, address, config), stop.signal);
-  const [first, second] = addressesOf(server, config);
+  const { host, port } = server;
   server.dials.add(stop);
   try {
-    const opened = await attempt(first).catch((error: unknown) => {
-      if (second && error instanceof ServerError) return attempt(second);
-      throw error;
-    });
+    const opened = await dial(
+      { host, port, security: config.serverSecurity },
+      limitMs,
+      (conversation, address) => greet(conversation, origin, address, config),
+      stop.signal,
+    );
     server.noteAnswer();
     return opened;
   } catch (error) {
@@ -71,15 +71,6 @@ export async function disconnect(link: Link): Promise<void> {
   await once(link.socket, "close").catch(() => undefined);
 }
 
-/** A second address is for when the first refuses. */
-function addressesOf({ host, port }: Server, { settings, serverTls }: Config): [Address, Address?] {
-  const plain = { host, port };
-  if (!serverTls || isSocketFolder(host)) return [plain];
-  const mode = settings.server_tls_sslmode;
-  const secure = { ...plain, tls: { required: mode !== "prefer", options: serverTls } };
-  return mode === "allow" ? [plain, secure] : [secure];
-}
-
 async function greet(
   conversation: Conversation,
   origin: Origin,
@@ -87,9 +78,8 @@ async function greet(
   config: Config,
 ): Promise<Opened> {
   const { tcp_keepalive, tcp_keepidle, server_dead_timeout } = config.settings;
-  const greeting = await logIn(conversation, origin.credentials, origin.parameters);
-  const role =
-    roleFromStatus(greeting.reported) ?? roleFromRow((await firstRow(conversation, roleSql)) ?? []);
+  const greeting = await logIn(conversation, origin.credentials, origin.parameters, address.security);
+  const role = await roleOf(conversation, greeting);
   const { link } = conversation;
   // The system's own default is two hours.
   link.socket.setKeepAlive(tcp_keepalive, (tcp_keepidle || Math.ceil(server_dead_timeout / 2)) * 1000);

@@ -158,18 +158,20 @@ export class Server implements Host {
     const isDue = this.outage !== undefined || isDoubted || (isQuiet && isAwaited);
     // A server that is only overloaded must not be kept so.
     const pauseMs = this.#unansweredMs === undefined ? Math.min(timeoutMs / 5, 500) : 1000;
-    if (isDue && (this.#probedAt === 0 || time - this.#probedAt >= pauseMs)) this.#probe(time, timeoutMs);
+    if (isDue && (this.#probedAt === 0 || time - this.#probedAt >= pauseMs))
+      this.#probe(time, timeoutMs, settings.server_tls_negotiation === "direct");
     const ttlMs = settings.dns_max_ttl * 1000 || 1000;
     const isInTrouble = this.isLate || this.doubtedAt > this.#resolvedAt;
     if (time - this.#resolvedAt > (isInTrouble ? Math.min(ttlMs, 1000) : ttlMs)) this.#resolve();
   }
 
   /** Probes overlap, since one that was lost on the way would hide a server that is back. */
-  #probe(time: number, limitMs: number): void {
+  #probe(time: number, limitMs: number, direct: boolean): void {
     this.#probedAt = time;
     this.#unansweredMs ??= 0;
+    const byName: Address = { host: this.host, port: this.port, security: { mode: "prefer", direct } };
     // Open connections must not pay for a resolver that hangs.
-    probe([...this.backends].at(-1)?.address ?? this, limitMs).then(
+    probe([...this.backends].at(-1)?.address ?? byName, limitMs).then(
       () => {
         this.noteAnswer();
       },
