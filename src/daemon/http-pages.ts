@@ -11,8 +11,13 @@ export type Pages = Readonly<Record<`/${string}`, () => string | undefined>>;
 const maxConnections = 32;
 const silenceLimitMs = 10_000;
 
-/** Serves plain-text pages, such as `/metrics`, by their paths. Port 0 takes any free one. */
-export async function servePages(host: string, port: number, pages: Pages) {
+/** Serves plain-text pages, such as `/metrics`, by their paths. Port 0 takes any free one. `bind` may make the socket. */
+export async function servePages(
+  host: string,
+  port: number,
+  pages: Pages,
+  bind?: (host: string, port: number) => { fd: number },
+) {
   const byPath = new Map(Object.entries(pages));
   const server = createServer(({ method, url = "" }, response) => {
     const page = byPath.get(url.split("?", 1).join());
@@ -28,13 +33,16 @@ export async function servePages(host: string, port: number, pages: Pages) {
   });
   server.maxConnections = maxConnections;
   server.setTimeout(silenceLimitMs);
-  await once(server.listen(port, host), "listening").catch((error: unknown) => {
+  try {
+    await once(server.listen(bind?.(host, port) ?? { host, port }), "listening");
+  } catch (error) {
     throw new FairgateError("FAIRGATE_CONFIG", `Cannot serve metrics on port ${port}: ${messageOf(error)}.`);
-  });
+  }
   // A failed accept costs one scrape, and must not end the process.
   server.on("error", () => undefined);
   const bound = server.address() as AddressInfo;
   return {
+    server,
     origin: `http://${bound.family === "IPv6" ? `[${bound.address}]` : bound.address}:${bound.port}`,
     close() {
       server.close().closeAllConnections();

@@ -26,7 +26,7 @@ export interface Resident {
   onOrphaned(): void;
 }
 
-function inodeOf(path: string): bigint | undefined {
+export function inodeOf(path: string): bigint | undefined {
   try {
     return statSync(path, { bigint: true }).ino;
   } catch {

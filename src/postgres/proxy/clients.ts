@@ -1,5 +1,6 @@
 import { fatal } from "../wire/messages.js";
 import { ProtocolError } from "../wire/protocol-error.js";
+import { Descriptors } from "./descriptors.js";
 import type { Pool } from "./pool/pool.js";
 import type { Pools } from "./pool/pools.js";
 import type { Welcome } from "./pool/welcome.js";
@@ -19,13 +20,15 @@ export class Clients {
   /** Those at the console, each with its application_name. They do not count against max_client_conn. */
   readonly atConsole = new Map<Visitor, string>();
   refused = 0;
-  /** False from the start of a shutdown. */
-  admits = true;
+  /** In a shutdown, whoever has connected after this time is refused. */
+  admitsUntil = Infinity;
+  readonly descriptors: Descriptors;
   readonly #pools: Pools;
   readonly #counts = new Map<string, number>();
 
   constructor(pools: Pools) {
     this.#pools = pools;
+    this.descriptors = new Descriptors(pools);
   }
 
   /** How many clients a database or a user has, and may have. A limit of 0 is none. */
@@ -41,11 +44,24 @@ export class Clients {
 
   /** Throws if there is no room for this visitor. */
   checkRoom(visitor: Visitor): void {
-    if (!this.admits) throw new ProtocolError("the proxy is shutting down", "57P03");
+    if (visitor.arrivedAt > this.admitsUntil) throw new ProtocolError("the proxy is shutting down", "57P03");
     const { max_client_conn } = this.#pools.config.settings;
     if (this.byId.size + this.replications.size >= max_client_conn)
-      this.#refuse("max_client_conn", max_client_conn);
+      throw this.#refusal("max_client_conn", max_client_conn);
+    if (!this.descriptors.hasRoomFor(this.byId.size + 2 * this.replications.size + 1))
+      throw this.refusalForDescriptors();
     this.#checkShares(visitor);
+  }
+
+  refusalForDescriptors(): ProtocolError {
+    return this.#refusal("ulimit -n", this.descriptors.limit);
+  }
+
+  withKey(cancelKey: string): Client | Replication | undefined {
+    for (const clients of [this.byId, this.replications]) {
+      for (const client of clients.values()) if (client.visitor.cancelKey === cancelKey) return client;
+    }
+    return undefined;
   }
 
   /** An admin is not held to the limits of a database or a user. */
@@ -149,13 +165,13 @@ export class Clients {
       max_user_client_connections: this.roomIn("user", user),
     };
     for (const [key, { count, limit }] of Object.entries(shares)) {
-      if (limit > 0 && count >= limit) this.#refuse(key, limit);
+      if (limit > 0 && count >= limit) throw this.#refusal(key, limit);
     }
   }
 
-  #refuse(key: string, limit: number): never {
+  #refusal(key: string, limit: number): ProtocolError {
     this.refused++;
-    throw new ProtocolError(`no more connections allowed (${key} = ${limit})`, "53300");
+    return new ProtocolError(`no more connections allowed (${key} = ${limit})`, "53300");
   }
 
   #count(visitor: Visitor, change: number): void {

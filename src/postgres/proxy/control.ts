@@ -2,7 +2,7 @@
 import { userInfo } from "node:os";
 import { codeOf, FairgateError, messageOf } from "../../core/errors.js";
 import { duration } from "../../core/text.js";
-import { checkHome, Unavailable } from "../../daemon/home.js";
+import { checkHome, type Home, Unavailable } from "../../daemon/home.js";
 import { securityOf } from "../url/security.js";
 import { isPostgresUrl, passwordOf, readUrl } from "../url/url.js";
 import { ProtocolError } from "../wire/protocol-error.js";
@@ -10,9 +10,9 @@ import { consoleName } from "./config/entries.js";
 import { parseIni } from "./config/ini.js";
 import { settingKeys } from "./config/settings.js";
 import { readText } from "./config/source.js";
-import { port as portKind, readValue } from "./config/values.js";
+import { readValue } from "./config/values.js";
 import { command, type ConsoleAddress } from "./console-client.js";
-import { existingHomes, homePort, portHomeName, sharedHomePrefix } from "./homes.js";
+import { existingHomes, homePort, homesOnPort, sharedHomePrefix } from "./homes.js";
 import type { ProxyStatus } from "./view.js";
 
 export type { ProxyStatus } from "./view.js";
@@ -25,18 +25,16 @@ const stopWaitMs = 30_000;
  * database, the URL of a proxy that this user runs on this host, or the URL of any proxy's console.
  */
 function candidates(target: string): ConsoleAddress[] {
-  const inHomes = (which: (name: string) => boolean): ConsoleAddress[] =>
-    existingHomes(which)
-      .filter(checkHome)
-      .map(({ folder }) => ({ host: folder, port: homePort }));
+  const inHomes = (homes: Home[]): ConsoleAddress[] =>
+    homes.filter(checkHome).map(({ folder }) => ({ host: folder, port: homePort }));
   if (!isPostgresUrl(target)) {
-    const entry = parseIni(readText(target), target).findLast(
-      ({ key, section }) => section === "pgbouncer" && key === "listen_port",
-    );
-    const port = entry
-      ? readValue(portKind, entry.key, entry.value, entry)
-      : Number(settingKeys.listen_port[1]);
-    return inHomes((name) => name === portHomeName(port));
+    const entries = parseIni(readText(target), target).filter(({ section }) => section === "pgbouncer");
+    const setting = (name: "listen_port" | "peer_id"): number => {
+      const [kind, fallback] = settingKeys[name];
+      const entry = entries.findLast(({ key }) => key === name);
+      return entry ? readValue(kind, name, entry.value, entry) : Number(fallback);
+    };
+    return inHomes(homesOnPort(setting("listen_port"), setting("peer_id")));
   }
   const url = readUrl(target);
   const { user = userInfo().username, dbname: database = user } = url.parameters;
@@ -44,8 +42,8 @@ function candidates(target: string): ConsoleAddress[] {
   const prefix = sharedHomePrefix({ hosts: url.hosts, target: url.target, user, database });
   const isLocal = /^(localhost$|127\.|::1$|\/)/.test(host);
   return [
-    ...inHomes((name) => name.startsWith(prefix)),
-    ...inHomes((name) => isLocal && name === portHomeName(port)),
+    ...inHomes(existingHomes((name) => name.startsWith(prefix))),
+    ...inHomes(isLocal ? homesOnPort(port) : []),
     ...(database === consoleName
       ? [
           {

@@ -15,9 +15,16 @@ export function proxyHome(name: string): Home {
   return homeAt(join(base().folder, name));
 }
 
-/** Where the proxy that listens on `port` has its private socket. */
-export function portHomeName(port: number): string {
-  return `proxy-${port}`;
+/** Each process has a folder of its own, since several may serve one port. */
+export function newPortHomeName({ listen_port, peer_id }: { listen_port: number; peer_id: number }): string {
+  return `proxy-${listen_port}-${peer_id}-${Date.now()}-${process.pid}`;
+}
+
+/** The folders of the proxies on `port`, the newest first. The first release had just one, named by the port. */
+export function homesOnPort(port: number, peerId?: number): Home[] {
+  const pattern = new RegExp(`^proxy-${port}($|-${peerId ?? "\\d+"}-)`);
+  const startOf = ({ folder }: Home): number => Number(/-(\d{13})-\d+$/.exec(folder)?.[1] ?? 0);
+  return existingHomes((name) => pattern.test(name)).sort((a, b) => startOf(b) - startOf(a));
 }
 
 export interface Login extends HostChoice {

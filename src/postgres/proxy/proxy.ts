@@ -2,8 +2,10 @@
 import { now } from "../../core/alarm.js";
 import { messageOf } from "../../core/errors.js";
 import type { Log } from "../../daemon/log.js";
+import type { Address } from "../wire/dial.js";
 import { outbox } from "../wire/outbox.js";
 import { ProtocolError } from "../wire/protocol-error.js";
+import { Cancels } from "./cancel/cancels.js";
 import { Clients } from "./clients.js";
 import { type Config, withSetting } from "./config/config.js";
 import { ConfigError } from "./config/source.js";
@@ -14,6 +16,7 @@ import { hubOf } from "./listen/hub.js";
 import { Door } from "./login/door.js";
 import type { Database } from "./pool/database.js";
 import { Pools } from "./pool/pools.js";
+import type { Visitor } from "./relay/visitor.js";
 
 export interface Host {
   readonly log: Log;
@@ -21,8 +24,11 @@ export interface Host {
   reload(): Config;
   /** Opens and watches the files that a config names, after a SET. It may throw. */
   takeUp?(config: Config): void;
-  /** Called once, when a shutdown begins. */
-  stopListening(): void;
+  /** Called once, when a shutdown begins. Connections may still come until it resolves. */
+  stopListening?(): Promise<void>;
+  handOver?(): void;
+  /** The other proxies on this one's port. */
+  siblings?(): Address[];
   share?(request: string): string;
 }
 
@@ -30,12 +36,15 @@ export interface Host {
 const sweepMs = 100;
 /** How long an immediate shutdown waits for the server to confirm that its statements are cancelled. */
 const lastWaitMs = 1000;
+/** How long a shutdown waits for a connection that has yet to say who it is. */
+const greetingWaitMs = 5000;
 const urgency: Shutdown[] = ["clients", "servers", "now"];
 const goodbye = "the proxy is shutting down";
 
 export class Proxy implements Controls {
   readonly pools: Pools;
   readonly clients: Clients;
+  readonly cancels: Cancels;
   readonly door: Door;
   readonly share: Controls["share"];
   /** Resolves when the last client and the last backend have gone. */
@@ -46,6 +55,8 @@ export class Proxy implements Controls {
   /** Console commands that have yet to answer. */
   readonly #pending = new Set<{ isOver(): boolean; resolve(): void }>();
   #periodStart = now();
+  #shutdownAt = Infinity;
+  #isListening = true;
   #giveUpAt = Infinity;
   #onStopped: (() => void) | undefined;
 
@@ -54,7 +65,8 @@ export class Proxy implements Controls {
     this.share = host.share?.bind(host);
     this.pools = new Pools(config, host.log);
     this.clients = new Clients(this.pools);
-    this.door = new Door(this.pools, this.clients, (visitor, isAdmin, application) => {
+    this.cancels = new Cancels(this.pools, this.clients, () => host.siblings?.() ?? []);
+    this.door = new Door(this.pools, this.clients, this.cancels, (visitor, isAdmin, application) => {
       this.clients.enterConsole(visitor, isAdmin, application);
       visitor.link.handTo(new Console(this, visitor, isAdmin));
       return consoleSettings;
@@ -138,7 +150,7 @@ export class Proxy implements Controls {
 
   /** A later call can only hurry it. */
   shutDown(how: Shutdown): void {
-    if (this.shutdown === undefined) this.#host.stopListening();
+    if (this.shutdown === undefined) void this.#stopListening();
     else if (urgency.indexOf(how) <= urgency.indexOf(this.shutdown)) return;
     this.shutdown = how;
     const when = {
@@ -147,9 +159,21 @@ export class Proxy implements Controls {
       now: "now",
     };
     this.#host.log(`shutting down ${when[how]}`);
-    this.clients.admits = false;
+    if (how !== "clients") this.clients.admitsUntil = -Infinity;
     this.pools.draining = how !== "clients";
     if (how === "now") this.#giveUpAt = now() + lastWaitMs;
+  }
+
+  handOver(): void {
+    if (this.shutdown === undefined) throw new ProtocolError("the proxy is not shutting down", "55000");
+    this.#host.handOver?.();
+  }
+
+  async #stopListening(): Promise<void> {
+    this.#shutdownAt = now();
+    await this.#host.stopListening?.();
+    this.#isListening = false;
+    this.clients.admitsUntil = Math.min(this.clients.admitsUntil, now());
   }
 
   #sweep(time: number): void {
@@ -178,6 +202,9 @@ export class Proxy implements Controls {
   }
 
   #drain(time: number): void {
+    const limitMs = this.pools.config.settings.shutdown_timeout * 1000 || Infinity;
+    const spentMs = time - this.#shutdownAt;
+    if (spentMs >= limitMs / 2) this.shutDown(spentMs >= limitMs ? "now" : "servers");
     const { clients, pools, shutdown } = this;
     if (shutdown !== "clients") {
       clients.evict(goodbye, (client) => {
@@ -189,6 +216,9 @@ export class Proxy implements Controls {
     }
     if (shutdown === "now") clients.evictReplications(goodbye, () => true);
     if (clients.byId.size + clients.replications.size > 0) return;
+    const isAwaited = ({ arrivedAt, user }: Visitor): boolean =>
+      arrivedAt <= clients.admitsUntil && (user !== "" || time - arrivedAt < greetingWaitMs);
+    if (this.#isListening || [...this.door.logins.keys()].some(isAwaited)) return;
     pools.paused = true;
     pools.sweep(time);
     if (pools.all().some(({ size }) => size > 0) && time < this.#giveUpAt) return;

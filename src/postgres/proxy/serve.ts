@@ -1,36 +1,36 @@
 /** `fairgate proxy`: a proxy in the foreground, with its sockets, files and signals. */
 import { execFileSync } from "node:child_process";
-import { closeSync, openSync, rmSync, unwatchFile, watchFile, writeFileSync, writeSync } from "node:fs";
-import type { Server } from "node:net";
+import { closeSync, openSync, unwatchFile, watchFile, writeSync } from "node:fs";
 import { FairgateError, messageOf } from "../../core/errors.js";
+import { loadLibrary, systemCallsFor } from "../../core/native-library.js";
 import { printable } from "../../core/text.js";
-import { servePages } from "../../daemon/http-pages.js";
 import { logToStderr } from "../../daemon/log.js";
-import type { Residence } from "../../daemon/residence.js";
 import { parseAuthFile } from "./config/auth-file.js";
-import type { Config } from "./config/config.js";
+import { type Config, isLoopback } from "./config/config.js";
 import { isFixedAtStart, settingNames } from "./config/settings.js";
 import { readText } from "./config/source.js";
-import { portHomeName, proxyHome } from "./homes.js";
-import { listenForClients } from "./listeners.js";
-import { metricsPages } from "./metrics.js";
-import { listenInHome } from "./private-socket.js";
+import { Presence } from "./process/presence.js";
 import { Proxy } from "./proxy.js";
 import { obeySignals } from "./signals.js";
+
+export interface ServeOptions {
+  /** The log goes only to `logfile`. */
+  readonly quiet?: boolean | undefined;
+  /** In place of the key `user`. */
+  readonly user?: string | undefined;
+}
 
 const authFileCheckMs = 1000;
 
 /** Resolves when the proxy has stopped. The caller ends the process, which tells the console's clients so. */
-export async function serve(read: () => Config): Promise<void> {
+export async function serve(read: () => Config, options: ServeOptions = {}): Promise<void> {
   const config = read();
   const { settings } = config;
-  const servers: Server[] = [];
   let logFile: number | undefined;
   let watched = "";
-  let residence: Residence | undefined;
 
   function log(message: string): void {
-    logToStderr(message);
+    if (!options.quiet) logToStderr(message);
     try {
       if (logFile !== undefined)
         writeSync(logFile, `${new Date().toISOString()} ${printable(message, 2000)}\n`);
@@ -40,7 +40,10 @@ export async function serve(read: () => Config): Promise<void> {
   }
 
   /** The log is opened again at each reload, which is how it is rotated. */
-  function takeUp({ settings: { logfile, auth_file }, warnings }: Config): void {
+  function takeUp({ settings: { logfile, auth_file }, warnings, asksServer }: Config): void {
+    if (asksServer && !config.asksServer && !settings.listen_addr.every(isLoopback)) {
+      throw new Error("with no auth_file or auth_user, the proxy may listen on loopback only");
+    }
     const opened =
       logfile === "" ? undefined : attempt(`open ${logfile}`, () => openSync(logfile, "a", 0o640));
     if (logFile !== undefined) closeSync(logFile);
@@ -76,43 +79,34 @@ export async function serve(read: () => Config): Promise<void> {
     }
   }
 
-  function stopListening(): void {
-    for (const server of servers.splice(0)) server.close();
-  }
-
-  if (settings.user !== "") become(settings.user);
+  // The user that it becomes may not be able to read the library.
+  if (settings.so_reuseport) systemCallsFor("so_reuseport");
+  else loadLibrary();
+  const { user = settings.user } = options;
+  if (user !== "") become(user);
   takeUp(config);
-  const proxy = new Proxy(config, { log, reload, takeUp, stopListening });
+  const presence = new Presence(config, log);
+  const proxy = new Proxy(config, {
+    log,
+    reload,
+    takeUp,
+    stopListening: presence.stopListening.bind(presence),
+    handOver: presence.handOver.bind(presence),
+    siblings: presence.siblings.bind(presence),
+  });
   obeySignals(proxy);
-  try {
-    const accept: Parameters<typeof listenForClients>[2] = (socket, by) => {
-      proxy.door.accept(socket, by);
-    };
-    const names = await listenForClients(config, servers, accept, log);
-    const { metrics_addr: host, metrics_port: port, pidfile } = settings;
-    if (port !== 0) await servePages(host === "*" ? "0.0.0.0" : host, port, metricsPages(proxy));
-    try {
-      // The port is the lock: a successor takes the private socket over while this process drains.
-      residence = await listenInHome(proxy, proxyHome(portHomeName(settings.listen_port)), ignore, ignore);
-    } catch (error) {
-      log(`warning: fairgate status and stop will not find this proxy: ${messageOf(error)}`);
-    }
-    if (pidfile !== "") {
-      attempt(`write ${pidfile}`, () => {
-        writeFileSync(pidfile, `${process.pid}\n`);
-      });
-    }
-    log(`listening on ${names.join(", ")}`);
-    await proxy.stopped;
-    if (pidfile !== "") removePidFile(pidfile);
-  } finally {
-    stopListening();
-    residence?.leave();
+  const { descriptors } = proxy.clients;
+  if (!descriptors.hasRoomFor(settings.max_client_conn)) {
+    log(
+      `warning: ulimit -n is ${descriptors.limit}, so clients may be refused before max_client_conn (${settings.max_client_conn})`,
+    );
   }
-}
-
-function ignore(): void {
-  // Nothing to do.
+  try {
+    log(`listening on ${(await presence.open(proxy)).join(", ")}`);
+    await proxy.stopped;
+  } finally {
+    presence.close();
+  }
 }
 
 function attempt<T>(what: string, action: () => T): T {
@@ -120,15 +114,6 @@ function attempt<T>(what: string, action: () => T): T {
     return action();
   } catch (error) {
     throw new FairgateError("FAIRGATE_CONFIG", `Cannot ${what}: ${messageOf(error)}.`);
-  }
-}
-
-/** A successor may have written its own. */
-function removePidFile(path: string): void {
-  try {
-    if (Number(readText(path)) === process.pid) rmSync(path);
-  } catch {
-    // It is gone already.
   }
 }
 

@@ -3,6 +3,7 @@ import { now } from "../../core/alarm.js";
 import type { Stats } from "../../core/database.js";
 import { printable } from "../../core/text.js";
 import { fromUtf8 } from "../wire/messages.js";
+import type { Cancels } from "./cancel/cancels.js";
 import type { Clients } from "./clients.js";
 import type { Door } from "./login/door.js";
 import { holdings } from "./pool/diagnosis.js";
@@ -12,6 +13,7 @@ import type { Pools } from "./pool/pools.js";
 export interface View {
   readonly pools: Pools;
   readonly clients: Clients;
+  readonly cancels: Cancels;
   readonly door: Door;
 }
 

@@ -14,7 +14,7 @@ function inner(owner: Socket | Server): { _handle?: Handle | null } {
   return owner as object;
 }
 
-export function descriptorOf(socket: Socket): number {
+export function descriptorOf(socket: Socket | Server): number {
   return inner(socket)._handle?.fd ?? -1;
 }
 
@@ -40,5 +40,16 @@ export function takeHandles(server: Server, accept: (accepted: Accepted) => void
   listener.onconnection = (status, handle) => {
     if (status === 0) accept({ handle });
     else usual(status, handle);
+  };
+}
+
+/** Shows `visit` the descriptor of each further connection of a listening server, before anything reads it. */
+export function beforeAccept(server: Server, visit: (descriptor: number) => void): void {
+  const listener = inner(server)._handle;
+  const usual = listener?.onconnection?.bind(listener);
+  if (!listener || !usual) return;
+  listener.onconnection = (status, handle) => {
+    if (status === 0) visit(handle.fd ?? -1);
+    usual(status, handle);
   };
 }

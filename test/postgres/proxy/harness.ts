@@ -14,6 +14,7 @@ export interface ProxyOptions {
   /** Lines of [databases], each after the server's host and port. */
   databases?: Record<string, string>;
   users?: Record<string, string>;
+  peers?: Record<number, string>;
   /** Files to write beside the config. */
   files?: Record<string, string>;
 }
@@ -26,7 +27,7 @@ export async function startProxy(server: { port: number }, options: ProxyOptions
   const port = await freePort();
   const ini = join(folder, "pgbouncer.ini");
 
-  function configure({ settings, databases = { appdb: "" }, users = {}, files }: ProxyOptions) {
+  function configure({ settings, databases = { appdb: "" }, users = {}, peers = {}, files }: ProxyOptions) {
     const lines = (entries: object) =>
       Object.entries(entries).flatMap(([key, value]) => (value === undefined ? [] : `${key} = ${value}`));
     const all = { "users.txt": '"app" "app-secret"\n"postgres" "admin-secret"\n', ...files };
@@ -38,6 +39,8 @@ export async function startProxy(server: { port: number }, options: ProxyOptions
       ),
       "[users]",
       ...lines(users),
+      "[peers]",
+      ...lines(peers),
       "[pgbouncer]",
       ...lines({
         listen_addr: "127.0.0.1",
@@ -97,11 +100,18 @@ export async function proxyForTest(server: { port: number }, options?: ProxyOpti
   return proxy;
 }
 
-/** Runs `fairgate proxy` until it listens. */
-export async function runProxy(args: string[], cwd = root) {
-  const child = spawn(process.execPath, [join(root, "dist/cli/main.js"), "proxy", ...args], {
+/** Runs `fairgate proxy` until it listens. `through` is a command that ends by becoming its arguments. */
+export async function runProxy(args: string[], cwd = root, { env = {}, through = [] as string[] } = {}) {
+  const [program, ...words] = [
+    ...through,
+    process.execPath,
+    join(root, "dist/cli/main.js"),
+    "proxy",
+    ...args,
+  ];
+  const child = spawn(program!, words, {
     cwd,
-    env: { ...process.env, NODE_EXTRA_CA_CERTS: undefined },
+    env: { ...process.env, NODE_EXTRA_CA_CERTS: undefined, ...env },
     stdio: ["ignore", "ignore", "pipe"],
   });
   const exited = once(child, "exit").then(([status]) => status);
@@ -120,10 +130,6 @@ export async function runProxy(args: string[], cwd = root) {
     async stop() {
       child.kill("SIGQUIT");
       await exited;
-      rmSync(`/tmp/fairgate-${process.getuid!()}/proxy-${/listening on .*?(\d+)(,|$)/m.exec(log)?.[1]}`, {
-        recursive: true,
-        force: true,
-      });
       if (log.includes("has a bug")) throw new Error(log);
     },
   };

@@ -57,12 +57,16 @@ export async function rawSocket(port: number) {
 }
 
 /** Logs in by md5, or with no password. */
-export async function rawClient(port: number, parameters: Record<string, string> = {}) {
-  const { socket, closed } = await rawSocket(port);
+export async function rawClient(
+  port: number,
+  parameters: Record<string, string> = {},
+  opened?: Awaited<ReturnType<typeof rawSocket>>,
+) {
+  const { socket, closed } = opened ?? (await rawSocket(port));
   const replies: any[] = [];
   const events = new EventEmitter();
   void parse(socket, (reply) => replies.push(reply) && events.emit("reply"));
-  socket.on("close", () => replies.push({ name: "closed" }) && events.emit("reply"));
+  void closed.then(() => replies.push({ name: "closed" }) && events.emit("reply"));
   const send = (...messages: Buffer[]) => void socket.write(Buffer.concat(messages));
 
   async function next() {
@@ -92,6 +96,7 @@ export async function rawClient(port: number, parameters: Record<string, string>
   return {
     socket,
     closed,
+    key,
     send,
     next,
     read,

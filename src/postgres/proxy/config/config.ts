@@ -2,7 +2,15 @@ import type { SecureContext } from "node:tls";
 import { printable } from "../../../core/text.js";
 import type { Security } from "../../wire/security.js";
 import { parseAuthFile } from "./auth-file.js";
-import { consoleName, type DatabaseEntry, readDatabase, readUser, type UserEntry } from "./entries.js";
+import {
+  consoleName,
+  type DatabaseEntry,
+  type PeerEntry,
+  readDatabase,
+  readPeer,
+  readUser,
+  type UserEntry,
+} from "./entries.js";
 import { type HbaRule, parseHba } from "./hba.js";
 import { parseIdent } from "./ident.js";
 import { type IniEntry, parseIni } from "./ini.js";
@@ -26,7 +34,9 @@ export interface Config {
   /** By the name that clients ask for. `*` stands for any other. */
   readonly databases: ReadonlyMap<string, DatabaseEntry>;
   readonly users: ReadonlyMap<string, UserEntry>;
-  /** The entries of `auth_file`. */
+  /** By `peer_id`. */
+  readonly peers: ReadonlyMap<number, PeerEntry>;
+  /** The entries of `auth_file`, or the login of a URL. */
   readonly secrets: ReadonlyMap<string, string>;
   readonly hba: readonly HbaRule[];
   readonly clientTls: SecureContext | undefined;
@@ -48,6 +58,7 @@ export function parseConfig(text: string, file: string): Config {
   const warnings: string[] = [];
   const databases = new Map<string, DatabaseEntry>();
   const users = new Map<string, UserEntry>();
+  const peers = new Map<number, PeerEntry>();
   const places = new Map<string, Place>();
   const written = new Map<string, IniEntry>();
   for (const entry of parseIni(text, file)) {
@@ -55,18 +66,23 @@ export function parseConfig(text: string, file: string): Config {
       written.delete(entry.key);
       written.set(entry.key, entry);
     } else if (entry.section === "users") users.set(entry.key, readUser(entry));
-    else if (entry.section === "peers") warnings.push(located(entry, "[peers] is ignored"));
+    else if (entry.section === "peers") peers.set(...readPeer(entry));
     else if (entry.section === "databases") {
       databases.set(entry.key, readDatabase(entry));
       places.set(entry.key, entry);
     } else {
       const reason = `there is no section [${printable(entry.section, 40)}]`;
-      throw new ConfigError(entry.header, `${reason}; the sections are databases, users and pgbouncer`);
+      throw new ConfigError(
+        entry.header,
+        `${reason}; the sections are databases, users, peers and pgbouncer`,
+      );
     }
   }
   const settings = readSettings(written, warnings);
   const placeOf = (name: SettingName): Place => written.get(name) ?? { file, line: 1 };
   if (databases.size === 0) warnings.push(`${printable(file)}: [databases] names no database`);
+  if (peers.size > 0 && settings.peer_id === 0)
+    warnings.push(`${printable(file)}: [peers] is ignored with no peer_id`);
   const logins = readLogins(settings, databases, placeOf, warnings, (name) => places.get(name));
   if (logins.asksServer && !settings.listen_addr.every(isLoopback)) {
     const reason = "with no auth_file or auth_user, the proxy listens on loopback only";
@@ -76,7 +92,7 @@ export function parseConfig(text: string, file: string): Config {
     clientTls: clientTls(settings, placeOf, warnings),
     serverSecurity: serverSecurity(settings, placeOf),
   };
-  return { settings, databases, users, ...logins, ...tls, warnings };
+  return { settings, databases, users, peers, ...logins, ...tls, warnings };
 }
 
 /** The config after the console's SET. It reads only the files that the key bears on, and throws as `parseConfig` does. */
@@ -93,6 +109,9 @@ export function withSetting(config: Config, key: string, value: string): Config 
     ...(key.startsWith("auth_") && readLogins(settings, config.databases, () => place, warnings)),
     ...(/^(client_tls|auth_type)/.test(key) && { clientTls: clientTls(settings, () => place, warnings) }),
     ...(isServerSecurityKey(key) && { serverSecurity: serverSecurity(settings, () => place) }),
+    // A URL's login is in no file.
+    ...(config.settings.auth_file + settings.auth_file === "" &&
+      config.secrets.size > 0 && { secrets: config.secrets, asksServer: false }),
     settings,
     warnings,
   };

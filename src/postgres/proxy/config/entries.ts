@@ -1,11 +1,22 @@
-/** The lines of [databases] and [users]. What a line leaves out falls back to the [pgbouncer] section. */
+/** The lines of [databases], [users] and [peers]. What a line leaves out falls back to the [pgbouncer] section. */
 import { messageOf } from "../../../core/errors.js";
 import { printable } from "../../../core/text.js";
 import { type Host, type HostChoice, pairHosts, targets } from "../../hosts.js";
 import { type IniEntry, parsePairs } from "./ini.js";
 import type { Settings } from "./settings.js";
 import { ConfigError } from "./source.js";
-import { count, type Kind, oneOf, poolMode, ports, readValue, seconds, text } from "./values.js";
+import {
+  count,
+  integer,
+  type Kind,
+  oneOf,
+  poolMode,
+  port,
+  ports,
+  readValue,
+  seconds,
+  text,
+} from "./values.js";
 
 const databaseKeys = {
   host: text,
@@ -47,9 +58,12 @@ const userKeys = {
   client_idle_timeout: seconds,
 };
 
+const peerKeys = { host: text, port, pool_size: count };
+
 type Values<Keys> = { readonly [Name in keyof Keys]?: Keys[Name] extends Kind<infer T> ? T : never };
 export type DatabaseEntry = Values<typeof databaseKeys>;
 export type UserEntry = Values<typeof userKeys>;
+export type PeerEntry = Values<typeof peerKeys> & Host;
 
 /** The name of the admin console's database, and of its user on the control socket. */
 export const consoleName = "pgbouncer";
@@ -93,6 +107,13 @@ export function hostsOf(
 
 export function readUser(entry: IniEntry): UserEntry {
   return readPairs(entry, parsePairs(entry), userKeys);
+}
+
+export function readPeer(entry: IniEntry): [number, PeerEntry] {
+  const id = readValue(integer(1, 65_535), "a peer's id", entry.key, entry);
+  const { host, port = 6432, pool_size } = readPairs(entry, parsePairs(entry), peerKeys);
+  if (!host) throw new ConfigError(entry, `peer ${id} needs host=`);
+  return [id, { host, port, pool_size }];
 }
 
 function readPairs<Keys extends Record<string, Kind<unknown>>>(

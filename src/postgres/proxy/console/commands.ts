@@ -22,6 +22,8 @@ export interface Controls extends View {
   resume(database?: Database): void;
   kill(database: Database): void;
   shutDown(how: Shutdown): void;
+  /** Frees for a successor what a shutdown has kept open. Throws unless one is under way. */
+  handOver(): void;
   /** Only a shared pool's proxy has this. */
   readonly share: ((request: string) => string) | undefined;
 }
@@ -39,6 +41,7 @@ const usage = [
   "KILL [db]",
   "KILL_CLIENT id",
   "SHUTDOWN [WAIT_FOR_SERVERS|WAIT_FOR_CLIENTS]",
+  "HANDOVER",
 ];
 
 const shutdowns = new Map<string | undefined, Shutdown>([
@@ -155,6 +158,8 @@ function actionFor(controls: Controls, verb: string, argument?: string): (() => 
       return controls.waitClose.bind(controls, named());
     case "SHUTDOWN":
       return how && controls.shutDown.bind(controls, how);
+    case "HANDOVER":
+      return argument === undefined ? controls.handOver.bind(controls) : undefined;
     case "RECONNECT":
       return () => {
         for (const pool of pools.all(named())) pool.reconfigure("RECONNECT");

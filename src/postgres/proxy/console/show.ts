@@ -108,6 +108,26 @@ function userNames({ pools, clients }: View): string[] {
   return [...new Set([...secrets.keys(), ...users.keys(), ...present.map(({ user }) => user)])].sort();
 }
 
+function showPeers({ pools, cancels }: View): Buffer[] {
+  return table(pools.config.peers, {
+    peer_id: int(([id]) => id),
+    host: text(([, peer]) => peer.host),
+    port: int(([, peer]) => peer.port),
+    pool_size: int(([, peer]) => cancels.poolSizeOf(peer)),
+  });
+}
+
+function showPeerPools({ pools, cancels }: View): Buffer[] {
+  const active = int((id: number) => cancels.forwarderTo(id).active);
+  return table(pools.config.peers.keys(), {
+    peer_id: int((id) => id),
+    cl_active_cancel_req: active,
+    cl_waiting_cancel_req: int((id) => cancels.forwarderTo(id).waiting),
+    sv_active_cancel: active,
+    sv_login: int(() => 0),
+  });
+}
+
 function showLists(view: View): Buffer[] {
   const { pools, clients, door } = view;
   const lists = {
@@ -123,6 +143,8 @@ function showLists(view: View): Buffer[] {
     dns_zones: 0,
     dns_queries: 0,
     dns_pending: 0,
+    peers: pools.config.peers.size,
+    peer_pools: pools.config.peers.size,
   };
   return table(Object.entries(lists), { list: text(([name]) => name), items: int(([, items]) => items) });
 }
@@ -225,6 +247,8 @@ export const shows = new Map<string, (view: View, isAdmin: boolean) => Buffer[]>
     FUNCTIONS: showFunctions,
     LISTS: showLists,
     MEM: showMemory,
+    PEER_POOLS: showPeerPools,
+    PEERS: showPeers,
     POOLS: showPools,
     SERVERS: showServers,
     SOCKETS: (view: View) => showSockets(view, false),

@@ -14,10 +14,12 @@ import { Conversation, Hangup } from "../../wire/conversation.js";
 import type { Credentials } from "../../wire/credentials.js";
 import type { Accepted } from "../../wire/handles.js";
 import type { Link } from "../../wire/link.js";
-import { authentication, fatal, int32, message, notice, readyIdle } from "../../wire/messages.js";
+import { authentication, fatal, message, notice, readyIdle } from "../../wire/messages.js";
 import { isSameUser } from "../../wire/peer.js";
 import { ProtocolError } from "../../wire/protocol-error.js";
 import { Auth, Reply } from "../../wire/types.js";
+import type { Cancels } from "../cancel/cancels.js";
+import { newKey } from "../cancel/key.js";
 import type { Clients } from "../clients.js";
 import type { Config } from "../config/config.js";
 import { consoleName } from "../config/entries.js";
@@ -37,6 +39,7 @@ export type OpenConsole = (visitor: Visitor, isAdmin: boolean, application: stri
 /** How many more logins than `max_client_conn` may be under way. */
 const spareLogins = 1000;
 const resumeCheckMs = 100;
+const stalledMs = 1000;
 const authenticationOk = authentication(Auth.ok);
 
 export class Door {
@@ -45,12 +48,14 @@ export class Door {
   failed = 0;
   readonly #pools: Pools;
   readonly #clients: Clients;
+  readonly #cancels: Cancels;
   readonly #openConsole: OpenConsole;
   readonly #authenticator: Authenticator;
 
-  constructor(pools: Pools, clients: Clients, openConsole: OpenConsole) {
+  constructor(pools: Pools, clients: Clients, cancels: Cancels, openConsole: OpenConsole) {
     this.#pools = pools;
     this.#clients = clients;
+    this.#cancels = cancels;
     this.#openConsole = openConsole;
     this.#authenticator = new Authenticator(pools);
   }
@@ -63,6 +68,7 @@ export class Door {
       visitor.link.destroy();
       return;
     }
+    if (!this.#clients.descriptors.take(visitor.link) && !this.#makeRoomFor(visitor)) return;
     if (tcp_keepalive && visitor.address !== undefined)
       visitor.link.socket.setKeepAlive(true, tcp_keepidle * 1000);
     if (this.logins.size >= max_client_conn + spareLogins) {
@@ -93,14 +99,24 @@ export class Door {
     for (const visitor of this.logins.keys()) this.#fail(visitor, error);
   }
 
+  /** Closes a login that has stalled, or else the newcomer. Either goes at once, since a goodbye would keep its descriptor. */
+  #makeRoomFor(newcomer: Visitor): boolean {
+    const [oldest = newcomer] = this.logins.keys();
+    const leaving = newcomer.arrivedAt - oldest.arrivedAt > stalledMs ? oldest : newcomer;
+    const error = this.#clients.refusalForDescriptors();
+    if (leaving === newcomer) leaving.link.hangUp(fatal(error));
+    else this.#fail(leaving, error);
+    leaving.link.destroy();
+    return leaving !== newcomer;
+  }
+
   async #logIn(conversation: Conversation, visitor: Visitor): Promise<void> {
     const pools = this.#pools;
     const { link } = visitor;
     const startup = await readStartup(conversation, visitor, pools.config);
     if (startup.kind === "cancel") {
-      const client = this.#clients.byId.get(startup.id) ?? this.#clients.replications.get(startup.id);
       // The sender takes our hanging up to mean that the request has been passed on.
-      if (client?.visitor.secret === startup.secret) await client.cancel();
+      await this.#cancels.deliver(startup.key, visitor);
       link.destroy();
       return;
     }
@@ -139,7 +155,8 @@ export class Door {
       }
     }
     this.logins.delete(visitor);
-    const key = message(Reply.backendKey, int32(visitor.id) + int32(visitor.secret));
+    visitor.cancelKey = newKey(visitor.id, pools.config.settings.peer_id);
+    const key = message(Reply.backendKey, visitor.cancelKey);
     const { login_notify_message: greeting } = pools.config.settings;
     for (const bytes of [authenticationOk, statusMessages(reported), key]) link.send(bytes);
     if (greeting !== "") link.send(notice(greeting));

@@ -10,7 +10,7 @@ import type { Visitor } from "../relay/visitor.js";
 import { acceptDirectTls, acceptTls, offersTls } from "./encryption.js";
 
 export type Startup =
-  | { kind: "cancel"; id: number; secret: number }
+  | { kind: "cancel"; key: string }
   /** Names are in lower case, and values are bytes. */
   | { kind: "login"; settings: Map<string, string> };
 
@@ -36,7 +36,8 @@ export async function readStartup(
     // This message has no type.
     const fields = new Fields(bytes, -1);
     const code = fields.int32();
-    if (code === Opening.cancel) return { kind: "cancel", id: fields.int32(), secret: fields.int32() };
+    if (code === Opening.cancel)
+      return { kind: "cancel", key: int32(fields.int32()) + int32(fields.int32()) };
     if (code !== Opening.tls && code !== Opening.gss) {
       link.framer.typed = true;
       return { kind: "login", settings: readParameters(code, fields, visitor, config) };

@@ -1,4 +1,3 @@
-import { randomInt } from "node:crypto";
 import { TLSSocket } from "node:tls";
 import { now } from "../../../core/alarm.js";
 import { printable } from "../../../core/text.js";
@@ -15,9 +14,8 @@ export function nextId(): number {
 
 /** Who is at the other end of a connection. */
 export class Visitor {
-  /** Stands in for a backend's pid. With `secret`, it is the key of a request to cancel. */
+  /** Stands in for a backend's pid. */
   readonly id = nextId();
-  readonly secret = randomInt(-(2 ** 31), 2 ** 31);
   readonly arrivedAt = now();
   readonly link: Link;
   /** Undefined on a Unix socket. */
@@ -25,6 +23,8 @@ export class Visitor {
   readonly port: number | undefined;
   /** It came by the private socket, which only the proxy's own user can reach. */
   readonly isOwner: boolean;
+  /** Given at the end of its login. */
+  cancelKey: string | undefined;
   user = "";
   database = "";
   replication: "physical" | "logical" | undefined;

@@ -1,0 +1,63 @@
+/** The TCP ports of a proxy: that of its clients, and that of its metrics. */
+import { lookup } from "node:dns/promises";
+import { codeOf, FairgateError, messageOf } from "../../../core/errors.js";
+import { printable } from "../../../core/text.js";
+import { type Pages, servePages } from "../../../daemon/http-pages.js";
+import type { Log } from "../../../daemon/log.js";
+import { type Config, isLoopback } from "../config/config.js";
+import type { Settings } from "../config/settings.js";
+import { type Accept, listen, type Listener } from "./listener.js";
+import { bindReused, leaveReused } from "./reused-port.js";
+
+/** The IP addresses on which to take clients. */
+export async function clientAddresses({ settings: { listen_addr }, asksServer }: Config): Promise<string[]> {
+  const isConfined = asksServer && (listen_addr.length === 0 || !listen_addr.every(isLoopback));
+  const names = isConfined ? ["127.0.0.1", "::1"] : listen_addr;
+  return [...new Set((await Promise.all(names.map(addressesOf))).flat())];
+}
+
+export async function listenOnTcp(
+  hosts: readonly string[],
+  { listen_port: port, listen_backlog, so_reuseport }: Settings,
+  accept: Accept,
+  log: Log,
+): Promise<Listener[]> {
+  const listeners: Listener[] = [];
+  let missing: unknown;
+  for (const host of hosts) {
+    const ipv6Only = host.includes(":");
+    const name = `${ipv6Only ? `[${host}]` : host}:${port}`;
+    const where = () => (so_reuseport ? bindReused(host, port) : { host, port, ipv6Only });
+    try {
+      const server = await listen(name, where, listen_backlog, accept, log);
+      listeners.push({ name, close: () => (so_reuseport ? leaveReused(server) : void server.close()) });
+    } catch (error) {
+      // Many hosts have no IPv6.
+      if (!ipv6Only || !/^E(ADDRNOTAVAIL|AFNOSUPPORT)$/.test(codeOf((error as Error).cause))) throw error;
+      missing = error;
+    }
+  }
+  if (hosts.length > 0 && listeners.length === 0) throw missing;
+  return listeners;
+}
+
+export async function listenForMetrics(
+  { metrics_addr, metrics_port: port, so_reuseport }: Settings,
+  pages: Pages,
+): Promise<Listener> {
+  const [host = ""] = await addressesOf(metrics_addr || "*");
+  const served = await servePages(host, port, pages, so_reuseport ? bindReused : undefined);
+  return {
+    name: served.origin,
+    close: () => (so_reuseport ? leaveReused(served.server) : void served.server.close()),
+  };
+}
+
+async function addressesOf(name: string): Promise<string[]> {
+  if (name === "*") return ["0.0.0.0", "::"];
+  try {
+    return (await lookup(name, { all: true })).map(({ address }) => address);
+  } catch (error) {
+    throw new FairgateError("FAIRGATE_CONFIG", `Cannot listen on ${printable(name)}: ${messageOf(error)}.`);
+  }
+}
