@@ -1,7 +1,7 @@
 import type { Server } from "./budgets/server.js";
 import { type Client, instancesAt } from "./clients.js";
 import { cureFor, type Replan } from "./cure.js";
-import { type Amount, type Figure, plus, times } from "./figure.js";
+import { type Amount, type Figure, plus, times, weight } from "./figure.js";
 import type { Context } from "./model.js";
 import { libraries } from "./pools/libraries.js";
 import { fileOf, textOf, type Value } from "./value.js";
@@ -86,12 +86,9 @@ function memory({ server, clients, facts }: Case): string | undefined {
 }
 
 function pooler({ server, clients, budget }: Case, canFit: boolean): string | undefined {
-  if (
-    server.kind === "mongodb" ||
-    totalOf(clients).rollout === "unknown" ||
-    clients.some(({ each, processes }) => each.value === "unknown" || processes.value === "unknown") ||
-    clients.some(({ library }) => library?.title === "pooler")
-  )
+  const isVague = ({ each, processes, library }: Client) =>
+    each.value === "unknown" || processes.value === "unknown" || library === libraries.pooler;
+  if (server.kind === "mongodb" || totalOf(clients).rollout === "unknown" || clients.some(isVague))
     return undefined;
   const name = server.kind === "postgres" ? "`fairgate proxy` or PgBouncer" : "ProxySQL";
   // Where each thread has a connection, threads are what cannot share one.
@@ -101,11 +98,7 @@ function pooler({ server, clients, budget }: Case, canFit: boolean): string | un
   if (clients.some(({ service }) => service?.platform === "serverless"))
     return `A pooler is needed (${name}): functions cannot share a pool, and each one that is warm keeps its connections.`;
   if (holders === "unknown") return undefined;
-  const isNeeded =
-    holders === "unbounded" ||
-    holders >= manyProcesses ||
-    (typeof budget.value === "number" && holders > budget.value);
-  if (isNeeded)
+  if (weight(holders) >= manyProcesses || weight(holders) > weight(budget.value))
     return `A pooler is needed (${name}): ${holders === "unbounded" ? "any number of" : holders} processes or threads each hold a connection of their own.`;
   if (!canFit) return undefined;
   return `No pooler is needed: ${holders} ${holders === 1 ? "process or thread fits" : "processes or threads fit"} the budget with pools of the right size.`;
@@ -133,11 +126,6 @@ function timeouts({ server, clients }: Case, { folder }: Context): string[] {
   const lacking = ["statement_timeout", "idle_in_transaction_session_timeout"].filter(
     (name) => !server.settings.has(name) && !applications.every((client) => sets(client, name)),
   );
-  const held =
-    server.kind === "postgres" && lacking.length > 0
-      ? [
-          `No file sets ${lacking.join(" or ")}, so one stuck query can hold its connection for ever. ALTER ROLE … SET can.`,
-        ]
-      : [];
-  return [...new Set(waits), ...held];
+  const held = `No file sets ${lacking.join(" or ")}, so one stuck query can hold its connection for ever. ALTER ROLE … SET can.`;
+  return [...new Set(waits), ...(server.kind === "postgres" && lacking.length > 0 ? [held] : [])];
 }

@@ -35,57 +35,48 @@ export interface Client {
 }
 
 /** How many instances there are at each moment. */
-export function instancesAt({
-  instances,
-  surge,
-  drains,
-}: Pick<Service, "instances" | "surge" | "drains">): Load {
+export function instancesAt({ instances, surge, drains }: Service): Load {
   const rollout = plus(instances.value, surge?.(instances).value ?? 0);
   return { steady: instances.value, rollout, worst: drains ? times(instances.value, 2) : rollout };
 }
 
 /** What runs at all has one instance, one process and one connection. */
-function leastOf(amount: Amount, floor: Amount = 1): Amount {
-  return amount === "unknown" ? floor : amount;
+function leastOf({ value, least }: Figure): Amount {
+  return least ?? (value === "unknown" ? 1 : value);
 }
+
+type Processes = Pick<Workers, "processes"> & Partial<Workers>;
 
 export function clientOf(
   service: Service,
   pool: Pool,
-  { processes, threads = figure(1), setting }: Pick<Workers, "processes"> & Partial<Workers>,
+  { processes, threads = figure(1), setting }: Processes,
 ): Client {
-  const each =
-    pool.perThread && threads.value !== 1
-      ? combine(
-          times,
-          { ...threads, note: threads.note ?? `${threads.value} threads` },
-          { ...pool.size, note: undefined },
-        )
-      : pool.size;
-  const instances = instancesAt(service);
-  const leastInstances = instancesAt({ ...service, instances: figure(leastOf(service.instances.value)) });
+  const { name, instances } = service;
+  let each = pool.size;
+  if (pool.perThread && threads.value !== 1) {
+    const note = threads.note ?? `${threads.value} threads`;
+    each = { ...combine(times, { ...threads, note }, { ...each, note: undefined }), least: threads.least };
+  }
+  const [most, fewest] = [
+    instancesAt(service),
+    instancesAt({ ...service, instances: figure(leastOf(instances)) }),
+  ];
   // A pool that is shared holds for a whole host, and PM2's instances are processes on one.
   const total = (copies: Amount, inEach: Amount, size: Amount) =>
     times(pool.shared ? (service.pod === "pm2" ? 1 : copies) : times(copies, inEach), size);
-  const { name } = service;
-  const surge = service.surge?.(service.instances) ?? figure(0);
+  const load = loadOf((moment) => total(most[moment], processes.value, each.value));
+  const proved = (copies: Amount) => (copies === "unknown" ? fewest.steady : copies);
+  const least = loadOf((moment) => total(proved(fewest[moment]), leastOf(processes), leastOf(each)));
+  const figures = { instances, surge: service.surge?.(instances) ?? figure(0), processes, each };
   return {
     name,
     service,
     library: pool.library,
-    instances: service.instances,
-    surge,
-    processes,
-    each,
+    ...figures,
     setting,
-    load: loadOf((moment) => total(instances[moment], processes.value, each.value)),
-    least: loadOf((moment) =>
-      total(
-        leastOf(leastInstances[moment], leastInstances.steady),
-        leastOf(processes.value),
-        leastOf(each.value),
-      ),
-    ),
+    load,
+    least,
     address: pool.address,
     pool,
   };
@@ -94,12 +85,10 @@ export function clientOf(
 /** Stands for whatever a file that could not be read would have added. */
 export function unreadClient(reason: Figure): Client {
   const unknown = figure("unknown");
+  const figures = { instances: reason, surge: figure(0), processes: unknown, each: unknown };
   return {
     name: "(not read)",
-    instances: reason,
-    surge: figure(0),
-    processes: unknown,
-    each: unknown,
+    ...figures,
     load: loadOf(() => "unknown"),
     least: loadOf(() => 0),
     address: nowhere,

@@ -3,7 +3,6 @@ import type { Case } from "./advice.js";
 import type { Server } from "./budgets/server.js";
 import { type Client, clientOf } from "./clients.js";
 import { figure, weight } from "./figure.js";
-import { poolerLibrary } from "./hop.js";
 import { libraries } from "./pools/libraries.js";
 import { totalOf, type Verdict } from "./verdict.js";
 
@@ -21,7 +20,7 @@ function shrink(client: Client, size: number, ofInstances: boolean): Change[] {
   const { name, service, pool, library, processes, each, instances } = client;
   const line = (setting: string, { from: [place] } = each) =>
     `${name}: set ${setting.replace(/\bN\b/g, String(size))}${place ? ` (${place})` : ""}.`;
-  if (library === poolerLibrary)
+  if (library === libraries.pooler)
     return weight(each.value) > size
       ? [{ line: line(library.setting), setting: { of: service, name: "default_pool_size", size } }]
       : [];

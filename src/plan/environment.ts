@@ -1,4 +1,4 @@
-import { type Nothing, scalar, type Unknown, type Value } from "./value.js";
+import { firstStated, nothing, type Nothing, scalar, type Unknown, type Value } from "./value.js";
 
 /** Variables that choose a configuration. Where no file sets one, the plan is for production. */
 const stages = /^(NODE|RAILS|RACK|APP|FLASK|DJANGO)_ENV$|^(ASPNETCORE_|DOTNET_)?ENVIRONMENT$/;
@@ -37,9 +37,16 @@ export class Environment {
     return this.defaults.get(name) ?? unset(name);
   }
 
-  /** A variable that a library would honour, though the project never asks for it. Only a file can set it. */
-  stated(name: string): Value {
-    return this.variables.get(name) ?? this.defaults.get(name) ?? { kind: "nothing", from: [] };
+  /** The first of these variables that a file sets. A library would honour it, though the project never asks. */
+  stated(...names: string[]): Value {
+    return firstStated(
+      ...names.map((name) => this.variables.get(name) ?? this.defaults.get(name) ?? nothing),
+    );
+  }
+
+  /** As `stated`, for a variable so widely used that what is not in the folder may well set it. */
+  usual(name: string): Value {
+    return this.hidden ? this.read(name) : this.stated(name);
   }
 
   all(): [string, Value][] {
@@ -47,6 +54,6 @@ export class Environment {
   }
 }
 
-function unset(name: string): Nothing {
+export function unset(name: string): Nothing {
   return { kind: "nothing", unset: name, from: [] };
 }

@@ -1,4 +1,4 @@
-import { gapIn, isStated, numberOf, type Place, placesOf, type Value } from "./value.js";
+import { gapIn, isStated, numberOf, type Place, placesOf, type Unknown, type Value } from "./value.js";
 
 export type Amount = number | "unknown" | "unbounded";
 
@@ -8,10 +8,16 @@ export interface Figure {
   readonly from: readonly Place[];
   /** How it came about, or why it is unknown or unbounded. */
   readonly note?: string;
+  /** Set where `value` is only the most that it may be. */
+  readonly least?: Amount;
 }
 
 export function figure(value: Amount, from: readonly Place[] = [], note?: string): Figure {
   return { value, from, note };
+}
+
+export function reasonOf({ from, why }: Unknown): Figure {
+  return figure("unknown", from, why);
 }
 
 /** A setting as a count. One that is there but cannot be read is unknown; only an absent one takes `fallback`. */

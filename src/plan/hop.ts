@@ -14,15 +14,8 @@ import {
   weight,
 } from "./figure.js";
 import { nowhere } from "./pools/address.js";
-import type { Library } from "./pools/libraries.js";
+import { libraries } from "./pools/libraries.js";
 import { firstStated, nothing, placesOf } from "./value.js";
-
-export const poolerLibrary: Library = {
-  title: "pooler",
-  setting: "default_pool_size = N",
-  ceiling: serverDefaults.pooler.default_pool_size,
-  source: "pgbouncer/pgbouncer doc/config.md",
-};
 
 const sum = (amounts: Amount[]) => amounts.reduce(plus, 0);
 
@@ -41,16 +34,12 @@ export function clientsBehind(server: Server, clients: readonly Client[]): Clien
   const lows = poolsOf(server, clients, "least", stated ? own : () => shared);
   return poolsOf(server, clients, "load", own).map((row, index) => {
     const low = lows[index] ?? row;
-    const isGuess = low.processes.value !== row.processes.value;
-    return {
-      ...row,
-      least: loadOf((moment) => (low.load[moment] === "unknown" ? 0 : low.load[moment])),
-      processes: isGuess ? { ...row.processes, note: guessedUsers } : row.processes,
-    };
+    const least = loadOf((moment) => (low.load[moment] === "unknown" ? 0 : low.load[moment]));
+    const note = "pairs of user and database, at most: no file gives some clients' user";
+    const guessed = { ...row.processes, note, least: low.processes.value };
+    return { ...row, least, processes: guessed.least === guessed.value ? row.processes : guessed };
   });
 }
-
-export const guessedUsers = "pairs of user and database, at most: no file gives some clients' user";
 
 function poolsOf(
   server: Server,
@@ -87,81 +76,54 @@ function poolsOf(
       const found = ceiling(setting(key, key, user), key, unlimited);
       return found.value === "unknown" ? unlimited : found;
     };
+    const from = server.service ? [server.service.place] : address.from;
+    const usual = figure(serverDefaults.pooler.default_pool_size, from, "the default pool size");
     const pools = [...pairs].map(([user, members]) => {
-      const usual = figure(
-        serverDefaults.pooler.default_pool_size,
-        server.service ? [server.service.place] : address.from,
-        "the default pool size",
-      );
       const size = combine(
         plus,
         ceiling(setting("pool_size", "default_pool_size", user), "pool_size", usual),
         count(setting("reserve_pool_size", "reserve_pool_size", user), "reserve_pool_size", figure(0)),
       );
-      return {
-        members,
-        size: size.value === "unknown" ? size : combine(capped, size, limit("max_user_connections", user)),
-      };
+      const most = limit("max_user_connections", user);
+      return { members, size: size.value === "unknown" ? size : combine(capped, size, most) };
     });
     const cap = limit("max_db_connections");
     const load = loadOf((moment) => {
       const open = pools.map(({ members, size }) => {
-        const [most, wanted] = [
-          times(replicas[moment], size.value),
+        if (bound === "load" && members.some((member) => !member.service)) return "unknown";
+        return capped(
           sum(members.map((member) => member[bound][moment])),
-        ];
-        return bound === "load" && members.some((member) => !member.service)
-          ? "unknown"
-          : capped(wanted, most);
+          times(replicas[moment], size.value),
+        );
       });
       return capped(sum(open), times(replicas[moment], cap.value));
     });
-    const [largest = figure(0)] = pools
-      .map(({ size }) => size)
-      .sort((a, b) => weight(b.value) - weight(a.value));
+    const largest =
+      pools.toSorted((a, b) => weight(b.size.value) - weight(a.size.value))[0]?.size ?? figure(0);
     const isCut = load.steady !== times(times(replicas.steady, pools.length), largest.value);
-    const [user] = pairs.keys();
+    const [user] = pairs.size === 1 ? [...pairs.keys()].filter((key) => !key.startsWith("(")) : [];
+    const addresses = [...pairs.values()]
+      .flat()
+      .slice(0, 6)
+      .map((member) => member.address);
+    const held = "at most: a pool is held to its clients and to max_db_connections";
+    const note = isCut && typeof largest.value === "number" ? held : largest.note;
     return {
       name: databases.size > 1 ? `${server.name} (${name})` : server.name,
       service: server.service,
-      library: poolerLibrary,
+      library: libraries.pooler,
       instances,
       surge: server.service?.surge?.(instances) ?? figure(0),
-      processes: figure(
-        pools.length,
-        placesOf(
-          address,
-          ...[...pairs.values()]
-            .flat()
-            .slice(0, 6)
-            .map((member) => member.address),
-        ),
-        "pairs of user and database",
-      ),
-      each: {
-        ...largest,
-        from: [...largest.from, ...(cap.value === "unbounded" ? [] : cap.from)],
-        note:
-          isCut && typeof largest.value === "number"
-            ? "at most: a pool is held to its clients and to max_db_connections"
-            : largest.note,
-      },
+      processes: figure(pools.length, placesOf(address, ...addresses), "pairs of user and database"),
+      each: figure(largest.value, [...largest.from, ...(cap.value === "unbounded" ? [] : cap.from)], note),
       load,
       least: load,
-      address: {
-        ...address,
-        user: pairs.size === 1 && !user?.startsWith("(") ? user : undefined,
-        database: address.database ?? name,
-      },
+      address: { ...address, user, database: address.database ?? name },
     };
   });
 
   // fairgate's proxy can cap all its pools to one server together.
-  const overall = ceiling(
-    server.settings.get("max_server_connections") ?? nothing,
-    "max_server_connections",
-    unlimited,
-  );
+  const overall = ceiling(server.settings.get("max_server_connections") ?? nothing, "its cap", unlimited);
   const left = new Map<string, Amount>();
   return rows.map((row) => ({
     ...row,

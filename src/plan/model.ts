@@ -1,4 +1,4 @@
-import type { Environment } from "./environment.js";
+import { Environment } from "./environment.js";
 import type { Figure } from "./figure.js";
 import type { Folder } from "./files/folder.js";
 import type { Notes } from "./notes.js";
@@ -23,8 +23,6 @@ export interface Deployment {
   readonly services: readonly Service[];
   /** Files that belong to it and could not be read. They may hold any number of clients. */
   readonly unread: readonly Figure[];
-  /** A service that may be the application, and was left out. */
-  readonly passed?: Figure;
 }
 
 /** A container, dyno, function or PM2 app. It may turn out to be a client, a server or neither. */
@@ -68,6 +66,11 @@ export interface Service {
   readonly dependsOn?: readonly string[];
   readonly memory?: Value;
   readonly cpus?: Value;
+}
+
+/** A service that no deployment file defines. */
+export function looseService(name: string, place: Place, instances: Figure): Service {
+  return { name, place, platform: "host", instances, drains: false, env: new Environment() };
 }
 
 /** A file or folder that appears in a container: one of the project's, or text from a manifest. */

@@ -1,4 +1,4 @@
-import type { Place } from "./value.js";
+import { type Place, unknown, type Unknown } from "./value.js";
 
 export interface Problem {
   readonly place: Place;
@@ -14,10 +14,10 @@ export class Notes {
     this.assumptions.add(text);
   }
 
-  /** Records a file that could not be read, and gives the reason for whatever depended on it. */
-  problem(place: Place, message: string): string {
+  /** Records a file that could not be read, and gives the value of whatever depended on it. */
+  problem(place: Place, message: string): Unknown {
     const reason = `${place} ${message}`;
     this.problems.set(reason, { place, message });
-    return reason;
+    return unknown(reason, [place]);
   }
 }

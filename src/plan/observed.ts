@@ -1,15 +1,8 @@
 /** Sets a live server's connections beside the plan. */
+import type { Group } from "../servers/connections.js";
 import { type Client, type Load, loadOf } from "./clients.js";
 import { plus, weight } from "./figure.js";
 import { leastOf, totalOf } from "./verdict.js";
-
-/** Connections that are alike. A part is null where the server does not tell. */
-export interface Group {
-  readonly application: string | null;
-  readonly user: string | null;
-  readonly address: string | null;
-  readonly connections: number;
-}
 
 export interface Observed {
   readonly connections: number;
@@ -24,6 +17,7 @@ const sum = (groups: readonly Group[]) => groups.reduce((total, { connections })
 
 export function observe(groups: readonly Group[], clients: readonly Client[]): Observed & { least: Load } {
   const byUser = (user: string | null) => clients.filter(({ address }) => (address.user ?? user) === user);
+  const byName = (name: string) => clients.filter((client) => client.name === name);
   const parts = (key: "application" | "user") =>
     [...new Set(groups.flatMap((group) => group[key] ?? []))].map(
       (name) => [name, sum(groups.filter((group) => group[key] === name))] as const,
@@ -39,13 +33,7 @@ export function observe(groups: readonly Group[], clients: readonly Client[]): O
     ...parts("user").map(([user, seen]) =>
       seen < sum(groups) ? check(`The user ${user}`, seen, byUser(user)) : [],
     ),
-    ...parts("application").map(([name, seen]) =>
-      check(
-        name,
-        seen,
-        clients.filter((client) => client.name === name),
-      ),
-    ),
+    ...parts("application").map(([name, seen]) => check(name, seen, byName(name))),
   ].flat();
   // What no planned client can account for comes on top of the plan.
   const least = loadOf((moment) => {

@@ -2,11 +2,10 @@
 import { FairgateError } from "../core/errors.js";
 import { printable } from "../core/text.js";
 import { type Client, clientOf } from "./clients.js";
-import { Environment } from "./environment.js";
 import { type Figure, figure } from "./figure.js";
 import type { Document } from "./files/document.js";
 import { readYaml } from "./files/yaml.js";
-import type { Service } from "./model.js";
+import { looseService, type Service } from "./model.js";
 import { Notes } from "./notes.js";
 import { engineOf, nowhere } from "./pools/address.js";
 import type { Pool } from "./pools/pool.js";
@@ -126,8 +125,7 @@ export function adjustPools(pools: Pool[], { name, place }: Service, overrides: 
   const own = get(overrides, "services", name);
   const [size, host] = [stated(own, "pool"), textAt(own, "database")];
   const engine = engineOf(textAt(overrides, "databases", host ?? "", "kind"));
-  const all: Pool[] =
-    pools.length === 0 && size ? [{ library: undefined, size, address: nowhere, place }] : pools;
+  const all: Pool[] = pools.length === 0 && size ? [{ size, address: nowhere, place }] : pools;
   return all.map((pool) => ({
     ...pool,
     ...(size && { size, perThread: false, overhead: 0, copies: 1 }),
@@ -144,15 +142,8 @@ export function addedClients(overrides: Overrides, found: ReadonlySet<string>): 
     if (!stated(own, "pool") && entriesOf(own).some(([, value]) => isStated(value)))
       refuse(own, `no file defines the service ${printable(name, 60)}, so it needs a pool`);
     const one = figure(1, own.from);
-    const service: Service = {
-      name,
-      place: own.from[0] ?? overridesName,
-      platform: "host",
-      instances: stated(own, "instances") ?? one,
-      surge: () => stated(own, "surge") ?? figure(0),
-      drains: false,
-      env: new Environment(),
-    };
+    const loose = looseService(name, own.from[0] ?? overridesName, stated(own, "instances") ?? one);
+    const service = { ...loose, surge: () => stated(own, "surge") ?? figure(0) };
     return adjustPools([], service, overrides).map((pool) =>
       clientOf(service, pool, { processes: stated(own, "processes") ?? one }),
     );

@@ -7,12 +7,11 @@ import { type Client, clientOf } from "./clients.js";
 import type { Replan } from "./cure.js";
 import { discover, undeployed } from "./deployments/discover.js";
 import { readManifests } from "./deployments/manifests.js";
-import { together } from "./deployments/unread.js";
-import { Environment } from "./environment.js";
-import { type Figure, figure } from "./figure.js";
+import { signOfDeployment, together } from "./deployments/unread.js";
+import { figure } from "./figure.js";
 import type { Document } from "./files/document.js";
 import { Folder } from "./files/folder.js";
-import type { Context, Deployment, Engine, Service } from "./model.js";
+import { type Context, type Deployment, type Engine, looseService, type Service } from "./model.js";
 import { Notes } from "./notes.js";
 import { addedClients, type Overrides, overridesName, readOverrides, stated } from "./overrides.js";
 import { nowhere, parseAddress } from "./pools/address.js";
@@ -46,17 +45,11 @@ export async function plan(options: PlanOptions): Promise<Report> {
   if (options.folder !== undefined && !plain.isFolder("."))
     throw new FairgateError("FAIRGATE_CONFIG", `${options.folder} is not a folder.`);
   const overrides = readOverrides(plain.isFile(overridesName) ? plain.read(overridesName) : undefined);
-  const folder = new Folder(
-    options.folder,
-    notes,
-    itemsOf(get(overrides, "exclude")).flatMap((path) => textOf(path) ?? []),
-  );
+  const excluded = itemsOf(get(overrides, "exclude")).flatMap((path) => textOf(path) ?? []);
+  const folder = new Folder(options.folder, notes, excluded);
   const flagged = options.appCores === undefined ? nothing : scalar(options.appCores, ["--app-cores"]);
-  const cores = firstStated(
-    flagged,
-    get(overrides, "appCores"),
-    unknown("it depends on the cores, which --app-cores gives"),
-  );
+  const unsaid = unknown("it depends on the cores, which --app-cores gives");
+  const cores = firstStated(flagged, get(overrides, "appCores"), unsaid);
   const context: Context = { folder, notes, cores, nested: new Set() };
   const live = options.db === undefined ? undefined : await liveServer(options.db);
 
@@ -73,9 +66,9 @@ export async function plan(options: PlanOptions): Promise<Report> {
     return [...routes].map(([found, clients]) => {
       const own = get(overrides, "databases", found.name);
       const flag =
-        options.maxConnections === undefined || found.pooler
-          ? undefined
-          : figure(options.maxConnections, ["--max-connections"]);
+        options.maxConnections && !found.pooler
+          ? figure(options.maxConnections, ["--max-connections"])
+          : undefined;
       const seen = found === probed ? live?.seenBy(clients) : undefined;
       const caseOf = (server: Server, members: readonly Client[]) => ({
         server: seen ? { ...server, logins: [] } : server,
@@ -104,11 +97,10 @@ export async function plan(options: PlanOptions): Promise<Report> {
         return again ? assess(caseOf(...again), others).verdict : "unknown";
       };
       const subject = caseOf(found, clients);
-      if (!found.service && subject.budget.from.length === 0 && typeof subject.budget.value === "number") {
+      if (!found.service && subject.budget.from.length === 0 && typeof subject.budget.value === "number")
         notes.assume(
-          `No file configures ${found.name}, so it has the default budget. A managed server's differs: give --max-connections or --db URL.`,
+          `No file configures ${found.name}, so it has the default budget. --max-connections or --db gives its own.`,
         );
-      }
       const fact = (key: "cores" | "spindles" | "memoryMb") =>
         options[key] ?? (stated(own, key)?.value as number | undefined);
       const facts = {
@@ -120,22 +112,22 @@ export async function plan(options: PlanOptions): Promise<Report> {
       return reportOn({ ...subject, facts, replan }, survey.name, seen?.groups, context);
     });
   });
-  for (const [name, entry] of entriesOf(get(overrides, "databases"))) {
+  for (const [name, entry] of entriesOf(get(overrides, "databases")))
     if (!databases.some((database) => database.name === name))
       notes.assume(`${entry.from.join()} names the database ${name}, which nothing uses.`);
-  }
+  const [assumptions, problems] = [[...notes.assumptions], [...notes.problems.values()]];
   return {
     version: 1,
     verdict: worstOf(databases.map(({ verdict }) => verdict)),
     databases,
-    assumptions: [...notes.assumptions],
-    problems: [...notes.problems.values()],
+    assumptions,
+    problems,
   };
 }
 
 /** A deployment with servers and no clients, such as a Compose file for laptops, lends them to the others. */
 async function surveyAll(
-  deployments: readonly Deployment[],
+  deployments: Deployment[],
   options: PlanOptions,
   overrides: Overrides,
   context: Context,
@@ -155,15 +147,14 @@ async function surveyAll(
   const [doubt] = together(unreadable.flatMap(({ unread }) => unread));
   if (doubt) {
     // Of deployments that cannot be read at all, the source still tells the database and the pool.
+    const suffix = fileOf(doubt.from[0] ?? "").replace(/\/.*/, "");
     const own = (service: Service) =>
-      names.has(service.name)
-        ? {
-            ...service,
-            name: `${service.name}@${fileOf(service.instances.from[0] ?? "").split("/")[0] ?? ""}`,
-          }
-        : service;
+      names.has(service.name) ? { ...service, name: `${service.name}@${suffix}` } : service;
     const name = unreadable.map((deployment) => deployment.name).join(", ");
-    const [stranger, services] = [own(standIn(doubt)), undeployed(context, doubt).services.map(own)];
+    const [stranger, services] = [
+      own(looseService("app", doubt.from[0] ?? "", doubt)),
+      undeployed(context, doubt).services.map(own),
+    ];
     const found = await survey({ name, services, unread: [] }, true);
     // Source that uses no database needs none, unless another deployment shows that there is one.
     const mayUse =
@@ -172,59 +163,32 @@ async function surveyAll(
     if (isEmpty) names.add(stranger.name);
     surveys.push(isEmpty ? { ...found, clients: surveyor.unseen(stranger) } : found);
   } else if (!options.manifests && !surveys.some((other) => hasLoad(other) || other.applications > 0))
-    surveys.push(await survey(undeployed(context, surveys.find(({ passed }) => passed)?.passed), true));
+    surveys.push(await survey(undeployed(context, signOfDeployment(context)), true));
 
   const loaded = surveys.filter(hasLoad);
   const idle = surveys.filter((other) => !hasLoad(other) && other.servers.length > 0);
+  const some = loaded.slice(0, 6).map(({ name }, index) => (index < 5 ? name : "…"));
   if (loaded.length > 1)
-    context.notes.assume(
-      `These are alternatives, and are not added up: ${loaded
-        .slice(0, 5)
-        .map(({ name }) => name)
-        .join("; ")}${loaded.length > 5 ? "; …" : "."}`,
-    );
-  if (loaded.length > 0) return { surveys: loaded, lent: idle[0]?.servers ?? [], names };
-  return {
-    surveys:
-      idle.length > 0 ? idle : [{ name: "no files", servers: [], clients: [], unread: [], applications: 0 }],
-    lent: [],
-    names,
-  };
-}
-
-/** Stands for whatever files that cannot be read deploy. */
-function standIn(instances: Figure): Service {
-  return {
-    name: "app",
-    place: instances.from[0] ?? "",
-    platform: "host",
-    instances,
-    drains: false,
-    env: new Environment(),
-  };
+    context.notes.assume(`These are alternatives, and are not added up: ${some.join("; ")}.`);
+  // Where the application's own deployment has a server, another's is for some other purpose.
+  const [lender] = loaded.some(({ servers }) => servers.length > 0) ? [] : idle;
+  if (loaded.length > 0) return { surveys: loaded, lent: lender?.servers ?? [], names };
+  if (idle.length === 0)
+    idle.push({ name: "no files", servers: [], clients: [], unread: [], applications: 0 });
+  return { surveys: idle, lent: [], names };
 }
 
 function flaggedClients({ extra }: PlanOptions, engine: Engine | undefined): Client[] {
   if (!extra) return [];
-  const service = {
-    name: "(flags)",
-    place: "--processes",
-    platform: "host",
-    instances: figure(1),
-    drains: true,
-    env: new Environment(),
-  } as const;
-  const pool = {
-    library: undefined,
-    size: figure(extra.pool, ["--pool"]),
-    address: { ...nowhere, engine },
-    place: "--pool",
-  };
+  const service = { ...looseService("(flags)", "--processes", figure(1)), drains: true };
+  const pool = { size: figure(extra.pool, ["--pool"]), address: { ...nowhere, engine }, place: "--pool" };
   return [clientOf(service, pool, { processes: figure(extra.processes, ["--processes"]) })];
 }
 
 async function liveServer(url: string) {
-  const { label, engine, server, login, groups } = await (await import("./live.js")).readLive(url);
+  const { label, engine, server, login, groups } = await (
+    await import("../servers/connections.js")
+  ).readLive(url);
   const { hosts, user } = parseAddress(scalar(url));
   return {
     label,
@@ -245,21 +209,14 @@ async function liveServer(url: string) {
 }
 
 /** A live server is often reached through a tunnel, so the only one of its engine matches under any name. */
-function matching(
-  servers: readonly Server[],
-  live: { label: string; host: string; engine: Engine },
-  notes: Notes,
-): Server | undefined {
+function matching(servers: Server[], live: Awaited<ReturnType<typeof liveServer>>, notes: Notes) {
   const candidates = servers.filter((server) => !server.pooler && engineOfServer(server) === live.engine);
   const host = isLocal(live.host) ? live.host.replace(/^.*?(?=:\d+$|$)/, "localhost") : live.host;
   const named = [host, host.replace(/:\d+$/, "")]
     .map((name) => candidates.find((server) => server.name === name || server.service?.hosts?.includes(name)))
     .find(Boolean);
   const found = named ?? (candidates.length === 1 ? candidates[0] : undefined);
-  if (!found && servers.length > 0)
-    notes.problem(
-      live.label,
-      `matches none of ${servers.map(({ name }) => name).join(", ")}, so its budget was not used`,
-    );
+  const all = servers.map(({ name }) => name).join(", ");
+  if (!found && all) notes.problem(live.label, `matches none of ${all}, so its budget was not used`);
   return found;
 }

@@ -1,11 +1,11 @@
+import type { Group } from "../servers/connections.js";
 import { advise, type Case } from "./advice.js";
 import { type Client, type Load, loadOf } from "./clients.js";
-import { type Amount, type Figure, weight } from "./figure.js";
-import { guessedUsers } from "./hop.js";
+import { type Amount, figure, type Figure, weight } from "./figure.js";
 import { type Missing, missingFrom } from "./missing.js";
 import type { Context, Kind } from "./model.js";
 import type { Problem } from "./notes.js";
-import { type Group, observe, type Observed } from "./observed.js";
+import { observe, type Observed } from "./observed.js";
 import { overridesName } from "./overrides.js";
 import { applyLogins, judge, totalOf, type Verdict, worstOf } from "./verdict.js";
 
@@ -42,11 +42,10 @@ export interface ClientReport extends Load {
   readonly each: Figure;
 }
 
+type Loaded = Pick<Case, "server" | "clients" | "budget">;
+
 /** A server's verdict, with its logins' limits and what was observed on it. */
-export function assess(
-  { server, clients, budget: given }: Pick<Case, "server" | "clients" | "budget">,
-  groups?: readonly Group[],
-) {
+export function assess({ server, clients, budget: given }: Loaded, groups?: readonly Group[]) {
   const { budget, partial } = applyLogins(given, server.logins, clients);
   const over = partial.flatMap((check) => {
     const verdict = judge(check.clients, check.limit.value);
@@ -57,23 +56,20 @@ export function assess(
     return [{ verdict: isSure ? verdict : ("unknown" as const), line }];
   });
   const { least, ...observed } = observe(groups ?? [], clients);
-  const isContradicted = observed.contradictions.length > 0;
-  const verdict = worstOf([
-    judge(clients, budget.value, least),
-    isContradicted ? "unknown" : "fits",
-    ...over.map((check) => check.verdict),
-  ]);
+  const seen = observed.contradictions.length > 0 ? "unknown" : "fits";
+  const verdict = worstOf([judge(clients, budget.value, least), seen, ...over.map((check) => check.verdict)]);
   return { budget, verdict, least, observed, lines: over.map(({ line }) => line) };
 }
 
-/** Behind a pooler the load is only an upper bound. Where that is too high to prove a fit, it is unknown. */
+/** Some figures are only upper bounds. Where they are too high to prove a fit, they are unknown. */
 function unproved(client: Client): Client {
   if (client.least.rollout === client.load.rollout || client.load.rollout === "unknown") return client;
-  const { processes } = client;
+  const doubt = (part: Figure): Figure => (part.least === undefined ? part : { ...part, value: "unknown" });
   return {
     ...client,
     load: loadOf(() => "unknown"),
-    processes: processes.note === guessedUsers ? { ...processes, value: "unknown" } : processes,
+    processes: doubt(client.processes),
+    each: doubt(client.each),
   };
 }
 
@@ -89,11 +85,11 @@ export function reportOn(
   const clients = isLoose ? subject.clients.map(unproved) : subject.clients;
   const total = totalOf(clients);
   const missing = verdict === "fits" ? [] : missingFrom(server, clients, budget);
-  const keys =
-    missing
-      .slice(0, 3)
-      .map(({ path }) => path.join("."))
-      .join(", ") + (missing.length > 3 ? ", …" : "");
+  const keys = missing.slice(0, 4).map(({ path }, index) => (index < 3 ? path.join(".") : "…"));
+  const settle =
+    keys.length > 0 ? [`To settle what is unknown, set ${keys.join(", ")} in ${overridesName}.`] : [];
+  const trusted = observed.contradictions.length > 0 ? "unknown" : verdict;
+  const isAbove = total.steady === "unknown" || weight(least.steady) > weight(total.steady);
   return {
     name: server.name,
     kind: server.kind,
@@ -107,22 +103,12 @@ export function reportOn(
       library: library?.title ?? null,
       instances,
       surge,
-      processes,
-      each,
+      processes: figure(processes.value, processes.from, processes.note),
+      each: figure(each.value, each.from, each.note),
       ...load,
     })),
-    advice: [
-      ...(keys ? [`To settle what is unknown, set ${keys} in ${overridesName}.`] : []),
-      ...lines,
-      ...advise(
-        { ...subject, clients, budget, verdict: observed.contradictions.length > 0 ? "unknown" : verdict },
-        context,
-      ),
-    ],
-    ...(least.steady !== 0 &&
-      (total.steady === "unknown" || weight(least.steady) > weight(total.steady)) && {
-        atLeast: least.steady,
-      }),
+    advice: [...settle, ...lines, ...advise({ ...subject, clients, budget, verdict: trusted }, context)],
+    ...(least.steady !== 0 && isAbove && { atLeast: least.steady }),
     ...(missing.length > 0 && { missing }),
     ...(groups && { observed }),
   };

@@ -34,7 +34,7 @@ export function route(
   lent: readonly Server[],
   context: Context,
   edit = (server: Server) => server,
-): Map<Server, Client[]> {
+) {
   const survey = { ...given, servers: given.servers.map(edit) };
   const { notes } = context;
   const routes = new Map<Server, Client[]>(survey.servers.map((server) => [server, []]));
@@ -87,12 +87,9 @@ export function route(
       return pooler;
     if (isLocal(host)) {
       const inContainer = service?.platform === "container";
-      const near =
-        pick(
-          survey.servers
-            .filter((server) => !inContainer || server.service?.pod === service.pod)
-            .filter((server) => inContainer || !server.pooler || listensOn(server, port)),
-        ) ?? (inContainer ? undefined : pick(lent));
+      const isNear = (server: Server) =>
+        inContainer ? server.service?.pod === service.pod : !server.pooler || listensOn(server, port);
+      const near = pick(survey.servers.filter(isNear)) ?? (inContainer ? undefined : pick(lent));
       // A container has no database of its own: this is a fallback for laptops, which production replaces.
       if (near ?? (inContainer && !survey.tunnels?.includes(service.pod))) return near;
     }
@@ -126,7 +123,7 @@ export function route(
     if (only && others.length === 0) {
       if (!only.name.startsWith("("))
         notes.assume(
-          `No file gives the host that ${client.name} connects to, so it is taken to be ${only.name}.`,
+          `No file gives the host of ${client.name}'s database, so it is taken to be ${only.name}.`,
         );
       add(only, client);
     } else if (!only) add(outsider("(host in no file)", engine), client);
@@ -149,14 +146,8 @@ export function route(
   // A pooler's own server must be known before a hidden host can be taken to be it.
   for (const server of pending()) {
     for (const { address } of server.pooler?.routes.values() ?? []) {
-      const behind =
-        address.hosts[0] === undefined
-          ? undefined
-          : serverAt(
-              address.hosts[0],
-              { ...unreadClient(figure(0)), address, service: server.service },
-              server,
-            );
+      const asked = { ...unreadClient(figure(0)), address, service: server.service };
+      const behind = address.hosts[0] && serverAt(address.hosts[0], asked, server);
       if (behind && hidden.length > 0) routes.set(behind, routes.get(behind) ?? []);
     }
   }

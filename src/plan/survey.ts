@@ -24,8 +24,6 @@ export interface Survey {
   readonly unread: readonly Figure[];
   /** The services that run code from the folder, whether or not they use a database. */
   readonly applications: number;
-  /** A service that may be the application, and was not counted. */
-  readonly passed?: Figure;
   /** The pods in which a sidecar on localhost leads to a managed server. */
   readonly tunnels?: readonly (string | undefined)[];
   /** No file deploys these clients. */
@@ -42,12 +40,11 @@ export class Surveyor {
     private readonly overrides: Overrides,
     private readonly context: Context,
   ) {
-    for (const service of deployments.flatMap(({ services }) => services)) {
+    for (const service of deployments.flatMap(({ services }) => services))
       if (service.image && service.dockerfile) this.#builds.set(imageName(service.image), service);
-    }
   }
 
-  async survey({ name, services, unread, passed }: Deployment): Promise<Survey> {
+  async survey({ name, services, unread }: Deployment): Promise<Survey> {
     const { context, projects, overrides } = this;
     const servers: Server[] = [];
     const clients: Client[] = [];
@@ -58,14 +55,9 @@ export class Surveyor {
       const image = imageName(service.baseImage ?? service.image);
       if (typeof server === "object") return servers.push(server) > 0;
       if (!server && (!stock.test(image) || this.#isBuiltHere(service, image))) return false;
-      const processes = service.processes ?? figure(1, [service.place]);
-      clients.push(
-        ...adjustPools([], service, overrides).map((pool) => clientOf(service, pool, { processes })),
-      );
+      clients.push(...this.#stated(service, []));
       if (addressInEnvironment(service).hosts.length > 0)
-        context.notes.assume(
-          `${service.name} is a stock image, and the few connections that it may hold are not counted.`,
-        );
+        context.notes.assume(`${service.name} is a stock image, and its few connections are not counted.`);
       return true;
     };
     for (const written of services) {
@@ -106,27 +98,18 @@ export class Surveyor {
         const owners = new Set(pools.map(({ place }) => projects.holding(fileOf(place))));
         if (owners.size > 1 && !projects.hasManifest(project.folder) && !owners.has(undefined))
           pools = [unknownPool(untied, [service.place], addressInEnvironment(service))];
-        if (
-          pools.length === 0 &&
-          (project.dependencies.size === 0 || (!group.stack && group.processes.value === "unknown"))
-        )
+        const isUnread =
+          project.dependencies.size === 0 || (!group.stack && group.processes.value === "unknown");
+        if (pools.length === 0 && isUnread)
           pools = suspected(service, servers, isDoubtful === true && servers.length > 0);
-        if (service.env.hidden && pools.some(({ size }) => size.value !== "unknown")) {
-          context.notes.assume(
-            `${service.env.hidden.why}, and is taken to set no variable that only a library reads, such as WEB_CONCURRENCY or Spring's.`,
-          );
-        }
+        const { hidden } = service.env;
+        if (hidden && pools.some(({ size }) => size.value !== "unknown"))
+          context.notes.assume(`${hidden.why}, and is taken not to size a pool by a library's own variable.`);
         clients.push(...adjustPools(pools, service, overrides).map((pool) => clientOf(service, pool, group)));
       }
-      if (clients.at(-1)?.service === service) continue;
-      context.notes.assume(
-        `${service.name} is not counted: no use of PostgreSQL, MySQL or MongoDB was found in it.`,
-      );
-      if (project === none)
-        passed ??= figure(
-          "unknown",
-          [service.place],
-          `${service.place} runs an image that nothing ties to this source`,
+      if (clients.at(-1)?.service !== service)
+        context.notes.assume(
+          `${service.name} is not counted: no use of PostgreSQL, MySQL or MongoDB was found in it.`,
         );
     }
     const applications = launched.filter(
@@ -135,31 +118,26 @@ export class Surveyor {
     const tunnels = services
       .filter(({ image }) => /(sql|gce)-?proxy/.test(imageName(image)))
       .map(({ pod }) => pod);
-    return { name, servers, clients, tunnels, unread: together(unread), applications, passed };
+    return { name, servers, clients, tunnels, unread: together(unread), applications };
   }
 
   /** The row of a service of which nothing is known but what fairgate.plan.yaml states. */
   unseen(written: Service): Client[] {
     const service = adjustService(written, this.overrides);
-    if (!service) return [];
-    const pools = adjustPools(
-      [unknownPool("no source was found for it", [service.place])],
-      service,
-      this.overrides,
-    );
-    return pools.map((pool) =>
-      clientOf(service, pool, { processes: service.processes ?? figure(1, [service.place]) }),
-    );
+    return service ? this.#stated(service, [unknownPool("no source was found for it", [service.place])]) : [];
+  }
+
+  #stated(service: Service, pools: Pool[]): Client[] {
+    const processes = service.processes ?? figure(1, [service.place]);
+    return adjustPools(pools, service, this.overrides).map((pool) => clientOf(service, pool, { processes }));
   }
 
   /** A project's own image may be named like a stock one, or be built on one. */
   #isBuiltHere(service: Service, image: string): boolean {
+    const command = [...(service.entrypoint ?? []), ...(service.command ?? [])].map(textOf).join(" ");
     if (service.baseImage)
       return (
-        /^(busybox|alpine|debian|ubuntu)$/.test(image) ||
-        /supervisord|php-fpm|gunicorn|uwsgi/.test(
-          [...(service.entrypoint ?? []), ...(service.command ?? [])].map(textOf).join(" "),
-        )
+        /^(busybox|alpine|debian|ubuntu)$/.test(image) || /supervisord|php-fpm|gunicorn|uwsgi/.test(command)
       );
     return this.#builds.has(image) || this.projects.hasManifest(this.projects.named(image) ?? "\0");
   }
@@ -169,25 +147,19 @@ const untied = "nothing ties it to one of the projects here";
 
 /** The servers whose hosts stand in a service's variables. */
 export function serversNamedBy({ env }: Service, servers: readonly Server[]): Server[] {
-  const named = new Set(
-    env
-      .all()
-      .flatMap(([, value]) => [textOf(value), ...parseAddress(value).hosts])
-      .map((host) => host?.replace(/:\d+$/, "")),
-  );
+  const texts = env.all().flatMap(([, value]) => [textOf(value), ...parseAddress(value).hosts]);
+  const named = new Set(texts.map((host) => host?.replace(/:\d+$/, "")));
   return servers.filter(({ service }) => service?.hosts?.some((host) => named.has(host)));
 }
 
-/** A service with no source to read is a client if its variables or its dependencies name a server. */
+/** A service with no source to read may be a client if its variables or its dependencies name a server. */
 function suspected(service: Service, servers: readonly Server[], isDoubtful: boolean): Pool[] {
-  const [server = servers.find(({ name }) => service.dependsOn?.includes(name))] = serversNamedBy(
-    service,
-    servers,
-  );
+  const server =
+    serversNamedBy(service, servers)[0] ?? servers.find(({ name }) => service.dependsOn?.includes(name));
+  if (!server && !isDoubtful) return [];
   const address = addressInEnvironment(service);
-  if (!server) return isDoubtful ? [unknownPool(untied, [service.place], address)] : [];
-  const hosts = [server.service?.hosts?.[0] ?? server.name];
-  return [
-    unknownPool("it is given a server, and its code was not found", [service.place], { ...address, hosts }),
-  ];
+  const hosts = server ? [server.service?.hosts?.[0] ?? server.name] : address.hosts;
+  const why = server ? "it is given a server, and its code was not found" : untied;
+  const made = unknownPool(why, [service.place], { ...address, hosts });
+  return [{ ...made, size: { ...made.size, least: 0 } }];
 }

@@ -72,6 +72,8 @@ export interface Call {
   readonly branch: Branch | undefined;
   /** Where a factory was asked for another of what this call makes. */
   copy?: Place;
+  /** How often it may run: once, at a file's top level; in a function; or for each item or request. */
+  readonly runs: "once" | "called" | "often";
 }
 
 export interface Branch {
@@ -90,6 +92,11 @@ export function scalar(value: Scalar["value"], from: readonly Place[] = []): Sca
 
 export function unknown(why: string, from: readonly Place[] = []): Unknown {
   return { kind: "unknown", why, from };
+}
+
+/** What a call sets under a condition that could not be decided. */
+export function doubted({ branch, place }: Call): Unknown {
+  return unknown(`it depends on the condition at ${branch?.fork ?? place}`, [place]);
 }
 
 export function table(entries: Iterable<readonly [string, Lazy]> = [], from: readonly Place[] = []): Table {
@@ -139,6 +146,11 @@ export function firstStated(...values: Value[]): Value {
   return values.find(isStated) ?? nothing;
 }
 
+/** The first of these dotted paths that is stated. */
+export function option(start: Lazy | undefined, ...paths: string[]): Value {
+  return firstStated(...paths.map((path) => get(start, ...path.split("."))));
+}
+
 export function textOf(value: Lazy | undefined): string | undefined {
   const settled = settle(value);
   return settled.kind === "scalar" ? String(settled.value) : undefined;
@@ -160,6 +172,13 @@ export function itemsOf(value: Value): Value[] {
 
 export function entriesOf(value: Value): [string, Value][] {
   return value.kind === "table" ? [...value.entries].map(([key, entry]) => [key, settle(entry)]) : [];
+}
+
+/** A list or a table with each of its members changed. */
+export function mapMembers(value: Value, change: (member: Value) => Value): Value {
+  if (value.kind === "list") return list(itemsOf(value).map(change), value.from);
+  const entries = entriesOf(value).map(([key, entry]) => [key, change(entry)] as const);
+  return value.kind === "table" ? table(entries, value.from) : value;
 }
 
 /** Why a value, or a part of its text, is not known. */
@@ -189,8 +208,7 @@ export function overlay(base: Value, over: Value): Value {
   if (over.kind === "nothing" && !isStated(over)) return base;
   if (base.kind !== "table" || over.kind !== "table") return over;
   const merged = { ...table(base.entries, base.from), rest: over.rest ?? base.rest };
-  for (const [key, value] of entriesOf(over)) {
+  for (const [key, value] of entriesOf(over))
     merged.entries.set(key, overlay(settle(base.entries.get(key)), value));
-  }
   return merged;
 }

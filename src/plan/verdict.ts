@@ -31,19 +31,11 @@ export function judge(clients: readonly Client[], budget: Amount, least = leastO
   return rollout === "unknown" || budget === "unknown" || isOver(rollout) ? "unknown" : "fits";
 }
 
-export interface LoginCheck extends LoginLimit {
-  readonly clients: readonly Client[];
-}
-
 /**
  * A lower limit that covers every client replaces the budget. One that covers some is checked against those. A client
  * whose login is in no file may be any, so it is taken to be covered.
  */
-export function applyLogins(
-  budget: Figure,
-  logins: readonly LoginLimit[],
-  clients: readonly Client[],
-): { budget: Figure; partial: LoginCheck[] } {
+export function applyLogins(budget: Figure, logins: readonly LoginLimit[], clients: readonly Client[]) {
   const checks = logins.flatMap((login) => {
     const covered = clients.filter(
       ({ address }) => (address[login.of]?.toLowerCase() ?? login.name) === login.name,
@@ -53,18 +45,10 @@ export function applyLogins(
       ? [{ ...login, clients: covered, isSure }]
       : [];
   });
-  const lowest = checks
-    .filter((check) => check.isSure && check.clients.length === clients.length)
-    .map(({ of, name, limit }) => ({
-      ...limit,
-      note: `the connection limit of ${of === "user" ? "the role" : "the database"} ${name}`,
-    }))
-    .reduce(
-      (low, next) => (low.value === "unknown" || weight(low.value) <= weight(next.value) ? low : next),
-      budget,
-    );
-  return {
-    budget: lowest,
-    partial: checks.filter((check) => !check.isSure || check.clients.length < clients.length),
-  };
+  const partial = checks.filter((check) => !check.isSure || check.clients.length < clients.length);
+  let lowest = budget;
+  for (const { of, name, limit } of checks.filter((check) => !partial.includes(check)))
+    if (lowest.value !== "unknown" && weight(limit.value) < weight(lowest.value))
+      lowest = { ...limit, note: `the connection limit of the ${of === "user" ? "role" : of} ${name}` };
+  return { budget: lowest, partial };
 }

@@ -1,11 +1,11 @@
 /** How many connections a live server really gives to applications. */
 import { invariant } from "../core/errors.js";
-import { type Address, parseAddress } from "./address.js";
+import type { Address } from "./address.js";
 import { cannotRead } from "./failure.js";
-import { connectMongo, type MongoSession } from "./mongodb.js";
-import { connectMysql, type MysqlSession, showGlobal } from "./mysql.js";
-import { connectPostgres, readCatalog } from "./postgres.js";
-import { defaultTimeoutMs, type SqlSession } from "./session.js";
+import type { MongoSession } from "./mongodb.js";
+import { type MysqlSession, showGlobal } from "./mysql.js";
+import { readCatalog } from "./postgres.js";
+import type { SqlSession } from "./session.js";
 
 export interface Limit {
   /** `Infinity` where there is no limit. */
@@ -20,23 +20,6 @@ export interface Budget {
   readonly server: Limit;
   /** For the URL's own user and database: the server's limit, or one of theirs that is lower. */
   readonly login: Limit;
-}
-
-/** Connects, reads the budget and hangs up. Every failure is a one-line `FAIRGATE_CONFIG` error. */
-export async function liveBudget(url: string, timeoutMs = defaultTimeoutMs) {
-  const address = parseAddress(url);
-  return { label: address.label, ...(await budgetAt(address, timeoutMs)) };
-}
-
-async function budgetAt(address: Address, timeoutMs: number): Promise<Budget> {
-  switch (address.protocol) {
-    case "postgres":
-      return readOnce(await connectPostgres(address, timeoutMs), postgresBudget);
-    case "mysql":
-      return readOnce(await connectMysql(address, timeoutMs), mysqlBudget);
-    case "mongodb":
-      return readOnce(await connectMongo(address, timeoutMs), mongoBudget);
-  }
 }
 
 /** Reads from a session and closes it. What the server refuses becomes a one-line `FAIRGATE_CONFIG` error. */

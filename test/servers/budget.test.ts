@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { type AddressInfo, createServer } from "node:net";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { diagnose } from "../../src/doctor/doctor.js";
-import { liveBudget } from "../../src/servers/budget.js";
+import { readLive } from "../../src/servers/connections.js";
 import { mariadbd, startMariadb } from "../support/mysql.js";
 import { mongodProgram, startMongoDB } from "../support/mongodb.js";
 import { postgres18Bin, startPostgres } from "../support/postgres.js";
@@ -10,7 +10,7 @@ import { freePort } from "../support/servers.js";
 import { lacks } from "../support/tools.js";
 
 const failureOf = (url: string, timeoutMs?: number) =>
-  liveBudget(url, timeoutMs).then(
+  readLive(url, timeoutMs).then(
     () => "it connected",
     (error) => `${error.code}: ${error.message}`,
   );
@@ -22,9 +22,11 @@ test.skipIf(lacks("PostgreSQL 18", postgres18Bin))(
     const postgres = await startPostgres({ bin: postgres18Bin, settings });
     onTestFinished(postgres.remove);
     await postgres.admin("ALTER ROLE app CONNECTION LIMIT 20; ALTER DATABASE appdb CONNECTION LIMIT 12");
-    expect(await liveBudget(`${postgres.url}?sslmode=prefer`)).toEqual({
+    expect(await readLive(`${postgres.url}?sslmode=prefer`)).toEqual({
       label: `postgres://127.0.0.1:${postgres.port}/appdb`,
       kind: "postgres",
+      engine: "postgres",
+      groups: expect.any(Array),
       server: { connections: 35, basis: "max_connections 40 less 5 reserved" },
       login: { connections: 12, basis: "the database's CONNECTION LIMIT 12" },
     });
@@ -32,7 +34,7 @@ test.skipIf(lacks("PostgreSQL 18", postgres18Bin))(
     expect((await diagnose(postgres.url, { watchMs: 1, timeoutMs: 30_000 })).subject).toMatch(
       /^PostgreSQL 18.* of 35 /,
     );
-    expect((await liveBudget(postgres.adminUrl)).login.connections).toBe(35);
+    expect((await readLive(postgres.adminUrl)).login.connections).toBe(35);
     expect(await failureOf(postgres.url.replace(":app-secret", ""))).toMatch(/it asks for a password/);
     expect(await failureOf(`${postgres.url}?sslmode=requir`)).toMatch(/sslmode must be/);
   },
@@ -42,7 +44,7 @@ test.skipIf(lacks("MariaDB", mariadbd))("MariaDB's budget is all of max_connecti
   const mariadb = await startMariadb({ max_connections: 40 });
   onTestFinished(mariadb.remove);
   await mariadb.admin("ALTER USER app WITH MAX_USER_CONNECTIONS 7");
-  expect(await liveBudget(`${mariadb.url}?connection_limit=5`)).toMatchObject({
+  expect(await readLive(`${mariadb.url}?connection_limit=5`)).toMatchObject({
     kind: "mariadb",
     server: { connections: 40 },
     login: { connections: 7, basis: "max_user_connections 7" },
@@ -52,7 +54,7 @@ test.skipIf(lacks("MariaDB", mariadbd))("MariaDB's budget is all of max_connecti
 test.skipIf(lacks("MongoDB", mongodProgram))("MongoDB's budget is current + available", async () => {
   const mongo = await startMongoDB(["--maxConns", "40"]);
   onTestFinished(mongo.remove);
-  expect(await liveBudget(mongo.url)).toMatchObject({ kind: "mongodb", server: { connections: 40 } });
+  expect(await readLive(mongo.url)).toMatchObject({ kind: "mongodb", server: { connections: 40 } });
 });
 
 describe.concurrent.each(["postgres", "mysql", "mongodb"])("a %s URL", (scheme) => {

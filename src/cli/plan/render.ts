@@ -27,14 +27,10 @@ const levels: Detail[] = [
 
 function headline({ name, kind, verdict, steady, rollout, budget, atLeast }: DatabaseReport): string {
   const word = verdict === "exceeds-in-rollout" ? "exceeds in a rollout" : verdict;
-  const sum = steady === "unknown" ? "An unknown number" : `${steady} steady and ${rollout} in a rollout`;
-  const least =
-    atLeast === undefined
-      ? ""
-      : steady === "unknown"
-        ? `, at least ${atLeast}`
-        : `, ${atLeast} with what was observed`;
-  return `${name} (${kind}): ${word}. ${sum}${least}, of ${budget}`;
+  const lower = atLeast === undefined ? "An unknown number" : `At least ${atLeast}`;
+  const observed = atLeast === undefined ? "" : `, ${atLeast} with what was observed`;
+  const sum = steady === "unknown" ? lower : `${steady} steady and ${rollout} in a rollout${observed}`;
+  return `${name} (${kind}): ${word}. ${sum}, of ${budget}`;
 }
 
 export function yamlKey(name: string): string {
@@ -106,16 +102,14 @@ function origins({ budget, budgetBasis, clients }: DatabaseReport): string[][] {
     value !== "unknown" && (from.length > 0 || note)
       ? [[owner, `${name} ${value}`, [from.join(", "), note && `(${note})`].filter(Boolean).join(" ")]]
       : [];
-  return [
-    ["", "figure", "from"],
-    ...row("server", "budget", { value: budget, ...budgetBasis }),
-    ...clients.flatMap(({ service, instances, surge, processes, each }) => [
-      ...row(service, "instances", instances),
-      ...(surge.value === 0 ? [] : row(service, "rollout adds", surge)),
-      ...row(service, "processes", processes),
-      ...row(service, "each", each),
-    ]),
-  ];
+  const rows = clients.flatMap(({ service, instances, surge, processes, each }) => [
+    ...row(service, "instances", instances),
+    ...(surge.value === 0 ? [] : row(service, "rollout adds", surge)),
+    ...row(service, "processes", processes),
+    ...row(service, "each", each),
+  ]);
+  const distinct = new Map(rows.map((cells) => [cells.join("\0"), cells])).values();
+  return [["", "figure", "from"], ...row("server", "budget", { value: budget, ...budgetBasis }), ...distinct];
 }
 
 interface Style {

@@ -1,6 +1,5 @@
 /** Reads a database server's settings, from its flags and its files. */
 import { posix } from "node:path";
-import { parse as parseToml } from "smol-toml";
 import { tokens } from "../../core/lexer.js";
 import { pieceOf, splitWords } from "../commands/words.js";
 import { ceiling } from "../figure.js";
@@ -17,6 +16,8 @@ type Source = Document | Unknown;
 export type Configuration = Pick<Server, "settings" | "hidden" | "logins">;
 
 const maxIncludes = 50;
+const loginLimit =
+  /(?:create|alter) (role|user|database) (?:if not exists )?(\$ \{ \w+ \}|\S+) .*?(?:connection limit|max_user_connections) (?:= )?((?:- )?\S+)/;
 
 /** Later files win. One that cannot be read hides what came before it. */
 export function readConfiguration(
@@ -37,14 +38,16 @@ export function readConfiguration(
     } else if (engine === "mongodb" && !/^\s*\w+\s*=/m.test(file.text)) {
       const limit = get(readYaml(file, context.notes), "net", "maxIncomingConnections");
       if (isStated(limit)) settings.set("maxconns", limit);
-    } else if (file.path.endsWith(".toml")) {
-      readTidb(file, settings, context);
     } else {
       for (const { section, name, value } of readSettings(file)) {
-        if (engine === "mysql" && !/^(mysqld|server|mariadbd?)(-[\d.]+)?$/.test(section)) continue;
-        if (!/^include(_dir|_if_exists)?$/.test(name)) settings.set(name.replace(/^loose_/, ""), value);
+        const sections = file.path.endsWith(".toml")
+          ? /^(instance)?$/
+          : /^(mysqld|server|mariadbd?)(-[\d.]+)?$/;
+        if (engine === "mysql" && !sections.test(section)) continue;
+        if (!/^include(_dir|_if_exists)?$/.test(name))
+          settings.set(name.replace(/^(loose_|instance\.)/, ""), value);
         else if (++includes > maxIncludes)
-          read(unknown(context.notes.problem(value.from[0] ?? file.path, "includes itself"), value.from));
+          read(context.notes.problem(value.from[0] ?? file.path, "includes itself"));
         else included(name, String(value.value), file).forEach(read);
       }
     }
@@ -53,11 +56,8 @@ export function readConfiguration(
   function included(directive: string, path: string, file: Document): Source[] {
     const { folder } = context;
     const beside = within(posix.dirname(file.path), path);
-    if (directive === "include_dir")
-      return folder
-        .files(beside)
-        .filter((name) => name.endsWith(".conf"))
-        .map((name) => folder.read(name));
+    const isConf = (name: string) => name.endsWith(".conf");
+    if (directive === "include_dir") return folder.files(beside).filter(isConf).map(folder.read.bind(folder));
     const found = (service && mountedFile(service, path, folder)) ?? folder.read(beside);
     return found instanceof Document || directive === "include" ? [found] : [];
   }
@@ -68,26 +68,12 @@ export function readConfiguration(
   return { settings, hidden, logins: [...logins.values()] };
 }
 
-function readTidb(file: Document, settings: Map<string, Value>, { notes }: Context): void {
-  const place = file.find(/^[ \t]*(instance\.)?max[-_](server-)?connections/m) ?? file.path;
-  try {
-    const parsed = parseToml(file.text) as { instance?: Record<string, unknown> } & Record<string, unknown>;
-    const limit = parsed.instance?.max_connections ?? parsed["max-server-connections"];
-    if (typeof limit === "number") settings.set("max_connections", scalar(limit, [place]));
-  } catch (error) {
-    const broken = file.place((error as { line?: number }).line ?? 1);
-    settings.set("max_connections", unknown(notes.problem(broken, "is not valid TOML"), [broken]));
-  }
-}
-
 /** `CONNECTION LIMIT`, `MAX_USER_CONNECTIONS` and `ALTER SYSTEM` in SQL, or a shell script that holds some or edits postgresql.conf. */
 function readScript(script: Document, settings: Map<string, Value>, logins: Map<string, LoginLimit>): void {
   const text = script.path.endsWith(".sh")
     ? script.text.replace(/^\s*#.*|["']/gm, (part) => part.replace(/./g, " "))
     : script.text;
-  const edit = /postgresql[.\w]*\.conf/.test(script.text)
-    ? lastEdit(script.text, /max_connections/)
-    : undefined;
+  const edit = /postgresql[.\w]*\.conf/.test(script.text) && lastEdit(script.text, /max_connections/);
   if (edit && script.path.endsWith(".sh"))
     settings.set("max_connections", scalar(edit.text, [script.placeAt(edit.offset)]));
   let statement = "";
@@ -96,17 +82,11 @@ function readScript(script: Document, settings: Map<string, Value>, logins: Map<
     const from = [script.placeAt(last)];
     const [, name, value] = /alter system set (\w+) (?:=|to) (\S+)/.exec(statement) ?? [];
     if (name && value) settings.set(name, scalar(value, from));
-    const [, what, who, limit] =
-      /(?:create|alter) (role|user|database) (?:if not exists )?(\$ \{ \w+ \}|\S+) .*?(?:connection limit|max_user_connections) (?:= )?((?:- )?\S+)/.exec(
-        statement,
-      ) ?? [];
-    if (who && limit) {
+    const [, what, who, number] = loginLimit.exec(statement) ?? [];
+    if (who && number) {
       const of = what === "database" ? "database" : "user";
-      logins.set(`${of} ${who}`, {
-        of,
-        name: who,
-        limit: ceiling(scalar(limit.replace(" ", ""), from), "CONNECTION LIMIT"),
-      });
+      const limit = ceiling(scalar(number.replace(" ", ""), from), "CONNECTION LIMIT");
+      logins.set(`${of} ${who}`, { of, name: who, limit });
     }
     statement = "";
   };
@@ -129,12 +109,10 @@ export function containerConfiguration(
   service: Service,
   words: readonly Value[],
   context: Context,
-): Configuration {
+) {
   const { env } = service;
-  const extra = ["POSTGRESQL", "MYSQL", "MARIADB", "MONGODB"]
-    .map((name) => env.stated(`${name}_EXTRA_FLAGS`))
-    .filter(isStated)
-    .flatMap(splitWords);
+  const others = ["POSTGRESQL", "MYSQL", "MARIADB", "MONGODB"].map((name) => `${name}_EXTRA_FLAGS`);
+  const extra = splitWords(env.stated(...others));
   const flags = flagsIn([...words, ...extra], engine);
   const named = ["config_file", "defaults_file", "config", "f"].map((name) => flags.get(name)).find(Boolean);
   const path = textOf(named);
@@ -143,29 +121,21 @@ export function containerConfiguration(
     ? [(path ? mountedFile(service, path, context.folder) : undefined) ?? absent]
     : mountedFiles(service, configPaths[engine], context.folder);
   for (const file of files) if (file instanceof Document) context.nested.add(file.path);
-  if (
-    engine === "postgres" &&
-    !named &&
-    service.mounts?.some(({ target }) => /^\/etc\/.*postgresql\.conf$/.test(target))
-  ) {
+  if (!named && service.mounts?.some(({ target }) => /^\/etc\/.*postgresql\.conf$/.test(target)))
     context.notes.assume(
-      `The postgresql.conf of ${service.name} is counted, but the official image reads it only with -c config_file=….`,
+      `${service.name}'s postgresql.conf is counted, but the official image needs -c config_file.`,
     );
-  }
   const scripts = mountedFiles(service, /initdb\.d\/[^/]*\.(sql|sh)$/, context.folder);
   const filed = readConfiguration(engine, files, scripts, context, service);
-  const variable = ["POSTGRESQL_MAX_CONNECTIONS", "TS_TUNE_MAX_CONNS"]
-    .map((name) => env.stated(name))
-    .find(isStated);
+  const variable = env.stated("POSTGRESQL_MAX_CONNECTIONS", "TS_TUNE_MAX_CONNS");
   const initial = flagsIn(splitWords(env.stated("POSTGRES_INITDB_ARGS")), engine);
+  if (isStated(variable)) initial.set("max_connections", variable);
+  // A word that could not be expanded may be any flag.
+  const loose = words.find((word, at) => word.kind === "unknown" && !textOf(words[at - 1])?.startsWith("--"));
   return {
     ...filed,
-    settings: new Map([
-      ...initial,
-      ...(variable ? [["max_connections", variable] as const] : []),
-      ...filed.settings,
-      ...flags,
-    ]),
+    hidden: filed.hidden ?? loose,
+    settings: new Map([...initial, ...filed.settings, ...flags]),
   };
 }
 
@@ -180,11 +150,9 @@ function flagsIn(words: readonly Value[], engine: Engine): Map<string, Value> {
       [];
     const given =
       value === undefined ? words[index + 1] : pieceOf(word, value.replace(/^(["'])(.*)\1$/, "$2"));
-    if (name && given)
-      flags.set(
-        name === "N" && engine === "postgres" ? "max_connections" : name.toLowerCase().replaceAll("-", "_"),
-        given,
-      );
+    const key =
+      name === "N" && engine === "postgres" ? "max_connections" : name?.toLowerCase().replaceAll("-", "_");
+    if (key && given) flags.set(key, given);
   }
   return flags;
 }

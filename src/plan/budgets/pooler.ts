@@ -7,45 +7,38 @@ import { within } from "../files/folder.js";
 import { mountedFile, mountedFiles } from "../files/mounts.js";
 import type { Context, Service } from "../model.js";
 import { addressOf, nowhere } from "../pools/address.js";
-import { firstStated, nothing, scalar, textOf, unknown, type Unknown, type Value } from "../value.js";
-import type { Route, Server } from "./server.js";
+import { firstStated, nothing, scalar, table, textOf, type Unknown, type Value } from "../value.js";
+import type { Pooler, Route, Server } from "./server.js";
+import { addressIn } from "../pools/pool.js";
 
 type Configuration = Pick<Server, "settings" | "hidden" | "logins" | "pooler">;
 
 function unreadable(hidden: Value): Configuration {
+  const route: Route = { address: { ...nowhere, engine: "postgres" }, settings: new Map() };
   return {
     settings: new Map(),
     hidden,
     logins: [],
-    pooler: {
-      routes: new Map([["*", { address: { ...nowhere, engine: "postgres" }, settings: new Map() }]]),
-      users: new Map(),
-    },
+    pooler: { routes: new Map([["*", route]]), users: new Map() },
   };
 }
 
 /** pgbouncer.ini, which `fairgate proxy` reads too. */
 export function readPoolerFile(
   source: Document | Unknown,
-  { folder, notes }: Context,
+  context: Context,
   service?: Service,
 ): Configuration {
+  const { folder, notes } = context;
   if (!(source instanceof Document)) return unreadable(source);
   // Blank lines in front give embedded text the line numbers of the file that holds it.
   const padded = (file: Document) => "\n".repeat(file.firstLine - 1) + file.text;
   const valueAt = (entry: IniEntry, text: string) => scalar(text, [`${entry.file}:${entry.line}`]);
+  const nameOf = (key: string) => (key === "reserve_pool" ? "reserve_pool_size" : key);
   const pairsOf = (entry: IniEntry) =>
-    new Map(
-      [...parsePairs(entry)].map(([key, text]) => [
-        key === "reserve_pool" ? "reserve_pool_size" : key,
-        valueAt(entry, text),
-      ]),
-    );
-  const [settings, routes, users] = [
-    new Map<string, Value>(),
-    new Map<string, Route>(),
-    new Map<string, Map<string, Value>>(),
-  ];
+    new Map([...parsePairs(entry)].map(([key, text]) => [nameOf(key), valueAt(entry, text)]));
+  const [settings, routes] = [new Map<string, Value>(), new Map<string, Route>()];
+  const users = new Map<string, Map<string, Value>>();
   try {
     const entries = parseIni(padded(source), source.path, (path, namedAt) => {
       const file =
@@ -59,30 +52,21 @@ export function readPoolerFile(
       else if (entry.section === "users") users.set(entry.key, pairsOf(entry));
       else if (entry.section === "databases") {
         const pairs = pairsOf(entry);
-        const address = addressOf({
-          engine: "postgres",
-          host: pairs.get("host") ?? valueAt(entry, "localhost"),
-          port: pairs.get("port"),
-          user: pairs.get("user"),
-          database: pairs.get("dbname"),
-        });
+        const address = addressIn(table([["host", valueAt(entry, "localhost")], ...pairs]), "postgres");
         routes.set(entry.key, { address, settings: pairs });
       }
     }
   } catch (error) {
     if (!(error instanceof ConfigError)) throw error;
-    const place = `${error.place.file}:${error.place.line}`;
-    return unreadable(unknown(notes.problem(place, `cannot be read: ${error.reason}`), [place]));
+    return unreadable(
+      notes.problem(`${error.place.file}:${error.place.line}`, `cannot be read: ${error.reason}`),
+    );
   }
   return { settings, logins: [], pooler: { routes, users } };
 }
 
 /** A pooler's file, or the variables that the usual images build one from, or `fairgate proxy URL`. */
-export function poolerConfiguration(
-  service: Service,
-  words: readonly Value[],
-  context: Context,
-): Configuration {
+export function poolerConfiguration(service: Service, words: readonly Value[], context: Context) {
   const { env, folder = "." } = service;
   const path = words.map(textOf).find((word) => word?.endsWith(".ini"));
   const file = path
@@ -91,7 +75,6 @@ export function poolerConfiguration(
   if (file instanceof Document) context.nested.add(file.path);
   if (file) return readPoolerFile(file, context, service);
 
-  const variable = (...names: string[]) => firstStated(...names.map((name) => env.stated(name)));
   const settings = new Map(
     env.all().map(([name, value]) => [name.replace(/^PGBOUNCER_/, "").toLowerCase(), value]),
   );
@@ -105,35 +88,19 @@ export function poolerConfiguration(
       .set("max_client_conn", scalar(10_000, [service.place]))
       .set("listen_port", flag(words, "--port"));
   }
-  const given =
-    at < 0
-      ? variable("DATABASE_URLS", "DATABASE_URL")
-      : (words
-          .slice(at + 1)
-          .find(
-            (word, index) =>
-              !/^-/.test(textOf(word) ?? "") && !/^--[\w-]+$/.test(textOf(words[at + index]) ?? ""),
-          ) ?? nothing);
-  const urls = textOf(given)
-    ?.split(/,(?=postgres)/)
-    .map((url) => pieceOf(given, url)) ?? [given];
+  const isOperand = (word: Value, index: number) =>
+    index > at && !/^-/.test(textOf(word) ?? "") && !/^--[\w-]+$/.test(textOf(words[index - 1]) ?? "");
+  const given = at < 0 ? env.stated("DATABASE_URLS", "DATABASE_URL") : (words.find(isOperand) ?? nothing);
+  const texts = textOf(given)?.split(/,(?=postgres)/);
+  const urls = texts?.map((url) => pieceOf(given, url)) ?? [given];
+  const [host, port] = ["HOST", "PORT"].map((key) =>
+    env.stated(`DB_${key}`, `POSTGRESQL_${key}`, `DATABASES_${key}`),
+  );
   const routes = urls.map((url): [string, Route] => {
-    const address = addressOf({
-      engine: "postgres",
-      url,
-      host: variable("DB_HOST", "POSTGRESQL_HOST", "DATABASES_HOST"),
-      port: variable("DB_PORT", "POSTGRESQL_PORT", "DATABASES_PORT"),
-    });
     // These images log in as each client's own user.
-    return [
-      urls.length > 1 ? (address.database ?? "*") : "*",
-      { address: { ...address, user: undefined }, settings: new Map() },
-    ];
+    const address = { ...addressOf({ engine: "postgres", url, host, port }), user: undefined };
+    return [urls.length > 1 ? (address.database ?? "*") : "*", { address, settings: new Map() }];
   });
-  return {
-    settings,
-    hidden: at < 0 ? env.hidden : undefined,
-    logins: [],
-    pooler: { routes: new Map(routes), users: new Map() },
-  };
+  const pooler: Pooler = { routes: new Map(routes), users: new Map() };
+  return { settings, hidden: at < 0 ? env.hidden : undefined, logins: [], pooler };
 }

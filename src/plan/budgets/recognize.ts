@@ -31,32 +31,24 @@ const programs: Record<string, Kind | undefined> = {
 
 /** An image's own name, with no registry, owner or tag. */
 export function imageName(image: string | undefined): string {
-  return (
-    image
-      ?.replace(/@.*|:[^/]*$/, "")
-      .replace(/.*\//, "")
-      .toLowerCase() ?? ""
-  );
+  return (image ?? "")
+    .replace(/@.*|:[^/]*$/, "")
+    .replace(/.*\//, "")
+    .toLowerCase();
 }
 
 /** A service's command, with any `sh -c` around it taken off. */
 function wordsOf(service: Service, context: Context): readonly Value[] {
   const argv = [...(service.entrypoint ?? []), ...(service.command ?? [])];
-  const isShell =
-    /sh$/.test(textOf(argv[0]) ?? "") &&
-    /^-\w*c$/.test(textOf(argv[1]) ?? "") &&
-    !textOf(argv[0])?.endsWith(".sh");
   const script = argv[2] ?? nothing;
-  if (!isShell) return argv;
-  return (
-    launchesOf(
-      textOf(script) ?? "",
-      (text) => pieceOf(script, text),
-      { argv: [], env: service.env },
-      context,
-    )[0]?.flatMap((launch) => launch.argv) ?? []
-  );
+  if (!/^\S*(?<!\.)sh -\w*c$/.test(argv.slice(0, 2).map(textOf).join(" "))) return argv;
+  const start = { argv: [], env: service.env };
+  const [launches = []] = launchesOf(textOf(script) ?? "", (text) => pieceOf(script, text), start, context);
+  return launches.flatMap((launch) => launch.argv);
 }
+
+const tools =
+  /^(psql|pg_(dump\w*|restore|isready|basebackup)|createdb|mysql(dump|admin)?|mariadb(-dump)?|mongo(sh|dump|restore|import)?|gzip)$/;
 
 /** The server that a service is, "tool" for a server's image that runs a client program, or undefined. */
 export function recognize(service: Service, context: Context): Server | "tool" | undefined {
@@ -71,25 +63,14 @@ export function recognize(service: Service, context: Context): Server | "tool" |
     ? "fairgate-proxy"
     : (byImage ?? (Object.hasOwn(programs, names[0] ?? "") ? programs[names[0] ?? ""] : undefined));
   if (!kind) return undefined;
-  if (
-    service.isJob === true ||
-    /\b(backups?|crond?)\b/.test(`${service.name} ${names[0] ?? ""}`) ||
-    /^(psql|pg_(dump\w*|restore|isready|basebackup)|createdb|mysql(dump|admin)?|mariadb(-dump)?|mongo(sh|dump|restore|import)?|gzip)$/.test(
-      names[0] ?? "",
-    )
-  )
-    return "tool";
+  const isChore = /\b(backups?|crond?)\b/.test(`${service.name} ${names[0] ?? ""}`);
+  if (service.isJob === true || isChore || tools.test(names[0] ?? "")) return "tool";
   const configuration =
     kind === "pgbouncer" || kind === "fairgate-proxy"
       ? poolerConfiguration(service, words, context)
       : containerConfiguration(kind, service, words, context);
-  return {
-    name: service.name,
-    kind,
-    service,
-    isTidb: image === "tidb" || names.includes("tidb-server"),
-    ...configuration,
-  };
+  const isTidb = image === "tidb" || names.includes("tidb-server");
+  return { name: service.name, kind, service, isTidb, ...configuration };
 }
 
 const looseNames: Record<Engine | "pgbouncer", RegExp> = {
@@ -117,29 +98,17 @@ export function outsideServer(name: string, engine: Engine, context: Context): S
     isTidb: /tidb/.test(`${name} ${path ?? ""}`),
     ...readConfiguration(engine, path ? [folder.read(path)] : [], scripts, context),
   });
-  const candidates = looseFiles(looseNames[engine], context)
+  const isLimit = (key: string) => /^(max_connections|maxconns|\w*reserved_connections)$/.test(key);
+  const [tightest] = looseFiles(looseNames[engine], context)
     .map((path) => ({ path, server: configured(path) }))
-    .filter(
-      ({ server }) =>
-        server.hidden ??
-        [...server.settings.keys()].some((key) =>
-          /^(max_connections|maxconns|\w*reserved_connections)$/.test(key),
-        ),
-    );
-  const [tightest] = candidates.sort(
-    (a, b) => weight(budgetOf(a.server).value) - weight(budgetOf(b.server).value),
-  );
+    .filter(({ server }) => server.hidden ?? [...server.settings.keys()].some(isLimit))
+    .sort((a, b) => weight(budgetOf(a.server).value) - weight(budgetOf(b.server).value));
   if (tightest) notes.assume(`${tightest.path} is taken to be the configuration of ${name}.`);
   if (tightest) return tightest.server;
-  const managed = looseFiles(/\.(tf|bicep|ya?ml)$/, context).find((path) =>
-    /^\s*resource\s+"(aws_(db_instance|rds_cluster)|google_sql_database_instance|azurerm_(postgres|mysql)\w*server)"|AWS::RDS::DB(Instance|Cluster)\b|Microsoft\.DBfor/m.test(
-      folder.glance(path),
-    ),
-  );
-  return {
-    ...configured(),
-    hidden: managed ? unknown(`${managed} defines a managed server`, [managed]) : undefined,
-  };
+  const managed =
+    /^\s*resource\s+"(aws_(db_instance|rds_cluster)|google_sql_database_instance|azurerm_(postgres|mysql)\w*server)"|AWS::RDS::DB(Instance|Cluster)\b|Microsoft\.DBfor/m;
+  const path = looseFiles(/\.(tf|bicep|ya?ml)$/, context).find((file) => managed.test(folder.glance(file)));
+  return { ...configured(), hidden: path ? unknown(`${path} defines a managed server`, [path]) : undefined };
 }
 
 /** A pgbouncer.ini that no container mounts. */

@@ -47,16 +47,12 @@ export class Branches {
     const merged = kept
       .flatMap(({ writes }) => writes)
       .map(({ names, key }) => {
-        const values = kept.map(
-          ({ writes }) =>
-            writes.find((write) => write.names === names && write.key === key)?.value ?? names.get(key),
-        );
+        const isSame = (write: { names: unknown; key: string }) => write.names === names && write.key === key;
+        const values = kept.map(({ writes }) => writes.find(isSame)?.value ?? names.get(key));
         const [a, b] = values;
         // A variable that only one arm defines is used only after that arm.
-        const value =
-          values.length === 1 || (names === scope.names && !(a && b))
-            ? (a ?? b)
-            : once(() => either(a, b, why));
+        const isSole = values.length === 1 || (names === scope.names && !(a && b));
+        const value = isSole ? (a ?? b) : once(() => either(a, b, why));
         this.cost += kept[0]?.writes.length ?? 0;
         return { names, key, value };
       });

@@ -2,7 +2,6 @@ import { copy, numeric, orElse, spread, toBoolean, toNumber } from "./conversion
 import type { Environment } from "../environment.js";
 import {
   type Call,
-  concatenate,
   firstStated,
   get,
   isStated,
@@ -11,6 +10,7 @@ import {
   list,
   nothing,
   numberOf,
+  option,
   scalar,
   settle,
   table,
@@ -73,168 +73,104 @@ function databaseUrl(url: Value, options: Table): Table {
 type Rule = (call: Call, first: Value, world: World) => Value | undefined;
 
 /** The functions of standard and configuration libraries that stand between a file and a figure. */
-const rules: [RegExp, Rule][] = [
-  [
-    /^(Number|parseInt|parseFloat|Number\.parse\w+|u?int\d*|float(64)?|Integer|Integer\.(parseInt|valueOf)|[iI]nt(32)?\.Parse|Convert\.ToInt32|String\.to_integer|cast\.ToInt\d*)$/,
-    (_, first) => toNumber(first),
-  ],
-  [
-    /^strconv\.(Atoi|ParseU?[iI]nt)$/,
-    (_, first) =>
-      list([toNumber(first), first.kind === "nothing" || textOf(first) === "" ? scalar("error") : nothing]),
-  ],
-  [
-    /^(String|str|Object\.freeze|encodeURIComponent|urllib\.parse\.quote\w*|url\.QueryEscape|strings\.TrimSpace|copy\.\w*copy|.*\.defineConfig|functools\.(lru_)?cache(\(\))?)$/,
-    (_, first) => first,
-  ],
-  [
-    /^(bool|Boolean)$/,
-    (_, first, { language }) =>
-      first.kind === "unknown" ? first : scalar(truthOf(first, language) ?? false),
-  ],
-  [
-    /^(Number\.)?is(NaN|Finite|Integer|SafeInteger)$/,
-    ({ name }, first) =>
-      first.kind === "unknown" ? first : scalar((numberOf(first) === undefined) === name.endsWith("NaN")),
-  ],
-  [
-    /^typeof$/,
-    (_, first) =>
-      first.kind === "scalar"
-        ? scalar(typeof first.value)
-        : first.kind === "nothing"
-          ? scalar("undefined")
-          : undefined,
-  ],
-  [
-    /^len$/,
-    (_, first) =>
-      first.kind === "nothing" || first.kind === "scalar"
-        ? scalar((textOf(first) ?? "").length)
-        : first.kind === "unknown"
-          ? first
-          : undefined,
-  ],
-  [
-    /^(Math\.|math\.)?(max|min)$/i,
-    ({ name, args }) =>
-      numeric(
-        args.flatMap((arg) => itemsOf(settle(arg)).concat(settle(arg).kind === "nothing" ? settle(arg) : [])),
-        /max$/i.test(name) ? Math.max : Math.min,
-      ),
-  ],
-  [
-    /^(Math\.|math\.)?(floor|ceil|round|trunc)$/i,
-    ({ name }, first) =>
-      numeric([first], /ceil$/i.test(name) ? Math.ceil : /round$/i.test(name) ? Math.round : Math.floor),
-  ],
-  [
-    /(cpu_count|availableParallelism|^runtime\.(NumCPU|GOMAXPROCS)|processor_count|Etc\.nprocessors|schedulers_online|availableProcessors)$/,
-    (_, __, { cores }) => cores,
-  ],
-  [/^os\.cpus$/, (_, __, { cores }) => table([["length", cores]])],
-  [
-    /^(os\.[gG]etenv|getenv(_docker)?|env|System\.(get_env|fetch_env!|getenv)|Deno\.env\.get|Environment\.GetEnvironmentVariable|decouple\.config|(environs?\.Env|starlette\.config\.Config)\(\)(\.(int|str|get))?)$/,
-    (call, _, world) => (call.args.length === 0 ? environmentTable(world) : variable(call, world)),
-  ],
-  [/^environs?\.Env\(\)\.bool$/, (call, _, world) => toBoolean(variable(call, world) ?? nothing)],
-  [/(^|\.)(config(Service)?|cfg|cs|env)\.get(OrThrow)?$/i, configured],
-  [
-    /^os\.LookupEnv$/,
-    (call, _, world) => {
-      const value = variable(call, world);
-      return value && list([value, value.kind === "unknown" ? value : scalar(value.kind !== "nothing")]);
-    },
-  ],
-  [/^failure$/, (_, first) => (first.kind === "unknown" ? nothing : first)],
-  [/^cmp\.Or$/, ({ args }) => args.map(settle).find((value) => truthOf(value, "go") !== false)],
-  [
-    /^p?flag\.(Int\d*|String)$/,
-    ({ args }, first, { argv }) => {
-      const at = argv.findIndex(
-        (word) => word.replace(/^--?|=.*/g, "") === textOf(first) && word.startsWith("-"),
-      );
-      return at < 0
-        ? settle(args[1])
-        : scalar(/=(.*)/.exec(argv[at] ?? "")?.[1] ?? argv[at + 1] ?? "", first.from);
-    },
-  ],
-  [/^fmt\.Sprintf$/, ({ args }, first) => format(first, /%[sdvq]/, args.slice(1).map(settle))],
-  [
-    /^struct$/,
-    ({ args }, type) => {
-      const made = type.kind === "table" ? copy(type) : table();
-      if (args.length > 1) return spread(made, settle(args[1]));
-      return type.kind === "table" ? made : unknown("it is filled in at run time", type.from);
-    },
-  ],
-  [/^dict$/, ({ named }, first) => spread(spread(table(), first), named)],
-  [
-    /^Object\.assign$/,
-    ({ args }, first) => (first.kind === "table" ? args.slice(1).map(settle).reduce(spread, first) : first),
-  ],
-  [/^(config_env|Mix\.env)$/, () => scalar("prod")],
-  [/^Rails\.env$/, (_, __, { env }) => env.read("RAILS_ENV")],
-  [/^dj_database_url\.parse$/, ({ named }, first) => databaseUrl(first, named)],
-  [
-    /^dj_database_url\.config$|\.Env\(\)\.(dj_)?db(_url)?$/,
-    ({ named }, first, { env }) =>
-      databaseUrl(
-        orElse(env.read(textOf(first) ?? textAt(named, "env") ?? "DATABASE_URL"), get(named, "default")),
-        named,
-      ),
-  ],
-  [
-    /(Dsn|Url)\.build$|\.URL\.create$/,
-    ({ named }, first) =>
-      concatenate([
-        firstStated(first, get(named, "scheme"), get(named, "drivername")),
-        scalar("://"),
-        firstStated(get(named, "username"), get(named, "user")),
-        scalar("@"),
-        get(named, "host"),
-        scalar("/"),
-        firstStated(get(named, "database"), get(named, "path")),
-      ]),
-  ],
-  [
-    /^(pydantic\w*|dataclasses)\.[fF]ield$/,
-    ({ named }, first) => ({
-      ...firstStated(first, get(named, "default")),
-      alias: firstStated(get(named, "validation_alias"), get(named, "alias"), get(named, "env")),
-    }),
-  ],
-  [/\.(Settings)?ConfigDict$/, ({ named }) => named],
-  [
-    /^zod\b.*\.(safeP|p)arse$/,
-    ({ name, receiver }, _, world) => {
-      const data = validated(schemaOf(receiver) ?? unknown("its schema cannot be read"), world);
-      return name.endsWith("safeParse")
-        ? table([
-            ["success", scalar(true)],
-            ["data", data],
-          ])
-        : data;
-    },
-  ],
-  [/^envalid\.cleanEnv$/, ({ args }, _, world) => validated(settle(args[1]), world)],
-  [/\.createEnv$/, (_, first, world) => validated(get(first, "server"), world)],
-  [
-    /\.registerAs$/,
-    ({ args }, first, { registry }) => {
-      registry.entries.set(textOf(first) ?? "", () => invoked(args[1]));
-      return settle(args[1]);
-    },
-  ],
-  [
-    /\.ConfigModule\.forRoot$/,
-    (_, first, { registry }) => {
-      const loaded = itemsOf(get(first, "load")).map(invoked);
-      registry.rest = (key) => firstStated(...loaded.map((config) => get(config, key)));
-      return nothing;
-    },
-  ],
-];
+const rules: [RegExp, Rule][] = [];
+const rule = (name: RegExp, result: Rule) => rules.push([name, result]);
+
+/** A rule that leaves an unknown argument as it is. */
+const ofKnown = (name: RegExp, result: Rule) =>
+  rule(name, (call, first, world) => (first.kind === "unknown" ? first : result(call, first, world)));
+
+const numbers =
+  /^(Number|parseInt|parseFloat|Number\.parse\w+|u?int\d*|float(64)?|Integer|Integer\.(parseInt|valueOf)|[iI]nt(32)?\.Parse|Convert\.ToInt32|String\.to_integer|cast\.ToInt\d*)$/;
+const identities =
+  /^(String|str|Object\.freeze|encodeURIComponent|urllib\.parse\.quote\w*|url\.QueryEscape|strings\.TrimSpace|copy\.\w*copy|.*\.defineConfig|functools\.(lru_)?cache(\(\))?)$/;
+const processors =
+  /(cpu_count|availableParallelism|^runtime\.(NumCPU|GOMAXPROCS)|processor_count|Etc\.nprocessors|schedulers_online|availableProcessors)$/;
+const variables =
+  /^(os\.[gG]etenv|getenv(_docker)?|env|System\.(get_env|fetch_env!|getenv)|Deno\.env\.get|Environment\.GetEnvironmentVariable|decouple\.config|(environs?\.Env|starlette\.config\.Config)\(\)(\.(int|str|get))?)$/;
+
+rule(numbers, (_, first) => toNumber(first));
+rule(/^strconv\.(Atoi|ParseU?[iI]nt)$/, (_, first) =>
+  list([toNumber(first), first.kind === "nothing" || textOf(first) === "" ? scalar("error") : nothing]),
+);
+rule(identities, (_, first) => first);
+ofKnown(/^(bool|Boolean)$/, (_, first, { language }) => scalar(truthOf(first, language) ?? false));
+ofKnown(/^(Number\.)?isNaN$/, (_, first) => scalar(numberOf(first) === undefined));
+ofKnown(/^(Number\.)?is(Finite|Integer|SafeInteger)$/, (_, first) => scalar(numberOf(first) !== undefined));
+rule(/^typeof$/, (_, first) =>
+  isPlain(first) ? scalar(first.kind === "scalar" ? typeof first.value : "undefined") : undefined,
+);
+ofKnown(/^len$/, (_, first) => (isPlain(first) ? scalar((textOf(first) ?? "").length) : undefined));
+rule(/^(math\.)?(max|min)$/i, ({ name, args }) => {
+  const values = args.map(settle).flatMap((arg) => (arg.kind === "list" ? itemsOf(arg) : arg));
+  return numeric(values, /max$/i.test(name) ? Math.max : Math.min);
+});
+rule(/^(math\.)?(floor|trunc)$/i, (_, first) => numeric([first], Math.floor));
+rule(/^(math\.)?ceil$/i, (_, first) => numeric([first], Math.ceil));
+rule(/^(math\.)?round$/i, (_, first) => numeric([first], Math.round));
+rule(processors, (_, __, { cores }) => cores);
+rule(/^os\.cpus$/, (_, __, { cores }) => table([["length", cores]]));
+rule(variables, (call, _, world) => (call.args.length > 0 ? variable(call, world) : environmentTable(world)));
+rule(/^environs?\.Env\(\)\.bool$/, (call, _, world) => toBoolean(variable(call, world) ?? nothing));
+rule(/(^|\.)(config(Service)?|cfg|cs|env)\.get(OrThrow)?$/i, configured);
+rule(/^os\.LookupEnv$/, (call, _, world) => {
+  const value = variable(call, world);
+  return value && list([value, value.kind === "unknown" ? value : scalar(value.kind !== "nothing")]);
+});
+rule(/^failure$/, (_, first) => (first.kind === "unknown" ? nothing : first));
+rule(/^cmp\.Or$/, ({ args }) => args.map(settle).find((value) => truthOf(value, "go") !== false));
+rule(/^p?flag\.(Int\d*|String)$/, ({ args }, first, { argv }) => {
+  const at = argv.findIndex((word) => /^--?([^=]*)/.exec(word)?.[1] === (textOf(first) ?? ""));
+  return at < 0
+    ? settle(args[1])
+    : scalar(/=(.*)/.exec(argv[at] ?? "")?.[1] ?? argv[at + 1] ?? "", first.from);
+});
+rule(/^fmt\.Sprintf$/, ({ args }, first) => format(first, /%[sdvq]/, args.slice(1).map(settle)));
+rule(/^struct$/, ({ args }, type) => {
+  const made = copy(type);
+  if (args.length > 1) return spread(made.kind === "table" ? made : table(), settle(args[1]));
+  return made.kind === "table" ? made : unknown("it is filled in at run time", type.from);
+});
+rule(/^dict$/, ({ named }, first) => spread(spread(table(), first), named));
+rule(/^Object\.assign$/, ({ args }, first) =>
+  first.kind === "table" ? args.slice(1).map(settle).reduce(spread, first) : first,
+);
+rule(/^(config_env|Mix\.env)$/, () => scalar("prod"));
+rule(/^Rails\.env$/, (_, __, { env }) => env.read("RAILS_ENV"));
+rule(/^dj_database_url\.parse$/, ({ named }, first) => databaseUrl(first, named));
+rule(/^dj_database_url\.config$|\.Env\(\)\.(dj_)?db(_url)?$/, ({ named }, first, { env }) => {
+  const url = env.read(textOf(first) ?? textAt(named, "env") ?? "DATABASE_URL");
+  return databaseUrl(orElse(url, get(named, "default")), named);
+});
+rule(/(Dsn|Url)\.build$|\.URL\.create$/, ({ named }, first) => {
+  const scheme = firstStated(first, option(named, "scheme", "drivername"));
+  const rest = [option(named, "username", "user"), get(named, "host"), option(named, "database", "path")];
+  return format(scalar("%://%@%/%"), /%/, [scheme, ...rest]);
+});
+rule(/^(pydantic\w*|dataclasses)\.[fF]ield$/, ({ named }, first) => ({
+  ...firstStated(first, get(named, "default")),
+  alias: option(named, "validation_alias", "alias", "env"),
+}));
+rule(/\.(Settings)?ConfigDict$/, ({ named }) => named);
+rule(/^zod\b.*\.(safeP|p)arse$/, ({ name, receiver }, _, world) => {
+  const data = validated(schemaOf(receiver) ?? unknown("its schema cannot be read"), world);
+  return name.endsWith("safeParse") ? table(Object.entries({ success: scalar(true), data })) : data;
+});
+rule(/^envalid\.cleanEnv$/, ({ args }, _, world) => validated(settle(args[1]), world));
+rule(/\.createEnv$/, (_, first, world) => validated(get(first, "server"), world));
+rule(/\.registerAs$/, ({ args }, first, { registry }) => {
+  registry.entries.set(textOf(first) ?? "", () => invoked(args[1]));
+  return settle(args[1]);
+});
+rule(/\.ConfigModule\.forRoot$/, (_, first, { registry }) => {
+  const loaded = itemsOf(get(first, "load")).map(invoked);
+  registry.rest = (key) => firstStated(...loaded.map((config) => get(config, key)));
+  return nothing;
+});
+
+function isPlain({ kind }: Value): boolean {
+  return kind === "scalar" || kind === "nothing";
+}
 
 function invoked(routine: Lazy | undefined): Value {
   const settled = settle(routine);

@@ -4,7 +4,6 @@ import {
   isStated,
   type Lazy,
   type Routine,
-  scalar,
   settle,
   table,
   type Table,
@@ -12,6 +11,7 @@ import {
   textOf,
   type Value,
 } from "../value.js";
+import { toBoolean } from "./conversions.js";
 
 const settingsClasses = new WeakSet<Routine>();
 
@@ -52,10 +52,7 @@ function fillFromEnvironment(instance: Table, env: Environment): void {
     const name = (textOf(field.alias) ?? prefix + key).toUpperCase();
     const value = env.read(names.get(name) ?? name);
     if (value.kind === "nothing" && isStated(field)) continue;
-    const isFlag = field.kind === "scalar" && typeof field.value === "boolean" && value.kind === "scalar";
-    instance.entries.set(
-      key,
-      isFlag ? scalar(/^(true|1|yes|on)$/i.test(String(value.value)), value.from) : value,
-    );
+    const isFlag = field.kind === "scalar" && typeof field.value === "boolean";
+    instance.entries.set(key, isFlag ? toBoolean(value) : value);
   }
 }

@@ -1,11 +1,11 @@
 import {
-  entriesOf,
   gapIn,
   isStated,
-  type Lazy,
+  mapMembers,
   numberOf,
   placesOf,
   scalar,
+  settle,
   type Table,
   textOf,
   unknown,
@@ -29,21 +29,21 @@ export function numeric(values: readonly Value[], formula: (...numbers: number[]
   return unknown(values.map(gapIn).find(Boolean) ?? "it is computed", placesOf(...values));
 }
 
-/** Copies entries as `Object.assign` and `**` do. A source that is unknown may hold any key. */
+/** Copies entries as `Object.assign` and `**` do. A source that is unknown may hold any key, and replace any count. */
 export function spread(into: Table, source: Value): Table {
-  if (source.kind === "unknown") into.rest = () => source;
+  if (source.kind === "unknown") {
+    into.rest = () => source;
+    for (const [key, held] of into.entries)
+      into.entries.set(key, () => (numberOf(settle(held)) ? source : settle(held)));
+  }
   if (source.kind !== "table") return into;
   for (const [key, value] of source.entries) into.entries.set(key, value);
   into.rest = source.rest ?? into.rest;
   return into;
 }
 
-export function copy(source: Table): Table {
-  const entries = entriesOf(source).map(([key, value]): [string, Lazy] => [
-    key,
-    value.kind === "table" ? copy(value) : value,
-  ]);
-  return { ...source, entries: new Map(entries) };
+export function copy(source: Value): Value {
+  return source.kind === "table" ? { ...source, ...mapMembers(source, copy) } : source;
 }
 
 export function toBoolean(value: Value): Value {

@@ -39,13 +39,10 @@ export const parseElixir: Parser = (source) => {
         return lower(last);
       case "Dot":
         return member(lower(first), textOf(last));
-      case "Keywords":
-        return table(
-          parts.map((pair) => ({
-            key: literal(textOf(childrenOf(pair)[0]).replace(/:\s*$/, "")),
-            value: lower(pair.lastChild),
-          })),
-        );
+      case "Keywords": {
+        const keyOf = (pair: SyntaxNode) => literal(textOf(childrenOf(pair)[0]).replace(/:\s*$/, ""));
+        return table(parts.map((pair) => ({ key: keyOf(pair), value: lower(pair.lastChild) })));
+      }
       case "List":
         return last?.name === "Keywords" ? lower(last) : group("list", parts.map(lower));
       case "UnaryOperator":
@@ -95,15 +92,12 @@ export const parseElixir: Parser = (source) => {
       return callee === "if" ? branch(subject, yes, no) : branch(subject, no, yes);
     }
     if (callee === "case" && block) {
-      return block.getChildren("StabClause").reduceRight<Node>(
-        (otherwise, clause) => {
-          const pattern = lower(childrenOf(clause.firstChild)[0]);
-          const body = lower(clause.lastChild);
-          if (pattern.op === "name") return group("block", [assign(pattern, subject), body]);
-          return branch(binary("==", subject, pattern), body, otherwise);
-        },
-        { op: "throw", line },
-      );
+      const arm = (otherwise: Node, clause: SyntaxNode): Node => {
+        const [pattern, body] = [lower(childrenOf(clause.firstChild)[0]), lower(clause.lastChild)];
+        if (pattern.op === "name") return group("block", [assign(pattern, subject), body]);
+        return branch(binary("==", subject, pattern), body, otherwise);
+      };
+      return block.getChildren("StabClause").reduceRight(arm, { op: "throw", line });
     }
     return block ? group("loop", [lower(block)]) : call(lower(node.firstChild), args);
   }

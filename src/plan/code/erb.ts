@@ -4,27 +4,20 @@ import { readYaml } from "../files/yaml.js";
 import type { Context } from "../model.js";
 import {
   concatenate,
-  entriesOf,
-  list,
-  itemsOf,
   numberOf,
   scalar,
   settle,
-  table,
   textOf,
   traced,
-  unknown,
   type Unknown,
   type Value,
+  doubted,
+  mapMembers,
 } from "../value.js";
 import { Program } from "./program.js";
 
 /** YAML with Ruby in it, as in Rails' database.yml. */
-export async function readErbYaml(
-  source: Document | Unknown,
-  env: Environment,
-  context: Context,
-): Promise<Value> {
+export async function readErbYaml(source: Document | Unknown, env: Environment, context: Context) {
   if (!(source instanceof Document) || !source.text.includes("<%")) return readYaml(source, context.notes);
   // The template becomes a Ruby program with the same lines, which calls `emit` for each piece that it would print.
   const pieces = source.text.replace(/^[ \t]*#.*<%=.*%>.*$/gm, "").split(/(<%.*?%>)/s);
@@ -44,22 +37,15 @@ export async function readErbYaml(
   const doubtful = [...emitted].find(
     ([index, { branch }]) => branch && /pool|max_conn|concurrency/.test(pieces[index ?? 0] ?? ""),
   )?.[1];
-  if (doubtful)
-    return unknown(`it depends on the condition at ${doubtful.branch?.fork ?? ""}`, [doubtful.place]);
+  if (doubtful) return doubted(doubtful);
   const yaml = pieces.map((piece, index) => {
     if (!emitted.has(index) || piece.startsWith("<%#")) return lineEnds(piece);
     return piece.startsWith("<%=") ? `\uE002${index}\uE002${lineEnds(piece)}` : piece;
   });
 
   function fill(value: Value): Value {
-    if (value.kind === "table")
-      return table(
-        entriesOf(value).map(([key, entry]) => [key, fill(entry)]),
-        value.from,
-      );
-    if (value.kind === "list") return list(itemsOf(value).map(fill), value.from);
     const parts = textOf(value)?.split("\uE002") ?? [];
-    if (parts.length < 3) return value;
+    if (parts.length < 3) return mapMembers(value, fill);
     const filled = parts.flatMap((part, index) =>
       index % 2 === 1 ? settle(emitted.get(Number(part))?.args[1]) : part === "" ? [] : scalar(part),
     );

@@ -7,6 +7,7 @@
  * E3. Another file is read only when a value from it is needed.
  * E4. Steps and depth are bounded. Past the bound everything is unknown.
  * E5. A number in a field is unknown if code that was not followed may replace it.
+ * E6. A call that is made for each item or request is marked as such, since it is followed only once.
  */
 import {
   type Call,
@@ -47,6 +48,7 @@ export class Evaluator {
   /** Fields that were set, in a loop, on an object that could not be followed. It may be any of ours (E5). */
   readonly #overwritten = new Map<string, Place>();
   #loops = 0;
+  #isOften = false;
   #steps = 0;
   #depth = 0;
   readonly #branches = new Branches();
@@ -64,8 +66,16 @@ export class Evaluator {
   run(node: Node, scope: Scope): Lazy {
     const depth = this.#depth;
     this.#depth = 0;
-    const result = this.#branches.outside(() => this.#evaluate(node, scope));
+    const result = this.#branches.outside(() => this.#often(false, () => this.#evaluate(node, scope)));
     this.#depth = depth;
+    return result;
+  }
+
+  #often<T>(isOften: boolean, work: () => T): T {
+    const outer = this.#isOften;
+    this.#isOften = isOften;
+    const result = work();
+    this.#isOften = outer;
     return result;
   }
 
@@ -100,9 +110,10 @@ export class Evaluator {
         return last;
       }
       case "loop":
-        // A loop around a connection is nearly always a retry, so its body counts once.
+      case "each":
+        // Any other loop around a connection is a retry.
         this.#loops++;
-        node.parts.forEach(lazy);
+        this.#often(this.#isOften || node.op === "each", () => node.parts.map(lazy));
         this.#loops--;
         if (scope.ended === "throw") scope.ended = undefined;
         return unknown("it is computed in a loop", from);
@@ -115,12 +126,8 @@ export class Evaluator {
         const test = value(node.test);
         const truth = truthOf(test, this.world.language);
         if (truth !== undefined) return lazy(truth ? node.then : node.otherwise);
-        return this.#branches.fork(
-          [() => lazy(node.then), () => lazy(node.otherwise)],
-          test,
-          scope,
-          node.line,
-        );
+        const arms = [() => lazy(node.then), () => lazy(node.otherwise)];
+        return this.#branches.fork(arms, test, scope, node.line);
       }
       case "assign": {
         const assigned = lazy(node.value);
@@ -130,32 +137,26 @@ export class Evaluator {
       case "function":
         return this.#function(node, scope);
       case "class": {
-        const instance: () => Value = once(() =>
-          made.invoke(Array.from({ length: 8 }, () => named("config", from))),
-        );
+        const instance: () => Value = once(() => made.invoke(Array<Value>(8).fill(named("config", from))));
         const body: Scope = { ...this.#inside(scope), instance, className: node.name };
         this.#evaluate(node.body, body);
         const bases = node.bases.map(value);
         const made = makeClass(body.names, bases, this.world.env);
         const [base] = bases;
-        if (
-          base?.kind !== "unknown" ||
-          !/(SQLAlchemy|Pool|MongoClient|Sequelize|DataSource)$/.test(base.name ?? "")
-        )
-          return made;
+        const name = (base?.kind === "unknown" ? base.name : undefined) ?? "";
+        if (!base || !/(SQLAlchemy|Pool|MongoClient|Sequelize|DataSource)$/.test(name)) return made;
         // A subclass of a pool is that pool, and a method of its own may give it any size.
-        const isOwn = [...body.names.keys()].some((name) =>
-          /^(constructor|__init__)$|pool|engine/.test(name),
-        );
-        const anything = named("what the subclass passes on", from);
+        const isOwn = [...body.names.keys()].some((key) => /^(constructor|__init__)$|pool|engine/.test(key));
         const invoke: Routine["invoke"] = (args, keywords = table()) =>
-          this.#record(
-            base.name ?? "",
-            isOwn ? [anything] : args,
-            isOwn ? unknownKeywords(from) : keywords,
-            base,
-            from,
-          );
+          isOwn
+            ? this.#record(
+                name,
+                [named("what the subclass passes on", from)],
+                unknownKeywords(from),
+                base,
+                from,
+              )
+            : this.#record(name, args, keywords, base, from);
         return { ...made, invoke };
       }
       case "return":
@@ -200,16 +201,12 @@ export class Evaluator {
     const name = textOf(key);
     if (name === undefined)
       return key.kind === "unknown" ? unknown(key.why, key.from) : unknown("its key is computed", from);
-    if (object.kind === "unknown" && object.name !== undefined && !object.entries?.has(name)) {
+    if (object.kind === "unknown" && object.name !== undefined && !object.entries?.has(name))
       return name === "default" && !object.call ? object : this.#external(`${object.name}.${name}`, from);
-    }
     if (object.kind === "nothing") return object;
     const found = get(object, name);
     if (found.kind === "routine" && found.getter) return found.invoke([], undefined, object);
-    const writer =
-      found.kind === "scalar" &&
-      typeof found.value === "number" &&
-      (this.#overwritten.get(name) ?? this.linker.writer(name));
+    const writer = isNumber(found) && (this.#overwritten.get(name) ?? this.linker.writer(name));
     if (writer) return unknown(`${writer} may replace its default`, [...found.from, writer]);
     // A field that we did not see set may be set where we did not look.
     if (!isStated(found) && found.from.length === 0) return { kind: "nothing", unset: name, from };
@@ -264,17 +261,12 @@ export class Evaluator {
         this.#blur(object, `${from.join()} may replace it`, from);
       if (key !== undefined && object.kind === "unknown" && !object.call && this.#loops > 0)
         this.#overwritten.set(key, from.join());
-      const name = object.kind === "unknown" ? object.name : undefined;
       if (key !== undefined && object.kind === "unknown")
-        this.#record(`${name ?? ""}.${key}=`, [value], table(), object, from);
+        this.#record(`${object.name ?? ""}.${key}=`, [value], table(), object, from);
     } else if (target.op === "binary") {
       const given = settle(value);
-      this.#bind(
-        target.left,
-        given.kind === "nothing" ? this.#evaluate(target.right, scope) : given,
-        scope,
-        declares,
-      );
+      const chosen = given.kind === "nothing" ? this.#evaluate(target.right, scope) : given;
+      this.#bind(target.left, chosen, scope, declares);
     } else if (target.op === "table") {
       for (const entry of target.entries) {
         const key = entry.key && settle(this.#evaluate(entry.key, scope));
@@ -286,11 +278,8 @@ export class Evaluator {
         const pick = () => {
           const whole = settle(value);
           if (whole.kind === "list" || this.world.language !== "go") return get(whole, String(index));
-          return index === 0
-            ? whole
-            : part.op === "name" && /err/i.test(part.name)
-              ? nothing
-              : unknown("it is computed", from);
+          if (index === 0) return whole;
+          return part.op === "name" && /err/i.test(part.name) ? nothing : unknown("it is computed", from);
         };
         this.#bind(part, typeof value === "function" ? once(pick) : pick(), scope, declares);
       }
@@ -313,7 +302,10 @@ export class Evaluator {
         this.#bind(param, given ?? table(), inner, true);
       }
       this.#depth++;
-      this.#evaluate(node.body, inner);
+      const isHandler = node.params
+        .slice(0, 2)
+        .some((param) => param.op === "name" && /^_?req(uest)?$/.test(param.name));
+      this.#often(this.#isOften || isHandler, () => this.#evaluate(node.body, inner));
       this.#depth--;
       const why = `${node.name || "a function"} at ${from.join()} may return either of two values`;
       const [first = nothing, ...others] = inner.returns;
@@ -342,8 +334,19 @@ export class Evaluator {
     const subject = this.#evaluate(callee.op === "member" ? callee.object : callee, scope);
     const key = callee.op === "member" ? settle(this.#evaluate(callee.key, scope)) : undefined;
     const args = node.args.map((arg) => this.#evaluate(arg, scope));
-    const keywords = this.#table(node.named ?? [], scope, from);
-    const branch = this.#branches.current;
+    // `**` cannot replace a keyword that the call gives.
+    const keywords = this.#table(
+      node.named?.toSorted((a, b) => Number(!b.key) - Number(!a.key)) ?? [],
+      scope,
+      from,
+    );
+    const [branch, isOften] = [this.#branches.current, this.#isOften];
+    if (
+      /^(map|flatMap|forEach)$/.test(textOf(key) ?? "") &&
+      typeof args[0] === "object" &&
+      args[0].kind === "routine"
+    )
+      this.#often(true, args[0].invoke.bind(null, [named("an item", from)]));
     const perform = (): Value => {
       const receiver = settle(subject);
       let target = key ? this.#member(receiver, key, from) : receiver;
@@ -370,7 +373,7 @@ export class Evaluator {
       return target.name === undefined ? target : result;
     };
     if (typeof subject !== "function") return perform();
-    const later = once(perform);
+    const later = once(() => this.#often(isOften, perform));
     const name = textOf(key) ?? (callee.op === "name" ? callee.name : "");
     const waiting = this.postponed.get(name) ?? [];
     this.postponed.set(name, waiting);
@@ -378,9 +381,9 @@ export class Evaluator {
     return later;
   }
 
-  #blur({ entries }: Table, why: string, from: readonly Place[]): void {
+  #blur({ entries }: Table, why: string, from: readonly Place[], onlyNumbers = false): void {
     for (const [key, held] of entries)
-      if (typeof held === "function" || held.kind !== "routine")
+      if (onlyNumbers ? isNumber(held) : typeof held === "function" || held.kind !== "routine")
         this.#branches.write(entries, key, unknown(why, from));
   }
 
@@ -391,26 +394,27 @@ export class Evaluator {
     receiver: Value,
     from: readonly Place[],
   ): Value {
-    const call: Call = {
-      name,
-      args,
-      named: keywords,
-      receiver,
-      place: from[0] ?? "",
-      branch: this.#branches.current,
-    };
+    const runs = this.#isOften ? "often" : this.#depth > 0 ? "called" : "once";
+    const branch = this.#branches.current;
+    const call: Call = { name, args, named: keywords, receiver, place: from[0] ?? "", branch, runs };
     const known = callBuiltin(call, this.world);
     if (known) return known;
     this.calls.push(call);
-    const fills = /\.(Unmarshal\w*|Decode\w*|ReadConfig)$/.test(name)
-      ? args
-      : /^setattr$|(^|\.)([mM]erge\w*|extend|assign\w*)$/.test(name)
-        ? args.slice(0, 1)
-        : [];
-    for (const arg of fills.map(settle))
-      if (arg.kind === "table") this.#blur(arg, `${name.replace(/.*\//, "")} fills it at run time`, from);
+    // Go's libraries fill a struct from the environment. Its tags tell how, unless a prefix is given.
+    const readsTags =
+      this.world.language === "go" && /\.(Must)?(Process|Parse|Load|Read|Bind|Fill|Scan)/.test(name);
+    const decodes =
+      /\.(Unmarshal\w*|Decode\w*|ReadConfig)$/.test(name) || (readsTags && Boolean(textOf(args[0])));
+    const merges = /^setattr$|(^|\.)([mM]erge\w*|extend|assign\w*)$/.test(name);
+    const why = `${name.replace(/.*\//, "")} fills it at run time`;
+    for (const arg of args.slice(0, decodes || readsTags ? undefined : Number(merges)).map(settle))
+      if (arg.kind === "table") this.#blur(arg, why, from, !decodes && !merges);
     return { ...named(`${name.slice(-200)}()`, from), call, entries: new Map() };
   }
+}
+
+function isNumber(value: Lazy): boolean {
+  return typeof value === "object" && value.kind === "scalar" && typeof value.value === "number";
 }
 
 /** The library's call that gave a result. Go returns an error beside it. */

@@ -53,19 +53,17 @@ export const parseGo: Parser = (source) => {
         const [target, ...rest] = args;
         if (target && /^p?flag\.\w+Var$/.test(callee))
           return assign(target, call(name("flag.Int"), rest), false);
-        return call(lower(first), args);
+        // What is handed a number's address may store anything there.
+        const pointers = childrenOf(last).filter(
+          (arg) => /[sS]can|Var/.test(callee) && textOf(arg).startsWith("&"),
+        );
+        const stores = pointers.map((arg) => assign(lower(arg), group("other"), false));
+        return group("block", [...stores, call(lower(first), args)]);
       }
       case "TypedLiteral":
         return call(name("struct"), [lower(first), lower(last)]);
       case "LiteralValue":
-        return table(
-          parts.flatMap((element) => {
-            const key = element.getChild("Key");
-            return key
-              ? { key: literal(textOf(key).replaceAll('"', "")), value: lower(element.lastChild) }
-              : [];
-          }),
-        );
+        return table(parts.flatMap(keyed));
       case "StructType":
         return table(childrenOf(last).flatMap(field));
       case "TypeSpec":
@@ -91,14 +89,10 @@ export const parseGo: Parser = (source) => {
         const targets = parts
           .slice(0, at < 0 ? undefined : at)
           .filter((part) => node.name === "Assignment" || part.name === "DefName");
-        if (at < 0)
-          return group(
-            "block",
-            targets.map((target) => assign(lower(target), call(name("struct"), [lower(last)]))),
-          );
+        const zero = (target: SyntaxNode) => assign(lower(target), call(name("struct"), [lower(last)]));
+        if (at < 0) return group("block", targets.map(zero));
         const value = parts[at]?.name === "UpdateOp" ? group("other") : several(parts.slice(at + 1));
-        const target = several(targets);
-        return assign(target, value, node.name !== "Assignment");
+        return assign(several(targets), value, node.name !== "Assignment");
       }
       case "ImportSpec": {
         const module = textOf(last).slice(1, -1);
@@ -115,12 +109,9 @@ export const parseGo: Parser = (source) => {
       case "SwitchStatement": {
         const arms: { tests: Node[]; body: Node[] }[] = [];
         for (const part of childrenOf(last)) {
-          if (part.name !== "Case") arms.at(-1)?.body.push(lower(part));
-          else
-            arms.push({
-              tests: all(childrenOf(part).filter((test) => !/^(case|default|:)$/.test(test.name))),
-              body: [],
-            });
+          const isTest = (test: SyntaxNode) => !/^(case|default|:)$/.test(test.name);
+          if (part.name === "Case") arms.push({ tests: all(childrenOf(part).filter(isTest)), body: [] });
+          else arms.at(-1)?.body.push(lower(part));
         }
         const subject = parts.length > 2 ? lower(parts.at(-2)) : literal(true);
         return arms.reduceRight<Node>(
@@ -132,7 +123,7 @@ export const parseGo: Parser = (source) => {
         );
       }
       case "ForStatement":
-        return group("loop", [lower(last)]);
+        return group(/^[^{]*\brange \D/.test(textOf(node)) ? "each" : "loop", [lower(last)]);
       case "ReturnStatement":
         // Returning an error is Go's throw.
         if (/^(errors\.\w+|fmt\.Errorf)\(/.test(textOf(last))) return { op: "throw", line };
@@ -157,19 +148,22 @@ export const parseGo: Parser = (source) => {
     }
   }
 
+  function keyed(element: SyntaxNode): Entry[] {
+    const key = textOf(element.getChild("Key")).replaceAll('"', "");
+    return key ? [{ key: nodesAt(0).literal(key), value: lower(element.lastChild) }] : [];
+  }
+
   /** A struct's field. Libraries fill one that is tagged `env:"NAME"` from the environment. */
   function field(node: SyntaxNode): Entry[] {
     const { literal, name, call } = nodesAt(source.lineAt(node.from));
     const tags = textOf(node.getChild("String"));
     const variable = /\benv(?:config)?:"(\w+)/.exec(tags)?.[1];
     const fallback = /(?:[dD]efault:"|,\s*default=)([^",]*)/.exec(tags)?.[1];
-    const value = variable
-      ? call(name("getenv"), [literal(variable), ...(fallback === undefined ? [] : [literal(fallback)])])
-      : call(name("struct"), [
-          /prefix/i.test(tags)
-            ? name("?")
-            : lower(childrenOf(node).find((part) => part.name.includes("Type"))),
-        ]);
+    const type = /prefix/i.test(tags)
+      ? name("?")
+      : lower(childrenOf(node).find((part) => part.name.includes("Type")));
+    const args = [variable ?? [], fallback ?? []].flat().map(literal);
+    const value = variable ? call(name("getenv"), args) : call(name("struct"), [type]);
     return node.getChildren("FieldName").map((key) => ({ key: literal(textOf(key)), value }));
   }
 
@@ -181,15 +175,8 @@ export const parseGo: Parser = (source) => {
       .map((list) => childrenOf(list).flatMap((param) => param.getChildren("DefName")));
     const self = node.name === "MethodDecl" ? textOf(lists.shift()?.[0]) : undefined;
     const title = textOf(node.getChild("DefName") ?? node.getChild("FieldName"));
-    const made: Node = {
-      op: "function",
-      name: title,
-      params: all(lists[0] ?? []),
-      self,
-      body: lower(node.getChild("Block")),
-      source: textOf(node),
-      line,
-    };
+    const [params, body] = [all(lists[0] ?? []), lower(node.getChild("Block"))];
+    const made: Node = { op: "function", name: title, params, self, body, source: textOf(node), line };
     return title ? assign(name(self === undefined ? title : `.${title}`), made) : made;
   }
 

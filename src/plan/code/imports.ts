@@ -40,15 +40,9 @@ export class Imports {
       const file = stems
         .flatMap((stem) => [`${stem}.py`, `${stem}/__init__.py`])
         .find((candidate) => candidate !== importer && this.folder.isFile(candidate));
-      return (
-        file ??
-        stems.find(
-          (stem) =>
-            this.folder.isFolder(stem) &&
-            this.folder.files(stem).some((inner) => inner.endsWith(".py")) &&
-            !/^(alembic|redis|celery)$/.test(path),
-        )
-      );
+      const isPackage = (stem: string) =>
+        this.folder.isFolder(stem) && this.folder.files(stem).some((inner) => inner.endsWith(".py"));
+      return file ?? (/^(alembic|redis|celery)$/.test(path) ? undefined : stems.find(isPackage));
     }
     if (module.startsWith(".")) return this.script(posix.join(home, module));
     const [, name = "", inner = ""] = /^((?:@[^/]+\/)?[^/]+)\/?(.*)$/.exec(module) ?? [];
@@ -80,11 +74,10 @@ export class Imports {
     for (const file of found) {
       for (const [, from, names, plain] of this.folder.text(file).matchAll(pattern)) {
         const module = from ?? plain ?? "";
-        const members =
-          names
-            ?.split(",")
-            .map((name) => `${module.replace(/(?<!\.)$/, ".")}${name.trim().split(" ")[0] ?? ""}`) ?? [];
-        for (const candidate of [module, ...members])
+        const members = names
+          ?.match(/(?<=^|,) *\w+/g)
+          ?.map((name) => module.replace(/(?<!\.)$/, ".") + name.trim());
+        for (const candidate of [module, ...(members ?? [])])
           found.add(this.resolve(candidate, file, language) ?? entry);
       }
     }

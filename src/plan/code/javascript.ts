@@ -17,6 +17,7 @@ export const parseJavaScript: Parser = ({ path, text }) => {
     return { op: "broken", line: (error as { loc?: { line: number } }).loc?.line ?? 1 };
   }
 
+  const textOf = (node?: T.Node) => text.slice(node?.start ?? 0, node?.end ?? 0);
   const all = (nodes: readonly (T.Node | null)[]) => nodes.map((node) => lower(node));
 
   function lower(node: T.Node | null | undefined, label = ""): Node {
@@ -42,14 +43,14 @@ export const parseJavaScript: Parser = ({ path, text }) => {
         return name("super");
       case "MetaProperty":
         return name("process");
-      case "TemplateLiteral":
-        return group(
-          "text",
-          node.quasis.flatMap((quasi, index) => [
-            literal(quasi.value.cooked ?? ""),
-            ...all(node.expressions.slice(index, index + 1)),
-          ]),
+      case "TemplateLiteral": {
+        const parts = [...node.quasis, ...node.expressions].sort(
+          (a, b) => (a.start ?? 0) - (b.start ?? 0) || (a.end ?? 0) - (b.end ?? 0),
         );
+        return group("text", all(parts));
+      }
+      case "TemplateElement":
+        return literal(node.value.cooked ?? "");
       case "MemberExpression":
       case "OptionalMemberExpression":
         return member(lower(node.object), keyOf(node.property, node.computed));
@@ -57,12 +58,9 @@ export const parseJavaScript: Parser = ({ path, text }) => {
       case "OptionalCallExpression":
       case "NewExpression": {
         const [first] = node.arguments;
-        const imports =
-          node.callee.type === "Import" ||
-          (node.callee.type === "Identifier" && node.callee.name === "require");
+        const imports = /^(import|require)$/.test(textOf(node.callee));
         if (imports && first?.type === "StringLiteral") return { op: "import", module: first.value, line };
-        const beside =
-          imports && /^__dirname \+ ["'](\/[^"']+)["']$/.exec(text.slice(first?.start ?? 0, first?.end ?? 0));
+        const beside = imports && /^__dirname \+ ["'](\/[^"']+)["']$/.exec(textOf(first));
         if (beside) return { op: "import", module: `.${beside[1] ?? ""}`, line };
         return call(lower(node.callee), all(node.arguments));
       }
@@ -90,28 +88,19 @@ export const parseJavaScript: Parser = ({ path, text }) => {
         return branch(lower(node.test), lower(node.consequent), lower(node.alternate));
       case "SwitchStatement":
         return node.cases.reduceRight((otherwise, { test }, index) => {
-          const body = group(
-            "block",
-            all(node.cases.slice(index).find((next) => next.consequent.length > 0)?.consequent ?? []),
-          );
+          const arm = node.cases.slice(index).find((next) => next.consequent.length > 0);
+          const body = group("block", all(arm?.consequent ?? []));
           return test ? branch(binary("==", lower(node.discriminant), lower(test)), body, otherwise) : body;
         }, literal(null));
       case "AssignmentExpression": {
         const [target, value] = [lower(node.left), lower(node.right)];
-        return assign(
-          target,
-          node.operator === "=" ? value : binary(node.operator.slice(0, -1), target, value),
-          false,
-        );
+        const operator = node.operator.slice(0, -1);
+        return assign(target, operator ? binary(operator, target, value) : value, false);
       }
       case "VariableDeclaration":
-        if (node.declare) return literal(null);
-        return group(
-          "block",
-          node.declarations.map(({ id, init }) =>
-            assign(lower(id), lower(init, id.type === "Identifier" ? id.name : "")),
-          ),
-        );
+        return group("block", node.declare ? [] : all(node.declarations));
+      case "VariableDeclarator":
+        return assign(lower(node.id), lower(node.init, node.id.type === "Identifier" ? node.id.name : ""));
       case "FunctionDeclaration":
         return assign(name(node.id?.name ?? "default"), routine(node, node.id?.name ?? ""));
       case "FunctionExpression":
@@ -120,17 +109,13 @@ export const parseJavaScript: Parser = ({ path, text }) => {
       case "ClassDeclaration":
       case "ClassExpression": {
         const title = node.id?.name ?? label;
-        const made: Node = {
-          op: "class",
-          name: title,
-          bases: node.superClass ? [lower(node.superClass)] : [],
-          body: group("block", all(node.body.body)),
-          line,
-        };
-        return group("block", [
-          ...all(node.decorators ?? []),
-          node.type === "ClassDeclaration" ? assign(name(title), made) : made,
-        ]);
+        const [bases, body] = [
+          node.superClass ? [lower(node.superClass)] : [],
+          group("block", all(node.body.body)),
+        ];
+        const made: Node = { op: "class", name: title, bases, body, line };
+        const declared = node.type === "ClassDeclaration" ? assign(name(title), made) : made;
+        return group("block", [...all(node.decorators ?? []), declared]);
       }
       case "ClassMethod":
       case "ClassPrivateMethod":
@@ -140,14 +125,12 @@ export const parseJavaScript: Parser = ({ path, text }) => {
         return node.value ? assign(lower(node.key), lower(node.value)) : literal(null);
       case "ImportDeclaration": {
         const module: Node = { op: "import", module: node.source.value, line };
-        return group(
-          "block",
-          node.specifiers.map((specifier) => {
-            if (specifier.type === "ImportNamespaceSpecifier") return assign(lower(specifier.local), module);
-            const key = specifier.type === "ImportSpecifier" ? keyOf(specifier.imported, false) : "default";
-            return assign(lower(specifier.local), member(module, key));
-          }),
-        );
+        const bindings = node.specifiers.map((specifier) => {
+          if (specifier.type === "ImportNamespaceSpecifier") return assign(lower(specifier.local), module);
+          const key = specifier.type === "ImportSpecifier" ? keyOf(specifier.imported, false) : "default";
+          return assign(lower(specifier.local), member(module, key));
+        });
+        return group("block", bindings);
       }
       case "ExportDefaultDeclaration": {
         const id = "id" in node.declaration ? node.declaration.id : undefined;
@@ -158,15 +141,15 @@ export const parseJavaScript: Parser = ({ path, text }) => {
         return exported("default", lower(node.expression));
       case "ExportNamedDeclaration": {
         // A file's own names are visible to its importers, so only renamings need work.
-        const module: Node | undefined = node.source
-          ? { op: "import", module: node.source.value, line }
-          : undefined;
+        const module: Node | null | undefined = node.source && {
+          op: "import",
+          module: node.source.value,
+          line,
+        };
         const renamed = node.specifiers.flatMap((specifier) => {
           if (specifier.type !== "ExportSpecifier" || specifier.exported.type !== "Identifier") return [];
-          return exported(
-            specifier.exported.name,
-            module ? member(module, specifier.local.name) : lower(specifier.local),
-          );
+          const { local } = specifier;
+          return exported(specifier.exported.name, module ? member(module, local.name) : lower(local));
         });
         return group("block", [lower(node.declaration), ...renamed]);
       }
@@ -174,18 +157,16 @@ export const parseJavaScript: Parser = ({ path, text }) => {
         return { op: "import", module: node.source.value, everything: true, line };
       case "Program":
       case "BlockStatement":
-        return group(
-          "block",
-          all([...node.body.filter(isHoisted), ...node.body.filter((inner) => !isHoisted(inner))]),
-        );
+        return group("block", all(node.body.toSorted((a, b) => Number(isHoisted(b)) - Number(isHoisted(a)))));
       case "TryStatement":
         return lower(node.block);
       case "ForStatement":
       case "WhileStatement":
       case "DoWhileStatement":
+        return group("loop", [lower(node.body)]);
       case "ForOfStatement":
       case "ForInStatement":
-        return group("loop", [lower(node.body)]);
+        return group("each", [lower(node.body)]);
       case "ReturnStatement":
         return give(lower(node.argument));
       case "ThrowStatement":
@@ -238,7 +219,7 @@ export const parseJavaScript: Parser = ({ path, text }) => {
         node.body.type === "BlockStatement"
           ? group("block", [...kept, lower(node.body)])
           : give(lower(node.body)),
-      source: text.slice(node.start ?? 0, node.end ?? 0),
+      source: textOf(node),
       line,
     };
   }

@@ -14,13 +14,10 @@ import { contains, format } from "./operators.js";
 import type { Language } from "./syntax.js";
 import { copy, numeric, orElse, spread, toNumber } from "./conversions.js";
 
+type Arguments = Pick<Call, "args" | "named">;
+
 /** The result of a method of a text, a number, a list or a table, if we understand it. */
-export function callMethod(
-  receiver: Value,
-  method: string,
-  { args, named }: Pick<Call, "args" | "named">,
-  language: Language,
-): Value | undefined {
+export function callMethod(receiver: Value, method: string, { args, named }: Arguments, language: Language) {
   const [first, second] = [settle(args[0]), settle(args[1])];
   const [text, argument] = [textOf(receiver), textOf(first)];
   const answer = (truth: boolean | undefined) =>

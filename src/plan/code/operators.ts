@@ -54,9 +54,8 @@ export function operate(operator: string, left: Value, right: Value, language: L
   if (operator === "%" && isText(left)) return format(left, /%[sd]/, itemsOf(right));
   if (operator === "+" && left.kind === "list" && right.kind === "list")
     return list([...left.items, ...right.items]);
-  if (operator === "|" && left.kind === "table" && right.kind === "table") {
+  if (operator === "|" && left.kind === "table" && right.kind === "table")
     return { ...table([...left.entries, ...right.entries], from), rest: right.rest ?? left.rest };
-  }
   // A variable that Go failed to convert is 0.
   const operand = (value: Value) =>
     value.kind === "nothing" && language === "go" && /^[<>]=?$/.test(operator) ? 0 : Number(textOf(value));
@@ -96,12 +95,8 @@ export function format(template: Value, slot: RegExp, values: readonly Value[]):
   const pieces = textOf(template)?.split(slot);
   if (!pieces) return template;
   const missing = unknown("it is computed");
-  return concatenate(
-    pieces.flatMap((piece, index) =>
-      index === 0 ? scalar(piece) : [values[index - 1] ?? missing, scalar(piece)],
-    ),
-    template.from,
-  );
+  const parts = pieces.flatMap((piece, index) => [values[index - 1] ?? missing, scalar(piece)]);
+  return concatenate(parts.slice(1), template.from);
 }
 
 /** What is true of a value that is one of two: only what they agree on. */
@@ -112,28 +107,14 @@ export function either(first: Lazy | undefined, second: Lazy | undefined, why: s
     if (a.kind === "scalar" && b.kind === "scalar" && a.value === b.value) return a;
     if (a.kind === "nothing" && b.kind === "nothing") return a;
     if (a.kind === "list" && b.kind === "list" && a.items.length === b.items.length) {
-      return list(
-        a.items.map((item, index) => either(item, b.items[index], why)),
-        a.from,
-      );
+      const items = a.items.map((item, index) => either(item, b.items[index], why));
+      return list(items, a.from);
     }
     if (a.kind === "table" && b.kind === "table") {
-      const keys = new Set([...a.entries.keys(), ...b.entries.keys()]);
-      const merged = table(
-        [...keys].map(
-          (key) =>
-            [
-              key,
-              either(
-                () => get(a, key),
-                () => get(b, key),
-                why,
-              ),
-            ] as const,
-        ),
-        a.from,
-      );
-      return { ...merged, rest: a.rest ?? b.rest };
+      const merged = { ...table([], a.from), rest: a.rest ?? b.rest };
+      for (const key of [...a.entries.keys(), ...b.entries.keys()])
+        merged.entries.set(key, () => settle(either(get(a, key), get(b, key), why)));
+      return merged;
     }
     // A library's handle, made on one path and missing on the other, is still that handle.
     const handle = [a, b].find((value) => value.kind === "unknown" && value.call);

@@ -19,12 +19,20 @@ import {
 import { Evaluator } from "./evaluator.js";
 import { type Definition, named, once, type Scope } from "./scope.js";
 import { Imports } from "./imports.js";
-import { loadParser } from "./parsers.js";
 import type { Language, Parser } from "./syntax.js";
 
 /** How far, and how wide, to look for the callers of a function that makes a pool from its arguments. */
 const maxCallerDepth = 3;
 const maxCallerFiles = 20;
+
+/** Each parser is loaded when a file in its language first matters. */
+const parsers: Record<Language, () => Promise<Parser>> = {
+  javascript: async () => (await import("./javascript.js")).parseJavaScript,
+  python: async () => (await import("./python.js")).parsePython,
+  go: async () => (await import("./go.js")).parseGo,
+  ruby: async () => (await import("./ruby.js")).parseRuby,
+  elixir: async () => (await import("./elixir.js")).parseElixir,
+};
 
 const trees = new WeakMap<Document, ReturnType<Parser>>();
 
@@ -48,7 +56,7 @@ export class Program {
   #readers: readonly string[] | undefined;
 
   static async open(language: Language, context: Context, options: ProgramOptions): Promise<Program> {
-    return new Program(language, await loadParser(language), context, options);
+    return new Program(language, await parsers[language](), context, options);
   }
 
   private constructor(
@@ -86,24 +94,20 @@ export class Program {
   evaluate(source: Document | Unknown): Value {
     if (!(source instanceof Document)) return this.#fail(source);
     const refuse = (line: number, message: string) => {
-      const place = source.place(line);
-      const failure = this.#fail(unknown(this.context.notes.problem(place, message), [place]));
+      const failure = this.#fail(this.context.notes.problem(source.place(line), message));
       this.#modules.set(source.path, failure);
       return failure;
     };
     try {
       const tree = trees.get(source) ?? this.parse(source);
       trees.set(source, tree);
-      if (tree.op === "broken") return refuse(tree.line, "has a syntax error");
+      if (tree.op === "broken") return refuse(tree.line, "could not be parsed");
       const scope: Scope = { source, names: new Map(), stars: [], returns: [] };
       const module = table([["exports", table()]]);
       if (this.language === "javascript")
         scope.names.set("module", module).set("exports", get(module, "exports"));
-      const own = {
-        ...table([], [source.place(1)]),
-        entries: scope.names,
-        rest: (name: string) => this.#starred(scope, name),
-      };
+      const rest = (name: string) => this.#starred(scope, name);
+      const own = { ...table([], [source.place(1)]), entries: scope.names, rest };
       this.#modules.set(source.path, own);
       this.#evaluator.run(tree, scope);
       if (this.#evaluator.exhausted) return refuse(1, "is too involved to follow");
@@ -137,10 +141,8 @@ export class Program {
   #findCallers({ name }: Definition, depth: number): void {
     if (!/^\w+$/.test(name)) return;
     const call = new RegExp(`(?<!(?:def|func|function|class|func \\([^)]{0,80}\\)) )\\b${name}\\(`);
-    const callers = this.#files.filter(
-      (path) =>
-        this.context.folder.text(path).includes(`${name}(`) && call.test(this.context.folder.text(path)),
-    );
+    const calls = (text: string) => text.includes(`${name}(`) && call.test(text);
+    const callers = this.#files.filter((path) => calls(this.context.folder.text(path)));
     const failures = this.failures.length;
     this.explore(callers.slice(0, maxCallerFiles), call, depth + 1);
     // A caller that is broken leaves the arguments unknown, which says enough.
@@ -153,18 +155,17 @@ export class Program {
     this.#readers ??= this.#files.filter((path) =>
       /Getenv|LookupEnv|[eE]nviron\b|getenv|process\.env/.test(folder.glance(path)),
     );
-    const write = new RegExp(
+    const write = RegExp(
       `(?<!\\bthis|\\bself)\\.${field}(, \\w+)? = (?!(\\w+\\()?[\\w.]+\\.${field}\\)?;?$).*`,
       "m",
     );
     for (const path of this.#readers) {
       const source = folder.read(path);
       const line = source instanceof Document ? write.exec(source.text) : null;
-      const holders = this.#evaluator.definitions
-        .get(path)
-        ?.filter(({ node }) => line && node.source.includes(line[0]));
-      const isFollowed = this.#modules.has(path) && (holders ?? []).every(({ reached }) => reached);
-      if (line && source instanceof Document && !isFollowed) return source.placeAt(line.index);
+      if (!line || !(source instanceof Document)) continue;
+      const isSkipped = ({ node, reached }: Definition) => !reached && node.source.includes(line[0]);
+      if (!this.#modules.has(path) || this.#evaluator.definitions.get(path)?.some(isSkipped))
+        return source.placeAt(line.index);
     }
     return undefined;
   }
@@ -189,41 +190,27 @@ export class Program {
     const path = this.#imports.resolve(module, source.path, this.language);
     if (path !== undefined) return once(() => this.#open(path));
     if (module.startsWith(".")) return unknown(`${module} is not in the folder`);
-    return named(
-      this.language === "go"
-        ? module.replace(/\/v\d+$/, "").replace(/.*\//, "")
-        : module.replace(/^node:/, ""),
-    );
+    return named(module.replace(this.language === "go" ? /^.*\/(?!v\d+$)|\/v\d+$/g : /^node:/, ""));
   }
 
   #open(path: string): Value {
     if (this.context.folder.isFile(path)) return this.load(path);
-    return {
-      ...table(),
-      rest: (name) =>
-        this.language === "go"
-          ? settle(this.#inPackage(path, name) ?? named(name))
-          : this.#submodule(path, name),
-    };
+    const inGo = (name: string) => settle(this.#inPackage(path, name) ?? named(name));
+    return { ...table(), rest: this.language === "go" ? inGo : (name) => this.#submodule(path, name) };
   }
 
   /** A Go package's files share their names. */
   #inPackage(folder: string, name: string): Lazy | undefined {
     if (!/^\.?\w+$/.test(name) || /^(struct|failure|getenv|len|min|max|string|bool|u?int\d*)$/.test(name))
       return undefined;
-    const declaration = new RegExp(
-      name.startsWith(".")
-        ? `^func \\(.*\\) ${name.slice(1)}\\(`
-        : `^(func |var |const |type |\\t)${name}\\b[^:.]`,
+    const method = `^func \\(.*\\) ${name.slice(1)}\\(`;
+    const declaration = RegExp(
+      name.startsWith(".") ? method : `^(func |var |const |type |\\t)${name}\\b[^:.]`,
       "m",
     );
     for (const path of this.context.folder.files(folder)) {
-      if (
-        posix.dirname(path) !== folder ||
-        !/(?<!_test)\.go$/.test(path) ||
-        !declaration.test(this.context.folder.text(path))
-      )
-        continue;
+      const isOwn = posix.dirname(path) === folder && /(?<!_test)\.go$/.test(path);
+      if (!isOwn || !declaration.test(this.context.folder.text(path))) continue;
       const module = this.load(path);
       const found = module.kind === "table" ? module.entries.get(name) : module;
       if (found) return found;
@@ -234,16 +221,13 @@ export class Program {
 
 /** One view of a JavaScript module, whether it is CommonJS or not, and however it is imported. */
 function exportsOf(exported: Value, own: Value): Value {
-  if (exported.kind !== "table")
-    return exported.kind === "routine"
-      ? { ...exported, entries: new Map([...(exported.entries ?? []), ["default", exported]]) }
-      : exported;
+  if (exported.kind === "routine")
+    return { ...exported, entries: new Map([...(exported.entries ?? []), ["default", exported]]) };
+  if (exported.kind !== "table") return exported;
+  const declared = (name: string) =>
+    /^(module|exports)$/.test(name) || exported.from.length > 0 ? nothing : get(own, name);
   return {
     ...exported,
-    rest: (name) =>
-      name === "default"
-        ? exported
-        : (exported.rest?.(name) ??
-          (/^(module|exports)$/.test(name) || exported.from.length > 0 ? nothing : get(own, name))),
+    rest: (name) => (name === "default" ? exported : (exported.rest?.(name) ?? declared(name))),
   };
 }

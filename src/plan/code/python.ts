@@ -5,15 +5,22 @@ import { type Entry, type Node, nodesAt, type Parser } from "./syntax.js";
 
 const operators: Record<string, string> = { or: "||", and: "&&", is: "==", "is not": "!=" };
 
+const blank = (text: string) => " ".repeat(text.length);
+
 /** Valid Python that the grammar lacks, and text of the same length that it reads. */
 const repairs: Repair[] = [
   [/\byield(?=[ \t]*([)#]|$))/gm, () => "None"],
   [/(?<![\w.])\d+\.(?![\w.])/g, (number) => number.replace(".", "0")],
   [/(?<![\w\\])t(?=r?["'])/g, () => "f"],
-  // It takes a bracket after `with` for a list of items, and only a name after `as`.
-  [/\bwith (?=\()(?!\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*?\sas\s)/g, () => "with-"],
+  [/\*(?<=(\bfor [\w, ]*|\w\[([\w, ]*, ?)?)\*)(?=\w)/g, () => ""],
+  // It misreads a bracket after `with`, so its items become a tuple's. It takes only a name after `as`.
+  [
+    /\bwith \((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)(?=:)/g,
+    (items) => items.replace(/ as \w+/g, blank),
+  ],
+  [/\bwith (?=\()/g, () => "with-"],
   [/(?<=\bas )(\([\w, *]*\)|\w+[.[][\w.[\]]+)(?=[ \t]*[:,])/g, () => "x"],
-  [/^[ \t]*case (.*[{([]\n(.*\n){0,20}?)?.*:$/gm, (head) => head.replace(/(?<=\w)\(\)/g, "  ")],
+  [/^[ \t]*case (.*[{([]\n(.*\n){0,20}?)?.*:$/gm, (head) => head.replace(/(?<=\w)\(\)/g, blank)],
 ];
 
 export const pythonTree = (text: string) => parser.parse(repaired(text, repairs));
@@ -58,19 +65,16 @@ export const parsePython: Parser = (source) => {
           value: lower(rest.at(-1)),
         }));
         const plain = groups.filter((argument) => !isNamed(argument));
-        return call(
-          lower(first),
-          plain.map((argument) => (argument.length > 1 ? group("other") : lower(argument[0]))),
-          named,
-        );
+        const args = plain.map((argument) => (argument.length > 1 ? group("other") : lower(argument[0])));
+        return call(lower(first), args, named);
       }
-      case "DictionaryExpression":
-        return table(
-          commaGroups(node).map((pair) => ({
-            key: pair[0]?.name === "**" ? undefined : lower(pair[0]),
-            value: lower(pair.at(-1)),
-          })),
-        );
+      case "DictionaryExpression": {
+        const pairs = commaGroups(node).map((pair) => [
+          pair[0]?.name === "**" ? undefined : pair[0],
+          pair.at(-1),
+        ]);
+        return table(pairs.map(([key, value]) => ({ key: key && lower(key), value: lower(value) })));
+      }
       case "ArrayExpression":
       case "TupleExpression":
       case "SetExpression":
@@ -102,24 +106,27 @@ export const parsePython: Parser = (source) => {
         return group("block", all(parts.filter((part) => part.name !== ":")));
       case "TryStatement":
         return lower(node.getChild("Body") ?? undefined);
-      case "WithStatement":
-        return group(
-          "block",
-          parts.map((part, index) =>
-            parts[index - 1]?.name === "as" ? assign(lower(part), group("other")) : lower(part),
-          ),
-        );
+      case "WithStatement": {
+        const bound = (part: SyntaxNode) =>
+          part.prevSibling?.name === "as" ? assign(lower(part), group("other")) : lower(part);
+        return group("block", parts.map(bound));
+      }
       case "ForStatement":
       case "WhileStatement":
-        return group("loop", all(node.getChildren("Body")));
+        return group(
+          /^(while|for .* in range\()/.test(textOf(node)) ? "loop" : "each",
+          all(node.getChildren("Body")),
+        );
       case "DecoratedStatement":
         return lower(last, parts.slice(0, -1).map(textOf).join());
       case "FunctionDefinition":
       case "LambdaExpression":
         return routine(node, decorators);
       case "ClassDefinition": {
-        const bases = commaGroups(node.getChild("ArgList")).flatMap((base) =>
-          base.length === 1 ? all(base) : [],
+        const bases = all(
+          commaGroups(node.getChild("ArgList"))
+            .filter(({ length }) => length === 1)
+            .flat(),
         );
         return assign(lower(second), { op: "class", name: textOf(second), bases, body: lower(last), line });
       }

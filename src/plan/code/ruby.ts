@@ -38,15 +38,13 @@ function lower(node: R.Node | null | undefined): Node {
   if (node instanceof R.StatementsNode) return group("block", node.body.map(lower));
   if (node instanceof R.ArrayNode) return group("list", node.elements.map(lower));
   if (node instanceof R.ParenthesesNode) return lower(node.body);
-  if (node instanceof R.EmbeddedStatementsNode || node instanceof R.ElseNode || node instanceof R.BeginNode) {
+  if (node instanceof R.EmbeddedStatementsNode || node instanceof R.ElseNode || node instanceof R.BeginNode)
     return lower(node.statements);
-  }
   if (node instanceof R.LocalVariableReadNode || node instanceof R.ConstantReadNode) return name(node.name);
   if (node instanceof R.ConstantPathNode)
     return node.parent ? member(lower(node.parent), node.name ?? "") : name(node.name ?? "");
-  if (node instanceof R.LocalVariableWriteNode || node instanceof R.ConstantWriteNode) {
+  if (node instanceof R.LocalVariableWriteNode || node instanceof R.ConstantWriteNode)
     return assign(name(node.name), lower(node.value));
-  }
   if (node instanceof R.LocalVariableOrWriteNode)
     return assign(name(node.name), binary("||", name(node.name), lower(node.value)));
   if (node instanceof R.LocalVariableOperatorWriteNode) return assign(name(node.name), group("other"));
@@ -60,21 +58,16 @@ function lower(node: R.Node | null | undefined): Node {
     return node.conditions.reduceRight((otherwise, arm) => {
       if (!(arm instanceof R.WhenNode)) return otherwise;
       const subject = node.predicate ? lower(node.predicate) : literal(true);
-      return branch(
-        binary("in", subject, group("list", arm.conditions.map(lower))),
-        lower(arm.statements),
-        otherwise,
-      );
+      const test = binary("in", subject, group("list", arm.conditions.map(lower)));
+      return branch(test, lower(arm.statements), otherwise);
     }, lower(node.elseClause));
   }
   if (node instanceof R.HashNode || node instanceof R.KeywordHashNode) {
-    return table(
-      node.elements.map((pair) =>
-        pair instanceof R.AssocNode
-          ? { key: lower(pair.key), value: lower(pair.value) }
-          : { value: group("other") },
-      ),
-    );
+    const entryOf = (pair: R.Node) =>
+      pair instanceof R.AssocNode
+        ? { key: lower(pair.key), value: lower(pair.value) }
+        : { value: group("other") };
+    return table(node.elements.map(entryOf));
   }
   return node instanceof R.CallNode ? send(node, line) : group("other");
 }

@@ -56,10 +56,5 @@ export function once(compute: () => Lazy): () => Value {
 }
 
 export function named(name: string, from: readonly Place[] = []): Unknown {
-  return {
-    kind: "unknown",
-    name,
-    why: `${name.replace(/.*\//, "").slice(-60)} is known only at run time`,
-    from,
-  };
+  return { ...unknown(`${name.replace(/.*\//, "").slice(-60)} is known only at run time`, from), name };
 }

@@ -33,13 +33,7 @@ function expressionAt(text: string, start: number): string {
  * configuration, and where code sets one it does so with an expression that is also JavaScript, or nearly. One that
  * is not is unknown.
  */
-export async function valuesAfter(
-  lead: RegExp,
-  file: Document,
-  env: Environment,
-  context: Context,
-): Promise<Value[]> {
-  if (!lead.test(file.text)) return [];
+export async function valuesAfter(lead: RegExp, file: Document, env: Environment, context: Context) {
   const source = withoutComments(file);
   const program = await Program.open("javascript", { ...context, notes: new Notes() }, { env });
 
@@ -52,13 +46,13 @@ export async function valuesAfter(
     if (value.kind !== "unknown") return traced(value, [source.place(line)]);
     // A constant of the same file, if it is set just once.
     const name = /^\s*(?:this\.)?(\$?\w+)\s*$/.exec(code)?.[1]?.replace("$", "\\$");
-    const definitions =
-      name && depth < 3
-        ? [...source.text.matchAll(new RegExp(String.raw`(?<!\w)${name}(?:\s*:\s*\w+)?\s*=(?!=)\s*`, "g"))]
-        : [];
+    const assignment = RegExp(String.raw`(?<!\w)${name ?? ""}(?:\s*:\s*\w+)?\s*=(?!=)\s*`, "g");
+    const definitions = name && depth < 3 ? [...source.text.matchAll(assignment)] : [];
     const [only] = definitions;
     if (only && definitions.length === 1) return valueAt(only.index + only[0].length, depth + 1);
-    return unknown(value.why.endsWith("syntax error") ? "it is computed" : value.why, [source.place(line)]);
+    return unknown(value.why.endsWith("could not be parsed") ? "it is computed" : value.why, [
+      source.place(line),
+    ]);
   }
   return Array.from(source.text.matchAll(new RegExp(lead, `${lead.flags}g`)), (match) =>
     valueAt(match.index + match[0].length, 0),

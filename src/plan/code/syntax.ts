@@ -5,14 +5,9 @@ export type Node = { readonly line: number } & (
   | { readonly op: "literal"; readonly value: string | number | boolean | null }
   | { readonly op: "name"; readonly name: string }
   | { readonly op: "member"; readonly object: Node; readonly key: Node }
-  | {
-      readonly op: "call";
-      readonly callee: Node;
-      readonly args: readonly Node[];
-      readonly named?: readonly Entry[];
-    }
+  | { readonly op: "call"; readonly callee: Node; readonly args: Node[]; readonly named?: Entry[] }
   | { readonly op: "table"; readonly entries: readonly Entry[] }
-  | { readonly op: "list" | "text" | "block" | "loop" | "other"; readonly parts: readonly Node[] }
+  | { readonly op: Group; readonly parts: readonly Node[] }
   | { readonly op: "binary"; readonly operator: string; readonly left: Node; readonly right: Node }
   | { readonly op: "if"; readonly test: Node; readonly then: Node; readonly otherwise: Node }
   /** A target is a name, a member, or a table or list of targets. The binary `=` gives a target its default. */
@@ -23,6 +18,9 @@ export type Node = { readonly line: number } & (
   | { readonly op: "throw" }
   | { readonly op: "import"; readonly module: string; readonly everything?: boolean }
 );
+
+/** `each` is a loop over items, and `loop` any other. */
+type Group = "list" | "text" | "block" | "loop" | "each" | "other";
 
 export interface FunctionNode {
   readonly op: "function";
@@ -50,53 +48,25 @@ export type Language = "javascript" | "python" | "go" | "ruby" | "elixir";
 
 /** Shorthands that make nodes on one line. */
 export function nodesAt(line: number) {
-  const literal = (value: string | number | boolean | null): Node => ({ op: "literal", value, line });
-  const binary = (operator: string, left: Node, right: Node): Node => ({
-    op: "binary",
-    operator,
-    left,
-    right,
-    line,
-  });
-  const branch = (test: Node, then: Node, otherwise = literal(null)): Node => ({
-    op: "if",
-    test,
-    then,
-    otherwise,
-    line,
-  });
+  const at = <const T>(node: T) => ({ ...node, line });
+  const literal = (value: string | number | boolean | null): Node => at({ op: "literal", value });
+  const binary = (operator: string, left: Node, right: Node): Node =>
+    at({ op: "binary", operator, left, right });
+  const branch = (test: Node, then: Node, otherwise = literal(null)): Node =>
+    at({ op: "if", test, then, otherwise });
   return {
     literal,
     binary,
     branch,
-    name: (name: string): Node => ({ op: "name", name, line }),
-    member: (object: Node, key: Node | string): Node => ({
-      op: "member",
-      object,
-      key: typeof key === "string" ? literal(key) : key,
-      line,
-    }),
-    call: (callee: Node, args: readonly Node[], named?: readonly Entry[]): Node => ({
-      op: "call",
-      callee,
-      args,
-      named,
-      line,
-    }),
-    table: (entries: readonly Entry[]): Node => ({ op: "table", entries, line }),
-    group: (op: "list" | "text" | "block" | "loop" | "other", parts: readonly Node[] = []): Node => ({
-      op,
-      parts,
-      line,
-    }),
-    assign: (target: Node, value: Node, declares = true): Node => ({
-      op: "assign",
-      target,
-      value,
-      declares,
-      line,
-    }),
-    give: (value: Node): Node => ({ op: "return", value, line }),
+    name: (name: string): Node => at({ op: "name", name }),
+    member: (object: Node, key: Node | string): Node =>
+      at({ op: "member", object, key: typeof key === "string" ? literal(key) : key }),
+    call: (callee: Node, args: Node[], named?: Entry[]): Node => at({ op: "call", callee, args, named }),
+    table: (entries: readonly Entry[]): Node => at({ op: "table", entries }),
+    group: (op: Group, parts: readonly Node[] = []): Node => at({ op, parts }),
+    assign: (target: Node, value: Node, declares = true): Node =>
+      at({ op: "assign", target, value, declares }),
+    give: (value: Node): Node => at({ op: "return", value }),
     unary: (operator: string, operand: Node): Node => {
       if (operator === "!" || operator === "not") return branch(operand, literal(false), literal(true));
       return operator === "-" ? binary("-", literal(0), operand) : operand;

@@ -1,6 +1,6 @@
 import { posix } from "node:path";
 import { runtimeOf } from "../deployments/images.js";
-import { combine, figure, times, weight } from "../figure.js";
+import { type Figure, figure, weight } from "../figure.js";
 import { Document } from "../files/document.js";
 import type { Context, Service } from "../model.js";
 import type { Project, Stack } from "../pools/project.js";
@@ -25,43 +25,50 @@ import {
   packageScript,
   pm2,
   runAll,
+  type Start,
   type Supervisor,
   supervisord,
 } from "./supervisors.js";
-import { pieceOf } from "./words.js";
+import { pieceOf, type Shell } from "./words.js";
 import {
   fileNamed,
   type Invocation,
   placesOfCommand,
   type Runner,
+  uncounted,
   workers,
   type Workers,
 } from "./workers.js";
 
 const maxDepth = 8;
 
+/** Programs that run the command after them once. */
+const wrappers =
+  /^(|\w+=.*|exec|env|tini.*|dumb-init|catatonit|bundle|poetry|pipenv|uv|pdm|hatch|p?npx|bunx?|p?npm|yarn|node|python[\d.]*|ruby|(ba|a|da|z)?sh|gosu|su-exec|sudo|setpriv|nice|nohup|time(out)?|wait[-_]?for.*|dockerize|thrust|ddtrace-run|newrelic-admin|opentelemetry-instrument|cross-env|dotenvx?|env-cmd|doppler|chamber|infisical|docker-php-entrypoint|watchfiles|watchmedo)$/;
+
 const single =
   (stack: Stack): Runner =>
   (invocation) =>
     workers(invocation, { stack });
 
-/** Node's cluster module forks in a loop, whose length we do not follow. */
+/** A program may fork in a loop, whose length we do not follow. A thread has modules of its own, too. */
 const node: Runner = (invocation) => {
   const { project, context, argv } = invocation;
-  const forks = /^(?!\s*(\/\/|\*)).*\b(cluster\.fork|throng)\(/m;
+  if (project.files.length === 0 || argv.some((word) => /^[^-]*node_modules\//.test(textOf(word) ?? "")))
+    return uncounted(invocation, "what it runs is not in the folder", "node");
+  const forks = /\b(fork|throng|new Worker)\(/;
   const entry = project.entryOf(argv);
-  const mentions = project.sources(/\.[cm]?[jt]s$/, /cluster\.fork|throng/);
-  const paths = mentions.filter((file) => forks.test(context.folder.text(file)));
-  const path =
-    entry && paths.length > 0
-      ? paths.find((file) => project.imports.reachable(entry, "javascript").has(file))
-      : paths[0];
-  const source = path === undefined ? undefined : context.folder.read(path);
-  if (!(source instanceof Document)) return workers(invocation, { stack: "node" });
-  return workers(invocation, {
-    stack: "node",
-    processes: figure("unknown", [source.find(forks) ?? source.path], "it forks workers of its own"),
-  });
+  const paths = project
+    .sources(/\.[cm]?[jt]s$/, /cluster\.fork|throng|["':](cluster|child_process|worker_threads)["']/)
+    .filter((file) => forks.test(context.folder.text(file)));
+  const reached = entry && paths.length > 0 ? project.imports.reachable(entry, "javascript") : undefined;
+  const place = project.mentionIn(
+    paths.filter((file) => reached?.has(file) ?? true),
+    forks,
+  );
+  return place
+    ? uncounted(invocation, "it forks workers of its own", "node", place)
+    : single("node")(invocation);
 };
 
 /** Programs that build or serve files, catch mail or run tests. They load none of the application's pools. */
@@ -130,11 +137,9 @@ function imageCommand({ service, project, env, context: { notes } }: Invocation)
   if (/(^|\/)(php:.*apache|wordpress(?!:cli))/.test(image)) return command("apache2");
   if (has(/(^|\/)gunicorn\.conf\.py$/)) return assumed("gunicorn");
   if (has(/(^|\/)config\/puma\.rb$/)) return assumed("puma");
-  if (
-    project.stacks.has("php") &&
-    (has(/(fpm|pool\.d|www).*\.conf$/) || service.mounts?.some(({ target }) => target.includes("fpm")))
-  )
-    return assumed("php-fpm");
+  const hasFpm =
+    has(/(fpm|pool\.d|www).*\.conf$/) || service.mounts?.some(({ target }) => target.includes("fpm"));
+  if (project.stacks.has("php") && hasFpm) return assumed("php-fpm");
   const server = ["gunicorn", "uvicorn"].find((name) => project.dependency(name));
   if (server && isStated(env.stated("WEB_CONCURRENCY"))) return assumed(server);
   return project.stacks.has("node") && project.stacks.size === 1 ? command("npm", "start") : command("");
@@ -142,20 +147,14 @@ function imageCommand({ service, project, env, context: { notes } }: Invocation)
 
 async function start(invocation: Invocation, depth: number): Promise<Workers[]> {
   const { argv } = invocation;
-  const unknownCount = (why: string) =>
-    workers(invocation, { processes: figure("unknown", placesOfCommand(invocation), why) });
-  if (depth > maxDepth) return unknownCount("its scripts call each other without end");
-  if (argv[0]?.kind === "unknown") return unknownCount(argv[0].why);
-  // `celery flower`, `manage.py tailwind` and `rails tailwindcss:watch` are such programs too.
-  if (
-    argv
-      .slice(1, 5)
-      .some((word) => /^(flower|tailwind|(tailwind|dart)?s?[ac]ss:\w+)$/.test(textOf(word) ?? ""))
-  )
-    return [];
+  if (depth > maxDepth) return uncounted(invocation, "its scripts call each other without end");
+  if (argv[0]?.kind === "unknown") return uncounted(invocation, argv[0].why);
   const deeper = (inner: Invocation) => start(inner, depth + 1);
   const names = argv.map((word) => (/\s/.test(textOf(word) ?? "") ? "" : posix.basename(textOf(word) ?? "")));
-  // Wrappers (exec, tini, bundle exec, poetry run, wait-for-it …) are passed over, with any NAME=value among them.
+  // `celery flower`, `manage.py tailwind` and `rails tailwindcss:watch` hold no pool either.
+  if (names.slice(1, 5).some((name) => /^(flower|tailwind|(tailwind|dart)?s?[ac]ss:\w+)$/.test(name)))
+    return [];
+  // Any NAME=value among the wrappers is set.
   const from = (index: number): Invocation => {
     const assigned = argv.slice(0, index).flatMap((word) => {
       const [, name, value] = /^(\w+)=(.*)/s.exec(textOf(word) ?? "") ?? [];
@@ -165,28 +164,31 @@ async function start(invocation: Invocation, depth: number): Promise<Workers[]> 
   };
 
   let missing: string | undefined;
+  /** What is not known to be a wrapper may start its command any number of times. */
+  const behind = async (index: number, started: Workers[] | Promise<Workers[]>) => {
+    const isWrapped = index === 0 || wrappers.test(textOf(argv[0])?.replace(/^[^=]*\//, "") ?? "");
+    const why =
+      missing ?? (isWrapped ? undefined : `its entrypoint, ${names[0]?.slice(0, 40) ?? ""}, is not known`);
+    const processes = figure("unknown", placesOfCommand(invocation), why);
+    return (await started).map((group) => (why ? { ...group, processes } : group));
+  };
   for (const [index, name] of names.entries()) {
+    const isScripted = names
+      .slice(0, index)
+      .some((word) => /^(node|python\d?|npm|yarn|pnpm|wait.*)$/.test(word));
     const isArgument = /^(-A|--app|-u|--user|install|add)$/.test(names[index - 1] ?? "");
-    const runner =
-      isArgument ||
-      (assets.test(name) &&
-        names.slice(0, index).some((word) => /^(node|python\d?|npm|yarn|pnpm|wait.*)$/.test(word)))
-        ? undefined
-        : programs.find(([pattern]) => pattern.test(name))?.[1];
-    if (runner) return runner(from(index), deeper);
+    const [pattern, runner] = programs.find(([known]) => known.test(name)) ?? [];
+    if (runner && !isArgument && !(pattern === assets && isScripted))
+      return behind(index, runner(from(index), deeper));
     const inline = /^(ba|a|da|z)?sh$/.test(name)
       ? names.findIndex((word, at) => at > index && /^-[a-z]*c[a-z]*$/.test(word))
       : -1;
     if (inline > 0) {
       const script = argv[inline + 1] ?? nothing;
       const text = textOf(script);
-      if (text === undefined) return unknownCount(gapIn(script) ?? "its command is empty");
-      return runScript(
-        text,
-        (piece) => pieceOf(script, piece),
-        { ...from(index), argv: argv.slice(inline + 3) },
-        deeper,
-      );
+      if (text === undefined) return uncounted(invocation, gapIn(script) ?? "its command is empty");
+      const inner = { ...from(index), argv: argv.slice(inline + 3) };
+      return behind(index, runScript(text, pieceOf.bind(null, script), inner, deeper));
     }
     const isScript =
       name.endsWith(".sh") ||
@@ -196,71 +198,59 @@ async function start(invocation: Invocation, depth: number): Promise<Workers[]> 
     const file = fileNamed(textOf(argv[index]) ?? "", invocation);
     if (file instanceof Document && (name.endsWith(".sh") || /^#!.*sh\b/.test(file.text))) {
       const literal = (piece: string, offset: number) => scalar(piece, [file.placeAt(offset)]);
-      return runScript(file.text, literal, { ...from(index), argv: argv.slice(index + 1) }, deeper);
+      const inner = { ...from(index), argv: argv.slice(index + 1) };
+      return behind(index, runScript(file.text, literal, inner, deeper));
     }
     if (!(file instanceof Document) && name.endsWith(".sh")) missing = file.why;
   }
   for (const [index, name] of names.entries()) {
     const runner = interpreters.find(([pattern]) => pattern.test(name))?.[1];
-    if (runner) return runner(from(index), deeper);
+    if (runner) return behind(index, runner(from(index), deeper));
   }
-  const program = from(
-    Math.max(
-      0,
-      names.findIndex((name) => !/^env$|=/.test(name)),
-    ),
-  );
+  const first = names.findIndex((name) => !/^env$|=/.test(name));
+  const program = from(Math.max(0, first));
   // A compiled program is one process. In a language whose servers fork, one that we do not know may be any number.
   const { project, service } = invocation;
   const runtime = runtimeOf(service.baseImage);
   const isCompiled = (stack: Stack) => /^(go|jvm|dotnet|elixir|other)$/.test(stack);
   const isOne = runtime ? isCompiled(runtime) : [...project.stacks].some(isCompiled);
   if (isOne && !missing) return workers(program);
-  const why =
-    missing ??
-    (names[0]
-      ? `its command, ${names[0].slice(0, 40)}, is not one that is known`
-      : "no file gives its command");
-  return workers(program, { processes: figure("unknown", placesOfCommand(program), why) });
+  const why = names[0] ? `its command, ${names[0].slice(0, 40)}, is not known` : "no file gives its command";
+  return uncounted(program, missing ?? why);
 }
 
-async function runScript(
-  text: string,
-  literal: (text: string, offset: number) => Value,
-  invocation: Invocation,
-  deeper: (inner: Invocation) => Promise<Workers[]>,
-): Promise<Workers[]> {
-  const ways = launchesOf(text, literal, invocation, invocation.context);
-  const outcomes = await Promise.all(
-    ways.map(async (launches) =>
-      (await Promise.all(launches.map((launch) => deeper({ ...invocation, ...launch })))).flat(),
-    ),
-  );
-  const size = (groups: Workers[]) =>
-    groups.reduce(
-      (sum, { processes, threads }) =>
-        sum + weight(processes.value) + Math.min(weight(combine(times, processes, threads).value), 1e6) / 1e7,
-      0,
-    );
+async function runScript(text: string, literal: Shell["literal"], invocation: Invocation, deeper: Start) {
+  const { service, context, argv } = invocation;
+  const ways = launchesOf(text, literal, invocation, context);
+  const outcomes: Workers[][] = [];
+  for (const launches of ways)
+    outcomes.push((await Promise.all(launches.map((launch) => deeper({ ...invocation, ...launch })))).flat());
+  // Threads only break a tie.
+  const sizeOf = ({ processes, threads }: Workers) =>
+    weight(processes.value) + Math.min(weight(threads.value), 1e6) / 1e7;
+  const size = (groups: Workers[]) => groups.reduce((sum, group) => sum + sizeOf(group), 0);
   const [largest = [], ...others] = outcomes.sort((a, b) => size(b) - size(a));
   if (others.some((other) => other.length > 0 && size(other) !== size(largest))) {
-    invocation.context.notes.assume(
-      `The start script of ${invocation.service.name} tests something that no file tells, so its largest branch is counted.`,
-    );
+    const note = `its script tests something that no file tells`;
+    context.notes.assume(`The largest branch is counted for ${service.name}: ${note}.`);
+    const doubt = (part: Figure): Figure => (part.value === "unknown" ? part : { ...part, least: 1, note });
+    return largest.map((group) => ({
+      ...group,
+      processes: doubt(group.processes),
+      threads: doubt(group.threads),
+    }));
   }
+  if (largest.length > 0 || ways.flat().length > 0) return largest;
+  if (!/\$\{?@/.test(text) || argv.length > 0)
+    return uncounted(
+      invocation,
+      "its script starts no program that is known",
+      undefined,
+      literal("", 0).from[0],
+    );
   // An entrypoint that ends in `exec "$@"` with no arguments leaves the image's own command to run.
-  if (largest.length > 0) return largest;
-  if (ways.flat().length > 0) return [];
-  const isOpen = /\$\{?@/.test(text) && invocation.argv.length === 0;
-  if (isOpen)
-    return deeper({
-      ...invocation,
-      argv: imageCommand(invocation).map((word) =>
-        textOf(word) === "npm" ? scalar("node", word.from) : word,
-      ),
-    });
-  const from = literal("", 0).from;
-  return workers(invocation, {
-    processes: figure("unknown", from, "its script starts no program that is known"),
-  });
+  const own = imageCommand(invocation).map((word) =>
+    textOf(word) === "npm" ? scalar("node", word.from) : word,
+  );
+  return deeper({ ...invocation, argv: own });
 }

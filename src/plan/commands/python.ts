@@ -8,21 +8,25 @@ import {
   get,
   isStated,
   nothing,
-  scalar,
+  option,
   textOf,
   traced,
   unknown,
   type Value,
 } from "../value.js";
 import type { Supervisor } from "./supervisors.js";
-import { flag, pieceOf, splitWords } from "./words.js";
-import { fileNamed, type Invocation, placesOfCommand, type Runner, workers } from "./workers.js";
+import { flag, inShell, pieceOf, splitWords } from "./words.js";
+import {
+  counted,
+  fileNamed,
+  type Invocation,
+  placesOfCommand,
+  type Runner,
+  uncounted,
+  workers,
+} from "./workers.js";
 
 const stack = "python";
-
-function one(invocation: Invocation): Figure {
-  return figure(1, placesOfCommand(invocation));
-}
 
 function asgi(invocation: Invocation): Figure {
   return figure("unbounded", placesOfCommand(invocation), "under ASGI each request has a thread of its own");
@@ -30,10 +34,8 @@ function asgi(invocation: Invocation): Figure {
 
 /** A word that could not be expanded may be any flag at all. */
 function looseWord({ argv }: Invocation): Value {
-  return (
-    argv.find((word, index) => word.kind === "unknown" && !textOf(argv[index - 1])?.startsWith("-")) ??
-    nothing
-  );
+  const isValue = (index: number) => textOf(argv[index - 1])?.startsWith("-");
+  return argv.find((word, index) => word.kind === "unknown" && !isValue(index)) ?? nothing;
 }
 
 async function programOf({ env, project, context }: Invocation): Promise<Program> {
@@ -53,41 +55,37 @@ export const gunicorn: Runner = async (invocation) => {
     file instanceof Document || isStated(named) ? (await programOf(invocation)).evaluate(file) : nothing;
   const setting = (key: string, ...flags: string[]) => firstStated(flag(argv, ...flags), get(config, key));
 
-  const processes = count(
-    firstStated(
-      setting("workers", "-w", "--workers"),
-      env.stated("WEB_CONCURRENCY"),
-      looseWord({ ...invocation, argv }),
-    ),
-    "workers",
-    one(invocation),
-  );
+  const others = [env.usual("WEB_CONCURRENCY"), looseWord({ ...invocation, argv })];
+  const processes = counted(invocation, "workers", [setting("workers", "-w", "--workers"), ...others]);
   const kind = setting("worker_class", "-k", "--worker-class");
   let threads = count(setting("threads", "--threads"), "threads", figure(1));
-  if (/gevent|eventlet/i.test(textOf(kind) ?? "")) {
-    threads = count(
-      setting("worker_connections", "--worker-connections"),
+  if (/gevent|eventlet/i.test(textOf(kind) ?? ""))
+    threads = counted(
+      invocation,
       "worker_connections",
-      figure(1000, kind.from, "gunicorn's worker_connections"),
+      [setting("worker_connections", "--worker-connections")],
+      1000,
     );
-  } else if (/uvicorn/i.test(textOf(kind) ?? "")) threads = asgi(invocation);
+  else if (/uvicorn/i.test(textOf(kind) ?? "")) threads = asgi(invocation);
   else if (gapIn(kind)) threads = count(kind, "worker_class");
   return workers(invocation, { stack, processes, threads });
 };
 
 export const uvicorn: Runner = (invocation) => {
   const { argv, env } = invocation;
-  const reloads = argv.some((word) => textOf(word) === "--reload");
-  const setting = firstStated(
+  const config = flag(argv, "-c", "--config");
+  const settings = [
     flag(argv, "--workers", "-w"),
-    env.stated("UVICORN_WORKERS"),
-    env.stated("WEB_CONCURRENCY"),
+    isStated(config) ? unknown("its configuration file is not read", config.from) : nothing,
+    env.stated("UVICORN_WORKERS", "GRANIAN_WORKERS"),
+    env.usual("WEB_CONCURRENCY"),
     looseWord(invocation),
-  );
+  ];
+  const reloads = argv.some((word) => textOf(word) === "--reload");
   const threads = count(flag(argv, "--limit-concurrency"), "limit-concurrency", asgi(invocation));
   return workers(invocation, {
     stack,
-    processes: count(reloads ? nothing : setting, "workers", one(invocation)),
+    processes: counted(invocation, "workers", reloads ? [] : settings),
     threads,
   });
 };
@@ -97,7 +95,7 @@ export const daphne: Runner = (invocation) => workers(invocation, { stack, threa
 export const waitress: Runner = (invocation) =>
   workers(invocation, {
     stack,
-    threads: count(flag(invocation.argv, "--threads"), "threads", figure(4, placesOfCommand(invocation))),
+    threads: counted(invocation, "threads", [flag(invocation.argv, "--threads")], 4),
   });
 
 /** The lines of a uWSGI file that apply. One under a condition that cannot be decided is unknown. */
@@ -122,18 +120,11 @@ export const uwsgi: Supervisor = async (invocation, start) => {
   const path =
     textOf(firstStated(flag(argv, "--ini", "--yaml", "--xml"), env.stated("UWSGI_INI"))) ??
     argv.map(textOf).find((word) => word?.endsWith(".ini"));
-  const file =
-    path === undefined
-      ? undefined
-      : path.endsWith(".ini")
-        ? fileNamed(path, invocation)
-        : unknown(`${path} is not read`);
+  const file = path && (path.endsWith(".ini") ? fileNamed(path, invocation) : unknown(`${path} is not read`));
   const lines = file instanceof Document ? uwsgiLines(file, invocation) : [];
   const included = lines.find(({ name }) => /^(ini|include|inherit)$/.test(name))?.value;
   const hidden =
-    file && !(file instanceof Document)
-      ? file
-      : included && unknown("it includes another file", included.from);
+    file && !(file instanceof Document) ? file : included && unknown("it includes a file", included.from);
   const setting = (...names: string[]) =>
     firstStated(
       flag(argv, ...names.map((name) => (name.length > 1 ? `--${name}` : `-${name}`))),
@@ -143,121 +134,94 @@ export const uwsgi: Supervisor = async (invocation, start) => {
   const helpers = figure(lines.filter(({ name }) => /^(mule|spooler)$/.test(name)).length);
   const processes = [count(setting("mules"), "mules", figure(0)), helpers].reduce(
     (sum, more) => combine(plus, sum, more),
-    count(setting("processes", "workers", "p"), "processes", one(invocation)),
+    counted(invocation, "processes", [setting("processes", "workers", "p")]),
   );
   const threads = count(firstStated(setting("gevent"), setting("threads")), "threads", figure(1));
   const daemons = lines
     .filter(({ name }) => name.includes("attach_daemon"))
-    .map(({ value }) => start({ ...invocation, argv: [scalar("sh"), scalar("-c"), value] }));
+    .map(({ value }) => start({ ...invocation, argv: inShell(value) }));
   return [...workers(invocation, { stack, processes, threads }), ...(await Promise.all(daemons)).flat()];
 };
 
-export const developmentServer: Runner = (invocation) =>
-  workers(invocation, {
-    stack,
-    threads: figure(
-      "unknown",
-      placesOfCommand(invocation),
-      "a development server has a thread for each request",
-    ),
-  });
+export const developmentServer: Runner = (invocation) => {
+  const threads = counted(invocation, "threads", [unknown("a development server has one for each request")]);
+  return workers(invocation, { stack, threads });
+};
+
+/** Celery's concurrency, where the source sets it. */
+async function codedConcurrency(invocation: Invocation): Promise<Value> {
+  const [key, pattern] = ["worker_concurrency", /(worker|celeryd)_concurrency/i];
+  const paths = invocation.project.sources(/\.py$/, pattern);
+  if (paths.length === 0) return nothing;
+  const program = await programOf(invocation);
+  program.explore(paths, pattern);
+  const assigned = program.calls.flatMap(({ name, args: [first], named }) => [
+    pattern.test(name) ? get(first) : get(first, key).kind === "scalar" ? get(first, key) : nothing,
+    named.entries.has(key) ? get(named, key) : nothing,
+  ]);
+  const names = [key, "CELERY_WORKER_CONCURRENCY", "CELERYD_CONCURRENCY"];
+  return firstStated(...assigned, ...paths.map((path) => option(program.load(path), ...names)));
+}
 
 export const celery: Runner = async (invocation) => {
-  const { argv, env, project, context } = invocation;
+  const { argv, env, context } = invocation;
   const words = argv.map(textOf);
-  if (words.includes("multi"))
-    return workers(invocation, {
-      stack,
-      processes: figure("unknown", placesOfCommand(invocation), "celery multi starts several workers"),
-    });
-  if (!words.includes("worker")) return workers(invocation, { stack });
-  const autoscale = flag(argv, "--autoscale");
-  const most =
-    autoscale.kind === "scalar" ? pieceOf(autoscale, String(autoscale.value).replace(/,.*/, "")) : autoscale;
-  let setting = firstStated(
-    most,
+  if (words.includes("multi")) return uncounted(invocation, "celery multi starts several workers", stack);
+  const pool = textOf(flag(argv, "-P", "--pool")) ?? "prefork";
+  if (!words.includes("worker") || pool === "solo") return workers(invocation, { stack });
+  const range = flag(argv, "--autoscale");
+  const concurrency = counted(invocation, "concurrency", [
+    range.kind === "scalar" ? pieceOf(range, String(range.value).replace(/,.*/, "")) : range,
     flag(argv, "-c", "--concurrency"),
     env.stated("CELERY_WORKER_CONCURRENCY"),
     looseWord(invocation),
-  );
-  if (!isStated(setting)) {
-    const pattern = /(worker|celeryd)_concurrency/i;
-    const paths = project.sources(/\.py$/, pattern);
-    const program = await programOf(invocation);
-    program.explore(paths, pattern);
-    const names = ["worker_concurrency", "CELERY_WORKER_CONCURRENCY", "CELERYD_CONCURRENCY"];
-    const assigned = program.calls.flatMap((call) => [
-      pattern.test(call.name) ? get(call.args[0]) : nothing,
-      get(call.args[0], "worker_concurrency").kind === "scalar"
-        ? get(call.args[0], "worker_concurrency")
-        : nothing,
-      call.named.entries.has("worker_concurrency") ? get(call.named, "worker_concurrency") : nothing,
-    ]);
-    setting = firstStated(
-      ...assigned,
-      ...paths.flatMap((path) => names.map((name) => get(program.load(path), name))),
-    );
-  }
-  const concurrency = count(
-    firstStated(setting, traced(context.cores, placesOfCommand(invocation))),
-    "concurrency",
-  );
-  const pool = textOf(flag(argv, "-P", "--pool")) ?? "prefork";
-  if (pool === "solo") return workers(invocation, { stack });
+    await codedConcurrency(invocation),
+    traced(context.cores, placesOfCommand(invocation)),
+  ]);
   if (/^(threads|gevent|eventlet)$/.test(pool)) return workers(invocation, { stack, threads: concurrency });
   const beats = words.includes("-B") || words.includes("--beat");
-  return workers(invocation, {
-    stack,
-    processes: beats ? derive(concurrency, (all) => all + 1, "one is the embedded beat") : concurrency,
-  });
+  const processes = beats ? derive(concurrency, (all) => all + 1, "one is the embedded beat") : concurrency;
+  return workers(invocation, { stack, processes });
 };
 
 export const dramatiq: Runner = (invocation) => {
   const { argv, context } = invocation;
-  const processes = count(firstStated(flag(argv, "-p", "--processes"), context.cores), "processes");
-  return workers(invocation, {
-    stack,
-    processes,
-    threads: count(firstStated(flag(argv, "-t", "--threads"), scalar(8)), "threads"),
-  });
+  const processes = counted(invocation, "processes", [flag(argv, "-p", "--processes"), context.cores]);
+  const threads = counted(invocation, "threads", [flag(argv, "-t", "--threads")], 8);
+  return workers(invocation, { stack, processes, threads });
 };
+
+const forks =
+  /^[^#\n]*\b(Process\(|ProcessPoolExecutor|multiprocessing\.Pool|os\.fork|gunicorn|[gG]ranian|fork_processes|[sS]anic)/m;
 
 /** `python main.py`, which may call `uvicorn.run(workers=…)`. */
 export const python: Runner = async (invocation) => {
-  const words = invocation.argv.map((word) => textOf(word) ?? "");
+  const { argv, env, project } = invocation;
+  const words = argv.map((word) => textOf(word) ?? "");
   if (words.some((word) => word.startsWith("runserver"))) return developmentServer(invocation);
-  const module = textOf(flag(invocation.argv, "-m"))?.replaceAll(".", "/");
+  const module = textOf(flag(argv, "-m"))?.replaceAll(".", "/");
   const scripts = module
     ? [`${module}.py`, `${module}/__main__.py`].flatMap((path) => [path, `src/${path}`])
     : [];
-  const file = [words.find((word) => word.endsWith(".py")) ?? [], scripts]
-    .flat()
+  const file = [...words.filter((word) => word.endsWith(".py")).slice(0, 1), ...scripts]
     .map((path) => fileNamed(path, invocation))
     .find((found) => found instanceof Document);
-  const forks = words.some((word) =>
-    /^(qcluster|run_huey|rundramatiq|rqworker-pool|run_gunicorn)$/.test(word),
+  if (!file && (module ?? project.files.length === 0))
+    return uncounted(invocation, "what it runs is not in the folder", stack);
+  const forking = file?.find(forks);
+  if (
+    forking ??
+    words.some((word) => /^(qcluster|run_huey|rundramatiq|rqworker-pool|run_gunicorn)$/.test(word))
   )
-    ? placesOfCommand(invocation)[0]
-    : file?.find(
-        /^[^#\n]*\b(Process\(|ProcessPoolExecutor|multiprocessing\.Pool|os\.fork|gunicorn|[gG]ranian|fork_processes)/m,
-      );
-  if (forks)
-    return workers(invocation, {
-      stack,
-      processes: figure("unknown", [forks], "it forks workers of its own"),
-    });
+    return uncounted(invocation, "it forks workers of its own", stack, forking);
   if (!file?.text.includes("uvicorn.run")) return workers(invocation, { stack });
   const program = await programOf(invocation);
   program.explore([file.path], /uvicorn\.run/);
   const run = program.calls.find(({ name }) => name === "uvicorn.run");
-  const setting = firstStated(
-    program.failures[0] ?? nothing,
-    get(run?.named, "workers"),
-    invocation.env.stated("WEB_CONCURRENCY"),
-  );
+  const settings = [...program.failures, get(run?.named, "workers"), env.usual("WEB_CONCURRENCY")];
   return workers(invocation, {
     stack,
-    processes: count(setting, "workers", one(invocation)),
+    processes: counted(invocation, "workers", settings),
     threads: asgi(invocation),
   });
 };

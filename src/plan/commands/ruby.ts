@@ -1,65 +1,58 @@
 import { Program } from "../code/program.js";
-import { count, derive, figure } from "../figure.js";
+import { derive } from "../figure.js";
 import { Document } from "../files/document.js";
 import { readJson } from "../files/json.js";
 import {
+  type Call,
+  doubted,
   firstStated,
   get,
-  isStated,
   nothing,
   settle,
   textOf,
   traced,
-  unknown,
+  type Unknown,
   type Value,
 } from "../value.js";
 import { flag } from "./words.js";
-import { fileNamed, type Invocation, placesOfCommand, type Runner, workers } from "./workers.js";
+import { counted, fileNamed, type Invocation, type Runner, uncounted, workers } from "./workers.js";
 
 const stack = "ruby";
 
-/** The argument of the last call to `method` in a server's configuration file. */
-async function configured(
-  method: string,
-  named: Value,
-  usual: string[],
-  invocation: Invocation,
-): Promise<Value> {
+/** The calls that a server's configuration file makes. */
+async function configured(named: Value, usual: string[], invocation: Invocation): Promise<Call[] | Unknown> {
   const path = textOf(named);
-  if (path === "-") return nothing;
-  const file =
-    named.kind === "unknown"
-      ? named
-      : path
-        ? fileNamed(path, invocation)
-        : usual.map((name) => fileNamed(name, invocation)).find((found) => found instanceof Document);
-  if (!file) return nothing;
+  if (named.kind === "unknown") return named;
+  const files = (path ? [path] : usual).map((name) => fileNamed(name, invocation));
+  const file = files.find((found) => found instanceof Document || (path && path !== "-"));
+  if (!file) return [];
   const program = await Program.open("ruby", invocation.context, { env: invocation.env });
   const result = program.evaluate(file);
-  const call = program.calls.findLast(({ name }) => name === method);
-  if (result.kind === "unknown" || !call) return result.kind === "unknown" ? result : nothing;
-  const value = traced(settle(call.args[0]), [call.place]);
-  return call.branch && value.kind !== "unknown"
-    ? unknown(`it depends on the condition at ${call.branch.fork}`, [call.place])
-    : value;
+  return result.kind === "unknown" ? result : [...program.calls];
+}
+
+/** The argument of the last call to `method`. */
+function argument(calls: Call[] | Unknown, method: string): Value {
+  if (!Array.isArray(calls)) return calls;
+  const call = calls.findLast(({ name }) => name === method);
+  const value = call ? traced(settle(call.args[0]), [call.place]) : nothing;
+  return call?.branch && value.kind !== "unknown" ? doubted(call) : value;
 }
 
 /** Threads share their process's pool, so only workers count. */
 export const puma: Runner = async (invocation) => {
   const { argv, env, context } = invocation;
   const usual = [`config/puma/${textOf(env.read("RAILS_ENV")) ?? ""}.rb`, "config/puma.rb"];
-  let setting = flag(argv, "-w", "--workers");
-  if (!isStated(setting))
-    setting = firstStated(
-      await configured("workers", flag(argv, "-C", "--config"), usual, invocation),
-      env.stated("WEB_CONCURRENCY"),
-    );
-  if (textOf(setting) === "auto") setting = traced(context.cores, setting.from);
-  const processes = count(
-    textOf(setting) === "" ? nothing : setting,
-    "workers",
-    figure(1, placesOfCommand(invocation)),
+  const calls = await configured(flag(argv, "-C", "--config"), usual, invocation);
+  const queue = Array.isArray(calls) && calls.find(({ args }) => textOf(args[0]) === "solid_queue");
+  if (queue) return uncounted(invocation, "Solid Queue forks workers of its own", stack, queue.place);
+  let setting = firstStated(
+    flag(argv, "-w", "--workers"),
+    argument(calls, "workers"),
+    env.usual("WEB_CONCURRENCY"),
   );
+  if (textOf(setting) === "auto") setting = traced(context.cores, setting.from);
+  const processes = counted(invocation, "workers", textOf(setting) === "" ? [] : [setting]);
   return workers(invocation, { stack, processes: derive(processes, (all) => Math.max(1, all)) });
 };
 
@@ -67,41 +60,20 @@ export const rails: Runner = (invocation) =>
   /^s(erver)?$/.test(textOf(invocation.argv[1]) ?? "") ? puma(invocation) : workers(invocation, { stack });
 
 export const unicorn: Runner = async (invocation) => {
-  const setting = await configured(
-    "worker_processes",
-    flag(invocation.argv, "-c", "--config-file"),
-    [],
-    invocation,
-  );
-  return workers(invocation, {
-    stack,
-    processes: count(setting, "worker_processes", figure(1, placesOfCommand(invocation))),
-  });
+  const calls = await configured(flag(invocation.argv, "-c", "--config-file"), [], invocation);
+  const processes = counted(invocation, "worker_processes", [argument(calls, "worker_processes")]);
+  return workers(invocation, { stack, processes });
 };
 
 export const passenger: Runner = (invocation) => {
+  const { argv, env, context } = invocation;
   const file = fileNamed("Passengerfile.json", invocation);
-  const config = file instanceof Document ? readJson(file, invocation.context.notes) : nothing;
-  const usual = figure(6, placesOfCommand(invocation), "Passenger's default");
-  return workers(invocation, {
-    stack,
-    processes: count(
-      firstStated(
-        flag(invocation.argv, "--max-pool-size"),
-        invocation.env.stated("PASSENGER_MAX_POOL_SIZE"),
-        get(config, "max_pool_size"),
-      ),
-      "max-pool-size",
-      usual,
-    ),
-  });
+  const filed = file instanceof Document ? get(readJson(file, context.notes), "max_pool_size") : nothing;
+  const settings = [flag(argv, "--max-pool-size"), env.stated("PASSENGER_MAX_POOL_SIZE"), filed];
+  return workers(invocation, { stack, processes: counted(invocation, "max-pool-size", settings, 6) });
 };
 
-export const sidekiqSwarm: Runner = (invocation) =>
-  workers(invocation, {
-    stack,
-    processes: count(
-      firstStated(invocation.env.stated("SIDEKIQ_COUNT"), invocation.context.cores),
-      "SIDEKIQ_COUNT",
-    ),
-  });
+export const sidekiqSwarm: Runner = (invocation) => {
+  const settings = [invocation.env.stated("SIDEKIQ_COUNT"), invocation.context.cores];
+  return workers(invocation, { stack, processes: counted(invocation, "SIDEKIQ_COUNT", settings) });
+};

@@ -1,5 +1,5 @@
 /** Reads a shell script for the programs that it leaves running: those in the background, and its last. */
-import { type Command, parse, type SyntaxNode, type TestExpression } from "unbash";
+import { type Command, parse, type SyntaxNode, type TestExpression, type Word } from "unbash";
 import type { Environment } from "../environment.js";
 import type { Context } from "../model.js";
 import { gapIn, isStated, textOf, unknown, type Value } from "../value.js";
@@ -32,13 +32,14 @@ export function launchesOf(
   text: string,
   literal: Shell["literal"],
   start: Launch,
-  { cores, notes }: Context,
+  context: Context,
 ): Launch[][] {
+  const { cores, notes } = context;
   const script = parse(text);
-  const refuse = (offset: number, message: string) => {
-    const [place = ""] = literal("", offset).from;
-    return [[{ argv: [unknown(notes.problem(place, message), [place])], env: start.env }]];
-  };
+  const lost = (reason: Value): Launch[] => [{ argv: [reason], env: start.env }];
+  const refuse = (offset: number, message: string) => [
+    lost(notes.problem(literal("", offset).from[0] ?? "", message)),
+  ];
   const [error] = script.errors ?? [];
   if (error) return refuse(error.pos, "is not a valid shell command");
   // To a shell this is a letter, so the words around it are not what they look like.
@@ -49,18 +50,13 @@ export function launchesOf(
   let steps = 0;
 
   function sequence(nodes: readonly SyntaxNode[], from: Path): Path[] {
-    return nodes.reduce(
-      (paths, node) => {
-        const distinct = new Map(
-          paths
-            .flatMap((path) => (path.done ? path : walk(node, path)))
-            .map((path, _, all) => [all.length > 1 ? signature(path) : "", path]),
-        );
-        if (distinct.size > maxPaths) throw new RangeError();
-        return [...distinct.values()];
-      },
-      [from],
-    );
+    let paths = [from];
+    for (const node of nodes) {
+      paths = paths.flatMap((path) => (path.done ? path : walk(node, path)));
+      if (paths.length > 1) paths = [...new Map(paths.map((path) => [signature(path), path])).values()];
+      if (paths.length > maxPaths) throw new RangeError();
+    }
+    return paths;
   }
 
   function choose(truth: boolean | undefined, yes: () => Path[], no: () => Path[]): Path[] {
@@ -119,20 +115,13 @@ export function launchesOf(
           : arms.slice(0, subject === undefined ? undefined : 1).flatMap((arm) => walk(arm.body, path));
       }
       case "While":
-      case "For":
+      case "For": {
         // A loop that starts programs in the background starts an unknown number.
-        return walk(node.body, path)
-          .map((after) =>
-            after.background.length > path.background.length
-              ? {
-                  ...after,
-                  background: [
-                    { argv: [unknown("a shell loop starts it", literal("", node.pos).from)], env: path.env },
-                  ],
-                }
-              : after,
-          )
-          .concat(node.type === "While" ? path : []);
+        const background = lost(unknown("a shell loop starts it", literal("", node.pos).from));
+        const marked = (after: Path) =>
+          after.background.length > path.background.length ? { ...after, background } : after;
+        return [...walk(node.body, path).map(marked), ...(node.type === "While" ? [path] : [])];
+      }
       case "Subshell":
       case "BraceGroup":
         return walk(node.body, path);
@@ -163,11 +152,9 @@ export function launchesOf(
     const argv = wordsOf(node, path);
     const [name = "", ...rest] = argv.map((word) => textOf(word) ?? "");
     if (name === ":") {
-      const defaults = node.args.flatMap((word) =>
-        word.type === "Word"
-          ? [[/\$\{(\w+):?=/.exec(word.text)?.[1] ?? "", expandWord(word, shell(path))] as const]
-          : [],
-      );
+      const defaults = node.args
+        .filter((word) => word.type === "Word")
+        .map((word) => [/\$\{(\w+):?=/.exec(word.text)?.[1] ?? "", expandWord(word, shell(path))] as const);
       return [{ ...path, variables: path.variables.with(defaults) }];
     }
     if (!node.name || /^(export|readonly|local|declare)$/.test(name)) {
@@ -192,49 +179,29 @@ export function launchesOf(
     return [{ ...path, last: launch, done }];
   }
 
-  function holds(node: SyntaxNode | undefined, path: Path): boolean | undefined {
+  function holds(node: SyntaxNode | TestExpression | undefined, path: Path): boolean | undefined {
+    const word = (part: Word) => plain(expandWord(part, shell(path)));
+    const truthOf = (part: SyntaxNode | TestExpression) => holds(part, path);
     if (node?.type === "CompoundList") return holds(node.commands.at(-1)?.command, path);
-    if (node?.type === "AndOr")
-      return logical(
-        node.operators[0],
-        node.commands.map((part) => holds(part, path)),
-      );
-    if (node?.type === "TestCommand") return tested(node.expression, path);
+    if (node?.type === "AndOr") return logical(node.operators[0], node.commands.map(truthOf));
+    if (node?.type === "TestCommand") return truthOf(node.expression);
+    if (node?.type === "TestLogical") return logical(node.operator, node.operands.map(truthOf));
+    if (node?.type === "TestUnary") return compare([node.operator, word(node.operand)]);
+    if (node?.type === "TestBinary" && !node.right.text.includes("*"))
+      return compare([word(node.left), node.operator, word(node.right)]);
     if (node?.type !== "Command" || !isTest(node)) return undefined;
     const words = wordsOf(node, path).slice(1, node.name?.value === "[" ? -1 : undefined);
     return compare(words.map(plain));
   }
 
-  function tested(test: TestExpression, path: Path): boolean | undefined {
-    if (test.type === "TestLogical")
-      return logical(
-        test.operator,
-        test.operands.map((operand) => tested(operand, path)),
-      );
-    if (test.type === "TestUnary")
-      return compare([test.operator, plain(expandWord(test.operand, shell(path)))]);
-    if (test.type !== "TestBinary" || test.right.text.includes("*")) return undefined;
-    return compare([
-      plain(expandWord(test.left, shell(path))),
-      test.operator,
-      plain(expandWord(test.right, shell(path))),
-    ]);
-  }
-
   try {
     const paths = walk(script, { env: start.env, variables: start.env, args: start.argv, background: [] });
     // Every path failed a check that production must pass, so a variable is missing from the files.
-    if (paths.length === 0)
-      return [
-        [
-          {
-            argv: [
-              unknown("its script exits early with the variables that the files give", literal("", 0).from),
-            ],
-            env: start.env,
-          },
-        ],
-      ];
+    const early = unknown(
+      "its script exits early with the variables that the files give",
+      literal("", 0).from,
+    );
+    if (paths.length === 0) return [lost(early)];
     return paths.map(({ background, last }) => [...background, ...(last ? [last] : [])]);
   } catch (thrown) {
     if (thrown instanceof RangeError) return refuse(0, "has too many branches to follow");

@@ -8,21 +8,21 @@ import { within } from "../files/folder.js";
 import { readJson } from "../files/json.js";
 import { mountedFiles } from "../files/mounts.js";
 import { readSettings } from "../files/settings.js";
-import { concatenate, get, isStated, nothing, scalar, textOf, type Unknown, type Value } from "../value.js";
-import { flag, pieceOf, splitWords } from "./words.js";
-import { fileNamed, type Invocation, placesOfCommand, workers, type Workers } from "./workers.js";
+import { concatenate, get, isStated, nothing, scalar, textOf, type Value } from "../value.js";
+import { flag, inShell, pieceOf, splitWords } from "./words.js";
+import { fileNamed, type Invocation, placesOfCommand, uncounted, workers, type Workers } from "./workers.js";
+import { fillNames } from "../files/interpolate.js";
+import type { Service } from "../model.js";
 
-export type Supervisor = (
-  invocation: Invocation,
-  start: (inner: Invocation) => Promise<Workers[]>,
-) => Promise<Workers[]>;
+export type Start = (inner: Invocation) => Promise<Workers[]>;
+export type Supervisor = (invocation: Invocation, start: Start) => Promise<Workers[]>;
 
 function copies(of: Workers[], factor: Figure): Workers[] {
   return of.map((group) => ({ ...group, processes: combine(times, factor, group.processes) }));
 }
 
-function unreadable(invocation: Invocation, { why }: Pick<Unknown, "why">): Workers[] {
-  return workers(invocation, { processes: figure("unknown", placesOfCommand(invocation), why) });
+async function together(started: Promise<Workers[]>[]): Promise<Workers[]> {
+  return (await Promise.all(started)).flat();
 }
 
 export const pm2: Supervisor = async (invocation, start) => {
@@ -40,20 +40,16 @@ export const pm2: Supervisor = async (invocation, start) => {
     return workers(invocation, { stack: "node", processes });
   }
   const file = fileNamed(path, invocation);
-  if (!(file instanceof Document)) return unreadable(invocation, file);
+  if (!(file instanceof Document)) return uncounted(invocation, file.why);
   context.nested.add(file.path);
   const only = textOf(flag(argv, "--only"))?.split(",");
   const apps = (await readPm2(file.path, env, context, textOf(flag(argv, "--env")))).filter(
     ({ name }) => only?.includes(name) ?? true,
   );
-  if (apps.length === 0) return unreadable(invocation, { why: `no app was found in ${file.path}` });
-  return (
-    await Promise.all(
-      apps.map(async (app) =>
-        copies(await start({ ...invocation, argv: app.command ?? [], env: app.env }), app.instances),
-      ),
-    )
-  ).flat();
+  if (apps.length === 0) return uncounted(invocation, `no app was found in ${file.path}`);
+  const run = async ({ command = [], env, instances }: Service) =>
+    copies(await start({ ...invocation, argv: command, env }), instances);
+  return together(apps.map(run));
 };
 
 /** `npm start`, `yarn serve`, `pnpm run worker`. */
@@ -65,15 +61,13 @@ export const packageScript: Supervisor = async (invocation, start) => {
   const name = words.slice(1).find((word) => isStated(get(scripts, word)));
   if (name === undefined || scripts.kind === "unknown") {
     const isDirect = scripts.kind === "unknown" || words.some((word) => /^start$|\.[cm]?[jt]s$/.test(word));
-    const lost = figure("unknown", placesOfCommand(invocation), `${path} has no such script`);
-    return workers(invocation, { stack: "node", ...(!isDirect && { processes: lost }) });
+    return isDirect
+      ? workers(invocation, { stack: "node" })
+      : uncounted(invocation, `${path} has no such script`, "node");
   }
   const extra = words.includes("--") ? argv.slice(words.indexOf("--") + 1) : [];
   const script = concatenate([get(scripts, name), scalar(' "$@"')]);
-  const groups = await start({
-    ...invocation,
-    argv: [scalar("sh"), scalar("-c"), script, scalar("sh"), ...extra],
-  });
+  const groups = await start({ ...invocation, argv: [...inShell(script), scalar("sh"), ...extra] });
   return groups.map((group) => ({ ...group, stack: group.stack ?? "node" }));
 };
 
@@ -88,13 +82,10 @@ export const concurrently: Supervisor = async (invocation, start) => {
   );
   const started = commands.map(async (word) => {
     const text = textOf(word)?.replace(/^(npm|yarn|pnpm|bun):/, "$1 run ");
-    if (text?.includes("*")) return unreadable(invocation, { why: "wildcards for scripts are not read" });
-    return start({
-      ...invocation,
-      argv: [scalar("sh"), scalar("-c"), text === undefined ? word : pieceOf(word, text)],
-    });
+    if (text?.includes("*")) return uncounted(invocation, "wildcards for scripts are not read");
+    return start({ ...invocation, argv: inShell(text === undefined ? word : pieceOf(word, text)) });
   });
-  return (await Promise.all(started)).flat();
+  return together(started);
 };
 
 /** `npm-run-all a b` and `run-s a b` leave the last script running, and `run-p a b` all of them. */
@@ -102,26 +93,18 @@ export const runAll: Supervisor = (invocation, start) => {
   const [name = "", ...words] = invocation.argv.map((word) => textOf(word) ?? "*");
   const isParallel = name.endsWith("run-p") || words.some((word) => /^(-p|--parallel)$/.test(word));
   const scripts = words.filter((word) => !word.startsWith("-")).slice(isParallel ? 0 : -1);
-  return concurrently(
-    {
-      ...invocation,
-      argv: [name, ...scripts].map((script) => scalar(`npm:${script}`, placesOfCommand(invocation))),
-    },
-    start,
-  );
+  const argv = [name, ...scripts].map((script) => scalar(`npm:${script}`, placesOfCommand(invocation)));
+  return concurrently({ ...invocation, argv }, start);
 };
 
 export const foreman: Supervisor = async (invocation, start) => {
   const file = fileNamed(textOf(flag(invocation.argv, "-f", "--procfile")) ?? "Procfile", invocation);
-  if (!(file instanceof Document)) return unreadable(invocation, file);
+  if (!(file instanceof Document)) return uncounted(invocation, file.why);
   if (isStated(flag(invocation.argv, "-m", "--formation", "-c")))
-    return unreadable(invocation, { why: "its formation is not read" });
+    return uncounted(invocation, "its formation is not read");
   invocation.context.nested.add(file.path);
-  return (
-    await Promise.all(
-      procfileLines(file, invocation.context.notes).map(([, argv]) => start({ ...invocation, argv })),
-    )
-  ).flat();
+  const lines = procfileLines(file, invocation.context.notes);
+  return together(lines.map(([, argv]) => start({ ...invocation, argv })));
 };
 
 export const supervisord: Supervisor = async (invocation, start) => {
@@ -131,27 +114,17 @@ export const supervisord: Supervisor = async (invocation, start) => {
   const files = new Set([main, ...included].filter((file) => file instanceof Document));
   const programs = new Map<string, Map<string, Value>>();
   for (const { section, name, value } of [...files].flatMap(readSettings)) {
-    const pieces = String(value.value).split(/%\(ENV_(\w+)\)[sd]/);
-    const filled = concatenate(
-      pieces.flatMap((piece, index) => (index % 2 === 1 ? env.read(piece) : piece ? scalar(piece) : [])),
-      value.from,
-    );
+    const filled = fillNames(value, /%\(ENV_(\w+)\)[sd]/, env);
     if (section.startsWith("program:"))
       programs.set(section, (programs.get(section) ?? new Map<string, Value>()).set(name, filled));
   }
-  if (programs.size === 0)
-    return unreadable(invocation, { why: "supervisord's programs are not in the folder" });
+  if (programs.size === 0) return uncounted(invocation, "supervisord's programs are not in the folder");
   const started = [...programs.values()].map(async (program) => {
     const command = splitWords(program.get("command") ?? nothing);
-    if (
-      textOf(program.get("autostart")) === "false" ||
-      /^(nginx|crond?|redis-server)$/.test(posix.basename(textOf(command[0]) ?? ""))
-    )
-      return [];
-    return copies(
-      await start({ ...invocation, argv: command }),
-      count(program.get("numprocs") ?? nothing, "numprocs", figure(1)),
-    );
+    const isChore = /^(nginx|crond?|redis-server)$/.test(posix.basename(textOf(command[0]) ?? ""));
+    if (isChore || textOf(program.get("autostart")) === "false") return [];
+    const processes = count(program.get("numprocs") ?? nothing, "numprocs", figure(1));
+    return copies(await start({ ...invocation, argv: command }), processes);
   });
-  return (await Promise.all(started)).flat();
+  return together(started);
 };

@@ -2,18 +2,8 @@ import { type ArithmeticExpression, parse, type Word, type WordPart } from "unba
 import { operate } from "../code/operators.js";
 import type { Environment } from "../environment.js";
 import { substitute } from "../files/interpolate.js";
-import {
-  concatenate,
-  gapIn,
-  hole,
-  nothing,
-  numberOf,
-  scalar,
-  textOf,
-  traced,
-  unknown,
-  type Value,
-} from "../value.js";
+import { concatenate, gapIn, hole, nothing, scalar, textOf, traced, unknown, type Value } from "../value.js";
+import { toNumber } from "../code/conversions.js";
 
 /** The strings of a JSON list, as in a Dockerfile's exec form. */
 export function parseWords(text: string): string[] | undefined {
@@ -23,6 +13,10 @@ export function parseWords(text: string): string[] | undefined {
   } catch {
     return undefined;
   }
+}
+
+export function inShell(script: Value): Value[] {
+  return [scalar("sh", script.from), scalar("-c", script.from), script];
 }
 
 /** A piece of a command line, which keeps the line's place and its reason for any hole. */
@@ -37,13 +31,10 @@ export function splitWords(line: Value): Value[] {
   const text = textOf(line);
   if (text === undefined) return [line];
   const words = text.match(/(?:"(?:[^"\\]|\\.)*"|'[^']*'|\\.|[^\s\\])+/gs) ?? [];
-  const unquote = (word: string) =>
-    word.replace(
-      /"((?:[^"\\]|\\.)*)"|'([^']*)'|\\(.)/gs,
-      (_, double?: string, single?: string, escaped?: string) =>
-        double?.replace(/\\(["\\])/g, "$1") ?? single ?? escaped ?? "",
-    );
-  return words.filter((word) => word !== "\\\n").map((word) => pieceOf(line, unquote(word)));
+  const quoted = /"((?:[^"\\]|\\.)*)"|'([^']*)'|\\(.)/gs;
+  const bare = (_: string, double?: string, single?: string, escaped?: string) =>
+    double?.replace(/\\(["\\])/g, "$1") ?? single ?? escaped ?? "";
+  return words.filter((word) => word !== "\\\n").map((word) => pieceOf(line, word.replace(quoted, bare)));
 }
 
 /** What a shell knows when it expands a word. */
@@ -97,36 +88,25 @@ export function expandArguments(word: Word, shell: Shell): Value[] {
 }
 
 function output(command: string, { cores }: Shell): Value {
-  return /^(\$\(|`)\s*(nproc( --all)?|getconf _NPROCESSORS_ONLN|grep -c \W*processor\W* \/proc\/cpuinfo)\s*[)`]$/.test(
-    command,
-  )
-    ? cores
-    : unknown("it is the output of a command");
+  const counts =
+    /^(\$\(|`)\s*(nproc( --all)?|getconf _NPROCESSORS_ONLN|grep -c \W*processor\W* \/proc\/cpuinfo)\s*[)`]$/;
+  return counts.test(command) ? cores : unknown("it is the output of a command");
 }
 
 function arithmetic(expression: ArithmeticExpression | undefined, shell: Shell): Value {
   switch (expression?.type) {
-    case "ArithmeticBinary":
-      return operate(
-        expression.operator === "/" ? "//" : expression.operator,
-        arithmetic(expression.left, shell),
-        arithmetic(expression.right, shell),
-        "python",
-      );
+    case "ArithmeticBinary": {
+      const [left, right] = [arithmetic(expression.left, shell), arithmetic(expression.right, shell)];
+      return operate(expression.operator === "/" ? "//" : expression.operator, left, right, "python");
+    }
     case "ArithmeticGroup":
       return arithmetic(expression.expression, shell);
     case "ArithmeticCommandExpansion":
       return output(expression.text, shell);
     case "ArithmeticWord": {
       const command = parse(expression.value.replace(/^(?=[A-Za-z_])/, "$")).commands[0]?.command;
-      const value =
-        command?.type === "Command" && command.name
-          ? expandWord(command.name, { ...shell, literal: (text) => scalar(text) })
-          : nothing;
-      const number = numberOf(value);
-      return number === undefined
-        ? unknown(gapIn(value) ?? "the shell computes it", value.from)
-        : scalar(number, value.from);
+      if (command?.type !== "Command" || !command.name) return unknown("the shell computes it");
+      return toNumber(expandWord(command.name, { ...shell, literal: (text) => scalar(text) }));
     }
     default:
       return unknown("the shell computes it");

@@ -1,12 +1,12 @@
 import { posix } from "node:path";
 import type { Environment } from "../environment.js";
-import { type Figure, figure } from "../figure.js";
+import { count, type Figure, figure } from "../figure.js";
 import type { Document } from "../files/document.js";
 import { within } from "../files/folder.js";
 import { mountedFile } from "../files/mounts.js";
 import type { Context, Service } from "../model.js";
 import type { Project, Stack } from "../pools/project.js";
-import { type Place, unknown, type Unknown, type Value } from "../value.js";
+import { firstStated, type Place, unknown, type Unknown, type Value } from "../value.js";
 
 /** Identical processes in one instance of a service. */
 export interface Workers {
@@ -37,17 +37,25 @@ export function placesOfCommand({ argv, service }: Invocation): readonly Place[]
 }
 
 export function workers(invocation: Invocation, rest: Partial<Workers> = {}): Workers[] {
-  const from = placesOfCommand(invocation);
-  return [
-    { processes: figure(1, from), threads: figure(1), env: invocation.env, argv: invocation.argv, ...rest },
-  ];
+  const { env, argv } = invocation;
+  return [{ processes: figure(1, placesOfCommand(invocation)), threads: figure(1), env, argv, ...rest }];
+}
+
+/** A command that may be any number of processes. */
+export function uncounted(invocation: Invocation, why: string, stack?: Stack, place?: Place): Workers[] {
+  const processes = figure("unknown", place ? [place] : placesOfCommand(invocation), why);
+  return workers(invocation, { stack, processes });
+}
+
+/** The first of a program's settings that is stated, or its default. */
+export function counted(invocation: Invocation, name: string, settings: Value[], usual = 1): Figure {
+  const note = usual === 1 ? undefined : `the default of ${name}`;
+  return count(firstStated(...settings), name, figure(usual, placesOfCommand(invocation), note));
 }
 
 /** The project's file that a command means by `path`. */
-export function fileNamed(
-  path: string,
-  { service, project, context: { folder } }: Invocation,
-): Document | Unknown {
+export function fileNamed(path: string, { service, project, context }: Invocation): Document | Unknown {
+  const { folder } = context;
   const mounted = mountedFile(service, path, folder);
   if (mounted) return mounted;
   // Without the image's layout, the longest tail of the path that the project has is the best evidence.

@@ -2,19 +2,26 @@ import { posix } from "node:path";
 import { Environment } from "../environment.js";
 import type { Mount } from "../model.js";
 import {
-  concatenate,
   entriesOf,
   firstStated,
   get,
   isStated,
   itemsOf,
+  mapMembers,
+  nothing,
+  option,
   scalar,
   textAt,
   textOf,
-  traced,
+  type Unknown,
   unknown,
   type Value,
 } from "../value.js";
+import { fillNames } from "../files/interpolate.js";
+
+export function nameOf(object: Value): string {
+  return textOf(option(object, "metadata.name", "metadata.generateName")) ?? "unnamed";
+}
 
 export function namespaceOf(object: Value): string | undefined {
   return textAt(object, "metadata", "namespace");
@@ -30,10 +37,7 @@ export class Cluster {
       const target = textAt(object, "spec", "scaleTargetRef", "name");
       const [label] = kind === "Service" ? entriesOf(get(object, "spec", "selector")) : [];
       if (label) this.#index(`selects/${label[0]}=${textOf(label[1]) ?? ""}`, object);
-      this.#index(
-        target === undefined ? `${kind}/${textAt(object, "metadata", "name") ?? ""}` : `scales/${target}`,
-        object,
-      );
+      this.#index(target === undefined ? `${kind}/${nameOf(object)}` : `scales/${target}`, object);
     }
   }
 
@@ -51,52 +55,38 @@ export class Cluster {
   }
 
   autoscalerOf(workload: Value): Value | undefined {
-    const scalers = this.#find(`scales/${textAt(workload, "metadata", "name") ?? ""}`, workload);
-    return scalers.findLast(
-      (scaler) =>
-        (textAt(scaler, "spec", "scaleTargetRef", "kind") ?? "Deployment") === textAt(workload, "kind"),
-    );
+    const kindOf = (scaler: Value) => textAt(scaler, "spec", "scaleTargetRef", "kind") ?? "Deployment";
+    const scalers = this.#find(`scales/${nameOf(workload)}`, workload);
+    return scalers.findLast((scaler) => kindOf(scaler) === textAt(workload, "kind"));
   }
 
   /** The names of the Services that select a pod with these labels. */
   hostsOf(workload: Value, labels: Value): string[] {
+    const matches = ([key, value]: [string, Value]) => textAt(labels, key) === textOf(value);
     return entriesOf(labels)
       .flatMap(([key, value]) => this.#find(`selects/${key}=${textOf(value) ?? ""}`, workload))
-      .filter((service) =>
-        entriesOf(get(service, "spec", "selector")).every(
-          ([key, value]) => textAt(labels, key) === textOf(value),
-        ),
-      )
-      .flatMap((service) => textAt(service, "metadata", "name") ?? []);
+      .filter((service) => entriesOf(get(service, "spec", "selector")).every(matches))
+      .map(nameOf);
   }
 
-  /** The keys of a ConfigMap or a Secret, if it is here. */
-  #data(kind: string, name: string | undefined, near: Value): Map<string, Value> | undefined {
-    const object = this.#find(`${kind}/${name ?? ""}`, near).at(-1);
-    if (!object) return undefined;
-    const decoded = ([key, value]: [string, Value]): [string, Value] => {
-      const text = textOf(value)?.trim() ?? "";
-      if (kind !== "Secret") return [key, value];
-      return [
-        key,
-        /^[\w+/\s]*=*$/.test(text)
-          ? scalar(Buffer.from(text, "base64").toString().trim(), value.from)
-          : unknown(`${key} is encrypted or a placeholder`, value.from),
-      ];
-    };
-    return new Map([...entriesOf(get(object, "data")).map(decoded), ...entriesOf(get(object, "stringData"))]);
+  /** The keys of the Secret or ConfigMap that `holder` refers to, under a key with this ending. */
+  #data(holder: Value | undefined, ending: string, near: Value): Map<string, Value> | Unknown | undefined {
+    const reference = option(holder, `secret${ending}`, `configMap${ending}`);
+    if (!isStated(reference)) return undefined;
+    const kind = isStated(get(holder, `secret${ending}`)) ? "Secret" : "ConfigMap";
+    const name = textOf(option(reference, "name", "secretName")) ?? "";
+    const object = this.#find(`${kind}/${name}`, near).at(-1);
+    if (!object) return unknown(`the ${kind} ${name} is not in the folder`, reference.from);
+    const data = kind === "Secret" ? mapMembers(get(object, "data"), decoded) : get(object, "data");
+    return new Map([...entriesOf(data), ...entriesOf(get(object, "stringData"))]);
   }
 
   environmentOf(container: Value, workload: Value): Environment {
     let env = new Environment();
     for (const source of itemsOf(get(container, "envFrom"))) {
-      const [kind, reference] = isStated(get(source, "secretRef"))
-        ? ["Secret", get(source, "secretRef")]
-        : ["ConfigMap", get(source, "configMapRef")];
-      const data = this.#data(kind, textAt(reference, "name"), workload);
-      if (data)
-        env = env.with([...data].map(([name, value]) => [(textAt(source, "prefix") ?? "") + name, value]));
-      else env = env.withHidden(absent(kind, textAt(reference, "name"), reference));
+      const [data, prefix = ""] = [this.#data(source, "Ref", workload), textAt(source, "prefix")];
+      if (data instanceof Map) env = env.with([...data].map(([name, value]) => [prefix + name, value]));
+      else if (data) env = env.withHidden(data);
     }
     for (const variable of itemsOf(get(container, "env"))) {
       const source = get(variable, "valueFrom");
@@ -109,58 +99,45 @@ export class Cluster {
   }
 
   #drawn(source: Value, workload: Value): Value {
-    const [kind, reference] = isStated(get(source, "secretKeyRef"))
-      ? ["Secret", get(source, "secretKeyRef")]
-      : ["ConfigMap", get(source, "configMapKeyRef")];
-    if (!isStated(reference)) return unknown("Kubernetes sets it when the pod starts", source.from);
-    const [name, key] = [textAt(reference, "name"), textAt(reference, "key") ?? ""];
-    const data = this.#data(kind, name, workload);
-    if (!data) return absent(kind, name, reference);
-    const missing =
-      textAt(reference, "optional") === "true"
-        ? get(undefined)
-        : unknown(`the ${kind} ${name ?? ""} has no key ${key}`, reference.from);
-    return data.get(key) ?? missing;
+    const data = this.#data(source, "KeyRef", workload);
+    if (!(data instanceof Map)) return data ?? unknown("Kubernetes sets it when the pod starts", source.from);
+    const reference = option(source, "secretKeyRef", "configMapKeyRef");
+    const key = textAt(reference, "key") ?? "";
+    const missing = unknown(`${textAt(reference, "name") ?? ""} has no key ${key}`, reference.from);
+    return data.get(key) ?? (textAt(reference, "optional") === "true" ? nothing : missing);
   }
 
   mountsOf(container: Value, pod: Value, workload: Value): Mount[] {
-    const volumes = new Map(itemsOf(get(pod, "volumes")).map((volume) => [textAt(volume, "name"), volume]));
     return itemsOf(get(container, "volumeMounts")).flatMap((mount): Mount[] => {
-      const volume = volumes.get(textAt(mount, "name"));
-      const [kind, reference] = isStated(get(volume, "secret"))
-        ? ["Secret", get(volume, "secret")]
-        : ["ConfigMap", get(volume, "configMap")];
-      if (!isStated(reference)) return [];
-      const name = textAt(reference, "name") ?? textAt(reference, "secretName");
-      const [target, subPath] = [
-        posix.resolve("/", textAt(mount, "mountPath") ?? ""),
-        textAt(mount, "subPath"),
-      ];
-      const data = this.#data(kind, name, workload);
-      if (!data) return [{ target, content: absent(kind, name, reference) }];
-      const paths = new Map(
-        itemsOf(get(reference, "items")).map((item) => [textAt(item, "key"), textAt(item, "path")]),
+      const volume = itemsOf(get(pod, "volumes")).find(
+        (one) => textAt(one, "name") === textAt(mount, "name"),
       );
+      const [data, subPath] = [this.#data(volume, "", workload), textAt(mount, "subPath")];
+      const target = posix.resolve("/", textAt(mount, "mountPath") ?? "");
+      if (!(data instanceof Map)) return data ? [{ target, content: data }] : [];
+      const items = itemsOf(option(volume, "secret.items", "configMap.items"));
       return [...data].flatMap(([key, content]) => {
-        const path = paths.size > 0 ? paths.get(key) : key;
-        return path === undefined || (subPath ?? path) !== path
-          ? []
-          : { target: subPath ? target : posix.join(target, path), content };
+        const path =
+          items.length > 0
+            ? textAt(
+                items.find((item) => textAt(item, "key") === key),
+                "path",
+              )
+            : key;
+        if (path === undefined || (subPath ?? path) !== path) return [];
+        return { target: subPath ? target : posix.join(target, path), content };
       });
     });
   }
 }
 
-function absent(kind: string, name: string | undefined, reference: Value) {
-  return unknown(`the ${kind} ${name ?? ""} is not in the folder`, reference.from);
+function decoded(value: Value): Value {
+  const text = textOf(value)?.trim() ?? "";
+  if (!/^[\w+/\s]*=*$/.test(text)) return unknown("it is encrypted or a placeholder", value.from);
+  return scalar(Buffer.from(text, "base64").toString().trim(), value.from);
 }
 
 /** Kubernetes replaces `$(NAME)` where it knows the name, and leaves the rest to a shell. */
 export function expand(value: Value, env: Environment): Value {
-  const pieces = textOf(value)?.split(/\$\(([A-Z_][A-Z\d_]*)\)/) ?? [];
-  if (pieces.length < 2) return value;
-  const parts = pieces.flatMap((piece, index) =>
-    index % 2 === 1 ? env.read(piece) : piece === "" ? [] : scalar(piece),
-  );
-  return traced(concatenate(parts), value.from);
+  return fillNames(value, /\$\(([A-Z_][A-Z\d_]*)\)/, env);
 }

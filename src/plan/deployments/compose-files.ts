@@ -14,15 +14,16 @@ import {
   isStated,
   itemsOf,
   list,
+  mapMembers,
   nothing,
   scalar,
   table,
   textAt,
   textOf,
-  unknown,
   type Unknown,
   type Value,
 } from "../value.js";
+import { unset } from "../environment.js";
 
 const maxNesting = 10;
 const maxIncludes = 200;
@@ -58,18 +59,16 @@ export class ComposeFiles {
       for (const item of itemsOf(include.kind === "table" ? get(include, "path") : include)) {
         const included = within(home, textOf(item) ?? "");
         if (++this.#includes < maxIncludes) this.#add(included, posix.dirname(included));
-        else this.failures.push(unknown(this.context.notes.problem(path, "includes itself"), [path]));
+        else this.failures.push(this.context.notes.problem(path, "includes itself"));
       }
     }
-    for (const [name] of entriesOf(get(file, "services"))) {
+    for (const [name] of entriesOf(get(file, "services")))
       this.services.set(
         name,
         this.#merge(this.services.get(name) ?? nothing, this.#service(path, home, name, 0)),
       );
-    }
-    for (const [name, config] of [...entriesOf(get(file, "configs")), ...entriesOf(get(file, "secrets"))]) {
+    for (const [name, config] of [...entriesOf(get(file, "configs")), ...entriesOf(get(file, "secrets"))])
       this.configs.set(name, withPath(config, "file", home));
-    }
   }
 
   #read(path: string): Value {
@@ -81,21 +80,10 @@ export class ComposeFiles {
   }
 
   #fill(value: Value): Value {
-    const lookup = (name: string): Value =>
-      this.variables.get(name) ?? { kind: "nothing", unset: name, from: [] };
-    let filled = value;
+    let filled = mapMembers(value, (member) => this.#fill(member));
     if (tagOf(value) === "!reset") filled = { ...nothing };
-    else if (value.kind === "scalar") filled = interpolate(value, lookup);
-    else if (value.kind === "list")
-      filled = list(
-        itemsOf(value).map((item) => this.#fill(item)),
-        value.from,
-      );
-    else if (value.kind === "table")
-      filled = table(
-        entriesOf(value).map(([key, entry]) => [key, this.#fill(entry)]),
-        value.from,
-      );
+    else if (value.kind === "scalar")
+      filled = interpolate(value, (name) => this.variables.get(name) ?? unset(name));
     if (/^!(reset|override)$/.test(tagOf(value) ?? "")) this.#replacing.add(filled);
     return filled;
   }
@@ -112,21 +100,14 @@ export class ComposeFiles {
     if (!isStated(parent)) return own;
     const other = textAt(parent, "file");
     const file = other === undefined ? path : within(home, other);
-    const base =
-      depth < maxNesting
-        ? this.#service(
-            file,
-            other === undefined ? home : posix.dirname(file),
-            textOf(parent) ?? textAt(parent, "service") ?? "",
-            depth + 1,
-          )
-        : nothing;
+    const [itsHome, itsName] = [
+      other ? posix.dirname(file) : home,
+      textOf(parent) ?? textAt(parent, "service"),
+    ];
+    const base = depth < maxNesting ? this.#service(file, itsHome, itsName ?? "", depth + 1) : nothing;
     if (base.kind !== "table")
       this.failures.push(
-        unknown(
-          this.context.notes.problem(parent.from[0] ?? path, "extends a service that cannot be read"),
-          parent.from,
-        ),
+        this.context.notes.problem(parent.from[0] ?? path, "extends a service that cannot be read"),
       );
     const merged = this.#merge(base, own);
     this.#extended.set(key, merged);
@@ -147,10 +128,9 @@ export class ComposeFiles {
       withPath(value.kind === "table" ? value : table([[key, value]], value.from), key, home);
     change("environment", asTable);
     change("depends_on", asTable);
-    change("build", (build) => ({
-      ...table([...entriesOf(longForm("context")(build)), ["home", scalar(home)]]),
-      from: build.from,
-    }));
+    change("build", (build) =>
+      table([...entriesOf(longForm("context")(build)), ["home", scalar(home)]], build.from),
+    );
     change("env_file", (files) => list(itemsOf(files).map(longForm("path"))));
     change("volumes", (volumes) => list(itemsOf(volumes).flatMap((volume) => bindMount(volume, home))));
     return result;
@@ -174,12 +154,9 @@ export function asTable(value: Value): Value {
   const entries = itemsOf(value).flatMap((item): [string, Value][] => {
     const [, name, text] = /^([^=]+)(?:=(.*))?$/s.exec(textOf(item) ?? "") ?? [];
     if (item.kind !== "scalar" || name === undefined) return [];
-    return [
-      [
-        name.trim(),
-        text === undefined ? { ...nothing, from: item.from } : concatenate([{ ...item, value: text }]),
-      ],
-    ];
+    const own =
+      text === undefined ? { ...nothing, from: item.from } : concatenate([{ ...item, value: text }]);
+    return [[name.trim(), own]];
   });
   return table(entries, value.from);
 }
@@ -198,19 +175,6 @@ function bindMount(volume: Value, home: string): Value[] {
       : (textOf(volume)?.split(/(?<!^[A-Za-z]):/) ?? []);
   // Anything that does not look like a path is a named volume, whose contents no file tells.
   const path = source?.replace(new RegExp(`^${hole}(?=/)`), ".");
-  if (
-    path === undefined ||
-    target === undefined ||
-    !(/^[.~/]/.test(path) || textAt(volume, "type") === "bind")
-  )
-    return [];
-  return [
-    table(
-      [
-        ["source", scalar(within(home, path))],
-        ["target", scalar(within("/", target))],
-      ],
-      volume.from,
-    ),
-  ];
+  if (!path || !target || !(/^[.~/]/.test(path) || textAt(volume, "type") === "bind")) return [];
+  return [table(Object.entries({ source: scalar(within(home, path)), target: scalar(within("/", target)) }))];
 }

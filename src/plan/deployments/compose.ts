@@ -1,7 +1,7 @@
 import { posix } from "node:path";
 import { splitWords } from "../commands/words.js";
 import { Environment } from "../environment.js";
-import { capped, combine, count, type Figure, figure } from "../figure.js";
+import { capped, count, type Figure, figure, reasonOf } from "../figure.js";
 import { Document } from "../files/document.js";
 import { readDotenv } from "../files/dotenv.js";
 import { within } from "../files/folder.js";
@@ -12,6 +12,7 @@ import {
   get,
   isStated,
   itemsOf,
+  option,
   textAt,
   textOf,
   unknown,
@@ -48,8 +49,8 @@ export function readComposeDeployments(paths: readonly string[], context: Contex
       return [override ? [path, override] : [path]];
     }
     const alone = new ComposeFiles([path], context);
-    const isWhole = [...alone.services.values()].every(
-      (service) => isStated(get(service, "image")) || isStated(get(service, "build")),
+    const isWhole = [...alone.services.values()].every((service) =>
+      isStated(option(service, "image", "build")),
     );
     return [main && !isWhole ? [main, path] : [path, ...overrides(path).filter((file) => present.has(file))]];
   });
@@ -66,27 +67,15 @@ export function readComposeDeployments(paths: readonly string[], context: Contex
   );
   return (wholes.length > 0 ? wholes : read).map(({ files, merged }) => {
     const active = textOf(merged.variables.get("COMPOSE_PROFILES"))?.split(/\s*,\s*/) ?? [];
-    let passed: Figure | undefined;
     const services = [...merged.services].flatMap(([name, service]) => {
       if (service.kind === "nothing") return [];
       const profiles = itemsOf(get(service, "profiles")).map(textOf);
       if (profiles.length === 0 || active.some((profile) => profile === "*" || profiles.includes(profile)))
         return serviceOf(name, service, merged, context);
       context.notes.assume(`${name} is not counted: its Compose profile is off.`);
-      if (isStated(get(service, "build")))
-        passed ??= figure(
-          "unknown",
-          service.from,
-          `${service.from.join()} is in a Compose profile that no file turns on`,
-        );
       return [];
     });
-    return {
-      name: files.join(" + "),
-      services,
-      passed,
-      unread: merged.failures.map(({ from, why }) => figure("unknown", from, why)),
-    };
+    return { name: files.join(" + "), services, unread: merged.failures.map(reasonOf) };
   });
 }
 
@@ -96,13 +85,14 @@ function serviceOf(name: string, service: Value, files: ComposeFiles, context: C
   const instances =
     textAt(deploy, "mode") === "global"
       ? figure("unknown", deploy.from, "mode global runs one task on each node")
-      : count(firstStated(get(deploy, "replicas"), get(service, "scale")), "replicas", figure(1, [place]));
+      : count(option(service, "deploy.replicas", "scale"), "replicas", figure(1, [place]));
   const surge = (tasks: Figure) => surgeOf(get(deploy, "update_config"), tasks);
   const build = get(service, "build");
   const folder = isStated(build) ? (textAt(build, "context") ?? textAt(build, "home")) : undefined;
-  const aliases = entriesOf(get(service, "networks")).flatMap(([, network]) =>
+  const networked = entriesOf(get(service, "networks")).flatMap(([, network]) =>
     itemsOf(get(network, "aliases")),
   );
+  const aliases = [get(service, "container_name"), get(service, "hostname"), ...networked];
   const command = (key: string) => {
     const value = get(service, key);
     return value.kind === "list" ? itemsOf(value) : isStated(value) ? splitWords(value) : undefined;
@@ -124,12 +114,7 @@ function serviceOf(name: string, service: Value, files: ComposeFiles, context: C
     command: command("command"),
     workdir: textAt(service, "working_dir"),
     mounts: mountsOf(service, files),
-    hosts: [
-      name,
-      ...[get(service, "container_name"), get(service, "hostname"), ...aliases].flatMap(
-        (alias) => textOf(alias) ?? [],
-      ),
-    ],
+    hosts: [name, ...aliases.flatMap((alias) => textOf(alias) ?? [])],
     pod: /^service:(.*)/.exec(textAt(service, "network_mode") ?? "")?.[1] ?? name,
     dependsOn: entriesOf(get(service, "depends_on")).map(([other]) => other),
     memory: firstStated(get(deploy, "resources", "limits", "memory"), get(service, "mem_limit")),
@@ -143,11 +128,7 @@ function surgeOf(update: Value, instances: Figure): Figure {
   if (textOf(order) !== "start-first") return figure(0);
   const batch = count(get(update, "parallelism"), "parallelism", figure(1, order.from));
   if (batch.value === 0) return { ...instances, from: batch.from };
-  return {
-    ...(batch.value === "unknown" ? batch : combine(capped, instances, batch)),
-    from: batch.from,
-    note: batch.note,
-  };
+  return batch.value === "unknown" ? batch : { ...batch, value: capped(instances.value, batch.value) };
 }
 
 function environmentOf(service: Value, files: ComposeFiles, { folder }: Context): Environment {
@@ -157,14 +138,10 @@ function environmentOf(service: Value, files: ComposeFiles, { folder }: Context)
     if (file instanceof Document) env = env.with(readDotenv(file, files.variables));
     else if (textAt(entry, "required") !== "false") env = env.withHidden(unknown(file.why, entry.from));
   }
-  return env.with(
-    entriesOf(get(service, "environment")).map(([name, value]) => [
-      name,
-      value.kind === "nothing"
-        ? (files.variables.get(name) ?? unknown(`${name} comes from the shell that runs Compose`, value.from))
-        : value,
-    ]),
-  );
+  const passed = (name: string, { from }: Value) =>
+    files.variables.get(name) ?? unknown(`${name} comes from the shell that runs Compose`, from);
+  const own = entriesOf(get(service, "environment"));
+  return env.with(own.map(([name, value]) => [name, value.kind === "nothing" ? passed(name, value) : value]));
 }
 
 function mountsOf(service: Value, files: ComposeFiles): Mount[] {
@@ -178,12 +155,8 @@ function mountsOf(service: Value, files: ComposeFiles): Mount[] {
       const target = within(base, textAt(use, "target") ?? name);
       const config = files.configs.get(name);
       const source = textAt(config, "file");
-      return source
-        ? { source, target }
-        : {
-            target,
-            content: firstStated(get(config, "content"), unknown(`${name} is external to Compose`, use.from)),
-          };
+      const external = unknown(`${name} is external to Compose`, use.from);
+      return source ? { source, target } : { target, content: firstStated(get(config, "content"), external) };
     });
   return [...volumes, ...declared("configs", "/"), ...declared("secrets", "/run/secrets")];
 }

@@ -1,6 +1,6 @@
 import { posix } from "node:path";
 import { Cmd, DockerfileParser, Entrypoint, PropertyInstruction } from "dockerfile-ast";
-import { parseWords } from "../commands/words.js";
+import { inShell, parseWords } from "../commands/words.js";
 import { Document } from "../files/document.js";
 import { within } from "../files/folder.js";
 import { interpolate } from "../files/interpolate.js";
@@ -65,7 +65,7 @@ export function withImage(service: Service, path: string, buildFolder: string, {
       const exec = parseWords(content)?.map((word, index) =>
         scalar(word, lines[index] === undefined ? from : at(lines[index])),
       );
-      const argv = exec ?? ["sh", "-c", content].map((word) => scalar(word, from));
+      const argv = exec ?? inShell(scalar(content, from));
       if (keyword === "CMD") stage.command = argv;
       else stage.entrypoint = argv;
     } else if (stage && keyword === "WORKDIR") {
@@ -76,11 +76,8 @@ export function withImage(service: Service, path: string, buildFolder: string, {
         const file = within(buildFolder, item.replace(/^\/|\/[^/]*\*[^/]*$/, "") || ".");
         const into = /(\/|^\.)$|\.d$/.test(destination) && !folder.isFolder(file);
         copies.push(file);
-        stage.mounts.push({
-          source: file,
-          target: posix.resolve(stage.workdir, destination, into ? posix.basename(file) : ""),
-          copied: true,
-        });
+        const target = posix.resolve(stage.workdir, destination, into ? posix.basename(file) : "");
+        stage.mounts.push({ source: file, target, copied: true });
       }
     } else if (stage && keyword === "RUN") {
       stage.mounts.push(...editedLimits(content, from));

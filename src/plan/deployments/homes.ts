@@ -21,11 +21,11 @@ const ownerOf = ({ image = "" }: Service) => image.slice(0, Math.max(0, image.la
 
 /** `builds` has the service that builds each image, in any Compose file. */
 export function locate(
-  services: readonly Service[],
-  builds: ReadonlyMap<string, Service>,
+  services: Service[],
+  builds: Map<string, Service>,
   projects: Projects,
   context: Context,
-): Located[] {
+) {
   const twinOf = (service: Service) =>
     service.folder === undefined ? builds.get(imageName(service.image)) : undefined;
   const tied = new Map(services.map((service) => [service, homeOf(service, twinOf(service), projects)]));
@@ -61,10 +61,8 @@ export function locate(
     const isBare = service.platform === "container" && !service.dockerfile && !runtimeOf(service.image);
     const file = isBare ? (twin?.dockerfile ?? dockerfileIn(home, service, projects)) : undefined;
     const base = service.folder ?? twin?.folder ?? home;
-    located.push({
-      service: file ? withImage({ ...service, target: twin?.target }, file, base, context) : service,
-      home,
-    });
+    const built = file ? withImage({ ...service, target: twin?.target }, file, base, context) : service;
+    located.push({ service: built, home });
   }
   return located;
 }
@@ -104,11 +102,10 @@ function homeOf(service: Service, twin: Service | undefined, projects: Projects)
 
 function dockerfileIn(home: string, service: Service, { dockerfiles }: Projects): string {
   const prefix = home === "." ? "" : `${home}/`;
+  const isNear = (path: string) =>
+    path.startsWith(prefix) && /^(docker\/|build\/)?[^/]+$/.test(path.slice(prefix.length));
   const candidates = dockerfiles.filter(
-    (path) =>
-      path.startsWith(prefix) &&
-      /^(docker\/|build\/)?[^/]+$/.test(path.slice(prefix.length)) &&
-      !/dev|test|local/.test(posix.basename(path)),
+    (path) => isNear(path) && !/dev|test|local/.test(posix.basename(path)),
   );
   const suffix = (path: string) => posix.basename(path).replace(/dockerfile|\./gi, "");
   const fits = (name: string) =>

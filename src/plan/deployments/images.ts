@@ -42,11 +42,8 @@ export function runtimeOf(image = ""): Stack | undefined {
 
 /** Whether an image is in a private registry, or has a name that no published program would. */
 export function isOwnStyle(image = hole): boolean {
-  return (
-    /^(?!registry\.k8s)(registry\.|localhost|[^/]*(\.ecr\.|gcr\.io|pkg\.dev|azurecr|\.internal|\.example|:\d+\/))/.test(
-      image,
-    ) ||
-    /(^|\/)(.|app|api|web|backend|worker)([:@][^/]*)?$/.test(image) ||
-    image.replace(/:[^/]*$/, "").includes(hole)
-  );
+  const registry =
+    /^(?!registry\.k8s)(registry\.|localhost|[^/]*(\.ecr\.|gcr\.io|pkg\.dev|azurecr|\.internal|\.example|:\d+\/))/;
+  const name = /(^|\/)(.|app|api|web|backend|worker)([:@][^/]*)?$/;
+  return registry.test(image) || name.test(image) || image.replace(/:[^/]*$/, "").includes(hole);
 }

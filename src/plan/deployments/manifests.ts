@@ -1,5 +1,5 @@
 import { posix } from "node:path";
-import { type Figure, figure } from "../figure.js";
+import { type Figure, figure, reasonOf } from "../figure.js";
 import { Document } from "../files/document.js";
 import { within } from "../files/folder.js";
 import { readYamlStream } from "../files/yaml.js";
@@ -16,6 +16,7 @@ import {
   type Value,
 } from "../value.js";
 import { isWorkload, servicesOf } from "./kubernetes.js";
+import { namespaceOf, nameOf } from "./cluster.js";
 
 const relevant =
   /\bkind"?\s*:\s*["']?(Deployment\w*|StatefulSet|DaemonSet|ReplicaSet|ReplicationController|Rollout|Pod|Job|CronJob|HorizontalPodAutoscaler|Scaled(Object|Job)|ConfigMap|Secret|Service|List|Cluster|Pooler|Kustomization)\b/;
@@ -42,8 +43,7 @@ export function readManifests(sources: readonly (Document | Unknown)[], context:
   const charts = new Map<string, Figure>();
   const patches = new Map<string, Figure>();
   const resources = new Map<string, string[]>();
-  const refuse = (place: string, message: string) =>
-    figure("unknown", [place], context.notes.problem(place, message));
+  const refuse = (place: string, message: string) => reasonOf(context.notes.problem(place, message));
   const chartOf = (path: string) => /^(?:(.*?)\/)?templates\//.exec(path)?.slice(1).join("");
   for (const source of sources) {
     const template = source instanceof Document ? templateLine(source) : undefined;
@@ -56,27 +56,20 @@ export function readManifests(sources: readonly (Document | Unknown)[], context:
     }
     for (const document of readYamlStream(source, context.notes)) {
       const home = posix.dirname(pathOf(document));
-      if (document.kind === "unknown") broken.push(figure("unknown", document.from, document.why));
+      if (document.kind === "unknown") broken.push(reasonOf(document));
       else if (/kustomization\.ya?ml$/.test(pathOf(document))) {
         const listed = ["resources", "bases", "components"].flatMap((key) => itemsOf(get(document, key)));
-        resources.set(
-          home,
-          listed.map((item) => within(home, textOf(item) ?? "")),
-        );
+        const paths = listed.map((item) => within(home, textOf(item) ?? ""));
+        resources.set(home, paths);
         const [, change] = entriesOf(document).find(([key]) => changes.test(key)) ?? [];
         if (change) patches.set(home, figure("unknown", change.from, `${change.from.join()} ${unpatched}`));
-      } else
-        objects.push(
-          ...(textAt(document, "kind")?.endsWith("List") ? itemsOf(get(document, "items")) : [document]),
-        );
+      } else if (textAt(document, "kind")?.endsWith("List")) objects.push(...itemsOf(get(document, "items")));
+      else objects.push(document);
     }
   }
   const [patch] = patches.values();
   if (patch)
-    refuse(
-      patch.from.join(),
-      patches.size > 1 ? `and ${patches.size - 1} more: each ${unpatched}` : unpatched,
-    );
+    refuse(patch.from.join(), `${patches.size > 1 ? `and ${patches.size - 1} more: each ` : ""}${unpatched}`);
   const whole = objects.filter(
     (object) => textAt(object, "kind") && !charts.has(chartOf(pathOf(object)) ?? "\0"),
   );
@@ -107,9 +100,7 @@ export function readManifests(sources: readonly (Document | Unknown)[], context:
 function alternatives(objects: readonly Value[]): Map<string, Value[]> {
   const files = new Map<string, Set<string>>();
   for (const object of objects.filter((candidate) => textAt(candidate, "kind") !== "Service")) {
-    const key = ["kind", "metadata.namespace", "metadata.name"]
-      .map((path) => textAt(object, ...path.split(".")))
-      .join("/");
+    const key = [textAt(object, "kind"), namespaceOf(object), nameOf(object)].join("/");
     files.set(key, (files.get(key) ?? new Set()).add(pathOf(object)));
   }
   // Each rival is known by the file or folder where its path leaves the others'.
@@ -123,15 +114,11 @@ function alternatives(objects: readonly Value[]): Map<string, Value[]> {
   const ordered = [...roots].sort();
   const owners = objects.map((object) => ordered.find((root) => isUnder(pathOf(object), root)));
   const ownedBy = (root?: string) => objects.filter((_, index) => owners[index] === root);
-  return new Map(
-    [...new Set(owners)].flatMap((root) =>
-      root === undefined
-        ? []
-        : [...alternatives(ownedBy(root))].map(
-            ([inner, own]) => [inner === "." ? root : inner, [...ownedBy(), ...own]] as const,
-          ),
-    ),
-  );
+  const found = new Map<string, Value[]>();
+  for (const root of new Set(owners.flatMap((owner) => owner ?? [])))
+    for (const [inner, own] of alternatives(ownedBy(root)))
+      found.set(inner === "." ? root : inner, [...ownedBy(), ...own]);
+  return found;
 }
 
 /** Alert rules and dashboards hold braces too, so only Helm's own, or braces in place of a count or an image, tell. */

@@ -6,15 +6,15 @@ import { count, derive, type Figure, figure } from "../figure.js";
 import { within } from "../files/folder.js";
 import { readJson } from "../files/json.js";
 import { readYaml } from "../files/yaml.js";
-import type { Context, Service } from "../model.js";
+import { type Context, looseService, type Service } from "../model.js";
 import {
   entriesOf,
-  firstStated,
   gapIn,
   get,
   isStated,
   itemsOf,
   numberOf,
+  option,
   scalar,
   textAt,
   textOf,
@@ -36,12 +36,7 @@ export function pm2Instances(setting: Value, place: string, { cores }: Context):
 }
 
 /** The apps of an ecosystem file. `stage` is the argument of `--env`. */
-export async function readPm2(
-  path: string,
-  env: Environment,
-  context: Context,
-  stage = "production",
-): Promise<Service[]> {
+export async function readPm2(path: string, env: Environment, context: Context, stage = "production") {
   const source = context.folder.read(path);
   let file: Value;
   if (path.endsWith("js"))
@@ -49,7 +44,7 @@ export async function readPm2(
   else file = (path.includes(".json") ? readJson : readYaml)(source, context.notes);
   const apps = file.kind === "table" && !isStated(get(file, "script")) ? get(file, "apps") : file;
 
-  return itemsOf(apps).flatMap((app): Service[] => {
+  return itemsOf(apps).flatMap((app): Service | [] => {
     const place = app.from[0] ?? path;
     const script = get(app, "script");
     if (!isStated(script)) return [];
@@ -57,9 +52,11 @@ export async function readPm2(
     const instances =
       app.kind === "unknown" ? figure("unknown", [place], gapIn(app)) : pm2Instances(setting, place, context);
     // PM2 takes `instances` with no mode to mean cluster.
-    const clustered = (textAt(app, "exec_mode") ?? (isStated(setting) ? "cluster" : "fork")).startsWith(
-      "cluster",
-    );
+    const drains = /^cluster/.test(textAt(app, "exec_mode") ?? (isStated(setting) ? "cluster" : "fork"));
+    const surge = (workers: Figure) => ({
+      ...derive(workers, (all) => (all > 2 ? 2 : 1), "pm2 reload"),
+      from: [place],
+    });
     const variables = [get(app, "env"), get(app, `env_${stage}`)];
     const hidden = variables.map((block) => get(block, "\0")).find((value) => value.kind === "unknown");
     const own = env.with(variables.flatMap(entriesOf).filter(([, value]) => value.kind !== "nothing"));
@@ -69,21 +66,13 @@ export async function readPm2(
       /\.[cm]?[jt]s$|^[^.]*\/bin\/www$/.test(textOf(script) ?? "") && !textOf(script)?.includes(" ")
         ? [scalar("node"), script]
         : splitWords(script);
-    return [
-      {
-        name: textOf(firstStated(get(app, "name"), script)) ?? path,
-        place,
-        platform: "host",
-        instances,
-        surge: clustered
-          ? (workers) => ({ ...derive(workers, (all) => (all > 2 ? 2 : 1), "pm2 reload"), from: [place] })
-          : undefined,
-        drains: clustered,
-        pod: "pm2",
-        env: hidden ? own.withHidden(hidden) : own,
-        folder: context.folder.isFolder(cwd) ? cwd : posix.dirname(path),
-        command: [...words, ...(args.kind === "scalar" ? splitWords(args) : itemsOf(args))],
-      },
-    ];
+    return {
+      ...looseService(textOf(option(app, "name", "script")) ?? path, place, instances),
+      ...(drains && { surge, drains }),
+      pod: "pm2",
+      env: hidden ? own.withHidden(hidden) : own,
+      folder: context.folder.isFolder(cwd) ? cwd : posix.dirname(path),
+      command: [...words, ...(args.kind === "scalar" ? splitWords(args) : itemsOf(args))],
+    };
   });
 }

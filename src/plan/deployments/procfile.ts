@@ -1,28 +1,28 @@
 import { posix } from "node:path";
 import { Environment } from "../environment.js";
-import { count, figure } from "../figure.js";
+import { count, figure, reasonOf } from "../figure.js";
 import { Document } from "../files/document.js";
 import { within } from "../files/folder.js";
 import { readJson } from "../files/json.js";
-import type { Context, Deployment, Service } from "../model.js";
+import { type Context, type Deployment, looseService, type Service } from "../model.js";
 import type { Notes } from "../notes.js";
 import { entriesOf, get, isStated, nothing, scalar, unknown, type Value } from "../value.js";
+import { inShell } from "../commands/words.js";
 
 /** Each process type's name and command. A line that cannot be read is a command that is unknown. */
 export function procfileLines(source: Document, notes: Notes): [string, Value[]][] {
   return Array.from(source.text.matchAll(/^[^\S\n]*[^#\s].*$/gm), ({ 0: text, index }): [string, Value[]] => {
     const place = source.placeAt(index);
     const [, name, line] = /^[ \t]*([\w-]+)[ \t]*:[ \t]*(\S.*)$/.exec(text) ?? [];
-    if (name && line) return [name, ["sh", "-c", line].map((word) => scalar(word, [place]))];
+    if (name && line) return [name, inShell(scalar(line, [place]))];
     const flaw = /[^\t -~]/.test(text) ? "has a character that is not ASCII" : "is not `name: command`";
-    return [/([\w-]+)\s*:/.exec(text)?.[1] ?? place, [unknown(notes.problem(place, flaw), [place])]];
+    return [/([\w-]+)\s*:/.exec(text)?.[1] ?? place, [notes.problem(place, flaw)]];
   }).filter(([name]) => !/^(release|postdeploy)$/.test(name));
 }
 
 export function readProcfile(path: string, { folder, notes }: Context): Deployment {
   const source = folder.read(path);
-  if (!(source instanceof Document))
-    return { name: path, services: [], unread: [figure("unknown", [path], source.why)] };
+  if (!(source instanceof Document)) return { name: path, services: [], unread: [reasonOf(source)] };
   const home = posix.dirname(path);
   const manifest = within(home, "app.json");
   const app = folder.isFile(manifest) ? readJson(folder.read(manifest), notes) : nothing;
@@ -44,10 +44,7 @@ export function readProcfile(path: string, { folder, notes }: Context): Deployme
         : count(quantity, "quantity", figure(1, from, "assumed"));
     // Preboot runs two sets of web dynos, and no file says whether it is on.
     return {
-      name,
-      place: from[0] ?? path,
-      platform: "host",
-      instances,
+      ...looseService(name, from[0] ?? path, instances),
       drains: name === "web",
       env,
       folder: home,

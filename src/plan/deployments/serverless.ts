@@ -1,18 +1,21 @@
 import { posix } from "node:path";
 import { Program } from "../code/program.js";
-import { Environment } from "../environment.js";
+import { Environment, unset } from "../environment.js";
 import { count, figure } from "../figure.js";
 import { within } from "../files/folder.js";
 import { expandBraces } from "../files/interpolate.js";
 import { readYaml, tagOf } from "../files/yaml.js";
-import type { Context, Deployment, Service } from "../model.js";
+import { type Context, type Deployment, looseService } from "../model.js";
 import {
   entriesOf,
+  firstStated,
   gapIn,
   get,
   isStated,
   itemsOf,
+  mapMembers,
   nothing,
+  option,
   overlay,
   scalar,
   textAt,
@@ -35,7 +38,7 @@ export async function readServerless(path: string, context: Context): Promise<De
     : readYaml(context.folder.read(path), context.notes);
   const home = posix.dirname(path);
   const isTemplate = isStated(get(file, "Resources"));
-  const resolve = isTemplate ? (value: Value) => parameter(value, file) : variables(file, home, context);
+  const resolve = isTemplate ? (value: Value) => parameter(value, file) : resolver(file, home, context);
   const unread: Value[] = [];
   const tablesIn = (value: Value) => {
     const parts = itemsOf(resolve(value)).map(resolve);
@@ -43,55 +46,33 @@ export async function readServerless(path: string, context: Context): Promise<De
     return parts.flatMap(entriesOf);
   };
 
-  function service(
-    name: string,
-    definition: Value,
-    limit: Value,
-    blocks: Value[],
-    folder: string,
-    handler: Value,
-  ): Service {
-    const resolved = blocks.map(resolve);
-    const env = new Environment().with(
-      resolved.flatMap(entriesOf).map(([key, value]) => [key, asVariable(resolve(value))]),
-    );
-    const hidden = resolved.find((block) => block.kind === "unknown");
-    const key = isTemplate ? "ReservedConcurrentExecutions" : "reservedConcurrency";
-    return {
-      name,
-      place: definition.from[0] ?? path,
-      platform: "serverless",
-      instances: count(resolve(limit), key, figure("unbounded", definition.from, `it sets no ${key}`)),
-      drains: false,
-      env: hidden ? env.withHidden(hidden) : env,
-      folder,
-      command: [scalar("handler"), scalar(textOf(handler)?.replace(/\.\w+$/, "") ?? "")],
-    };
-  }
-
+  const key = isTemplate ? "ReservedConcurrentExecutions" : "reservedConcurrency";
   const services = tablesIn(get(file, isTemplate ? "Resources" : "functions")).flatMap(([name, entry]) => {
-    if (!isTemplate) {
-      const own = resolve(entry);
-      return service(
-        name,
-        own,
-        get(own, "reservedConcurrency"),
-        [get(file, "provider", "environment"), get(own, "environment")],
-        home,
-        get(own, "handler"),
-      );
-    }
-    if (!textAt(entry, "Type")?.endsWith("::Function")) return [];
-    const own = overlay(get(file, "Globals", "Function"), get(entry, "Properties"));
-    const code = within(home, textAt(own, "CodeUri") ?? ".");
-    return service(
-      name,
-      entry,
-      get(own, "ReservedConcurrentExecutions"),
-      [get(own, "Environment", "Variables")],
-      context.folder.isFolder(code) ? code : home,
-      get(own, "Handler"),
+    if (isTemplate && !textAt(entry, "Type")?.endsWith("::Function")) return [];
+    const own = isTemplate
+      ? overlay(get(file, "Globals", "Function"), get(entry, "Properties"))
+      : resolve(entry);
+    const { from } = isTemplate ? entry : own;
+    const blocks = [
+      get(file, "provider", "environment"),
+      option(own, "environment", "Environment.Variables"),
+    ].map(resolve);
+    const variables = blocks.flatMap((block) =>
+      entriesOf(mapMembers(block, (value) => asVariable(resolve(value)))),
     );
+    const hidden = blocks.find((block) => block.kind === "unknown");
+    const instances = count(resolve(get(own, key)), key, figure("unbounded", from, `it sets no ${key}`));
+    const code = within(home, textAt(own, "CodeUri") ?? ".");
+    return {
+      ...looseService(name, from[0] ?? path, instances),
+      platform: "serverless" as const,
+      env: new Environment(new Map(variables), undefined, hidden),
+      folder: context.folder.isFolder(code) ? code : home,
+      command: [
+        scalar("handler"),
+        scalar(textOf(option(own, "handler", "Handler"))?.replace(/\.\w+$/, "") ?? ""),
+      ],
+    };
   });
   return { name: path, services, unread: unread.map((value) => count(value, "functions")) };
 }
@@ -116,20 +97,16 @@ function parameter(value: Value, file: Value): Value {
 const maxLookups = 100_000;
 
 /** `${self:…}`, `${file(…)}`, `${param:…}` and their fallbacks. What AWS would supply is unknown. */
-function variables(file: Value, home: string, { folder, notes }: Context): (value: Value) => Value {
+function resolver(file: Value, home: string, { folder, notes }: Context): (value: Value) => Value {
   const open = new Set<Value>();
   const files = new Map<string, Value>();
   let lookups = 0;
   const mentions = (stage: string) =>
     entriesOf(get(file, "custom")).some(([key, entry]) => key === stage || isStated(get(entry, stage))) ||
-    isStated(get(file, "params", stage)) ||
-    isStated(get(file, "stages", stage));
+    isStated(option(file, `params.${stage}`, `stages.${stage}`));
   const stage = ["production", "prod"].find(mentions) ?? "prod";
   const descend = (start: Value, path: string) =>
-    path
-      .split(".")
-      .filter(Boolean)
-      .reduce((value, key) => resolve(get(value, key)), start);
+    (path.match(/[^.]+/g) ?? []).reduce((value, key) => resolve(get(value, key)), start);
 
   function source(text: string): Value {
     const [, kind, argument = "", path = ""] = /^(\w+)(?:\((.*)\))?(?::(.*))?$/s.exec(text) ?? [];
@@ -137,14 +114,12 @@ function variables(file: Value, home: string, { folder, notes }: Context): (valu
     if (/^(-?\d+|true|false)$/.test(text)) return scalar(text);
     if (kind === "self") return descend(file, path);
     if (/^(opt|sls):stage$/.test(text)) return scalar(stage);
-    if (kind === "env" || kind === "opt") return { kind: "nothing", unset: path, from: [] };
-    if (kind === "param") {
-      const blocks = [stage, "default"].flatMap((name) => [
-        get(file, "stages", name, "params", path),
-        get(file, "params", name, path),
-      ]);
-      return resolve(blocks.find(isStated) ?? { kind: "nothing", unset: path, from: [] });
-    }
+    if (kind === "env" || kind === "opt") return unset(path);
+    const blocks = [stage, "default"].flatMap((name) => [
+      `stages.${name}.params.${path}`,
+      `params.${name}.${path}`,
+    ]);
+    if (kind === "param") return resolve(firstStated(option(file, ...blocks), unset(path)));
     if (kind !== "file" || !/\.(ya?ml|json)$/.test(argument))
       return unknown(`\${${kind ?? ""}:…} is known only when it is deployed`);
     const other = files.get(argument) ?? readYaml(folder.read(within(home, argument)), notes);
@@ -158,14 +133,10 @@ function variables(file: Value, home: string, { folder, notes }: Context): (valu
     if (open.has(value) || ++lookups > maxLookups) return unknown("it depends on itself", value.from);
     open.add(value);
     const result = expandBraces(value, (inside, expand) => {
-      const choices =
-        (textOf(expand(inside)) ?? "?")
-          .match(/(?:"[^"]*"|'[^']*'|[^,])+/g)
-          ?.map((choice) => source(choice.trim())) ?? [];
-      return (
-        choices.find((choice) => choice.kind !== "nothing") ??
-        unknown(gapIn(choices[0] ?? nothing) ?? "it refers to nothing")
-      );
+      const texts = (textOf(expand(inside)) ?? "?").match(/(?:"[^"]*"|'[^']*'|[^,])+/g) ?? [];
+      const choices = texts.map((choice) => source(choice.trim()));
+      const found = choices.find((choice) => choice.kind !== "nothing");
+      return found ?? unknown(gapIn(choices[0] ?? nothing) ?? "it refers to nothing");
     });
     open.delete(value);
     return result;

@@ -1,5 +1,5 @@
 /** Deployment files that are recognised but not read. Each may run any number of copies. */
-import { type Figure, figure } from "../figure.js";
+import { type Figure, figure, reasonOf } from "../figure.js";
 import type { Context } from "../model.js";
 
 const compute =
@@ -17,6 +17,7 @@ const tools: [string, RegExp, RegExp?][] = [
   ["ECS", /(task|ecs|Dockerrun).*\.json(\.\w+)?$/i, /"containerDefinitions"|AWSEBDockerrunVersion/],
   ["infrastructure code", /(^|\/)(cdk(tf)?\.json|Pulumi\.ya?ml|sst\.config\.ts|helmfile\.ya?ml)$|\.bicep$/],
   ["Jsonnet or CUE", /\.(jsonnet|cue)$/, /replicas|[dD]eployment/],
+  ["Azure Resource Manager", /(deploy|arm|template)[^/]*\.json$/, /deploymentTemplate\.json#/],
   ["Nomad", /\.(nomad|hcl)$/, /^job\s+"/m],
   ["systemd", /\.service(\.\w+)?$/, /^ExecStart=(?!.*compose)/m],
   ["Ansible", /\.ya?ml$/, /^[ \t-]*(community\.docker\.)?docker_(container|swarm_service):/m],
@@ -40,10 +41,20 @@ export function unreadAmong(paths: readonly string[], { folder, notes }: Context
       (file) => name.test(file) && (text?.test(folder.glance(file)) ?? true),
     );
     const others = more.length > 0 ? ` (and ${more.length} more)` : "";
-    return path
-      ? figure("unknown", [path], notes.problem(path, `is for ${tool}${others}, which is not read`))
-      : [];
+    return path ? reasonOf(notes.problem(path, `is for ${tool}${others}, which is not read`)) : [];
   });
+}
+
+const deploys =
+  /^apiVersion:|^services:|^\s*(resource|module) "|\b(gcloud .*deploy|kubectl (apply|set|scale)|helm (install|upgrade)|docker (service|stack) |aws (ecs|lambda)|az (containerapp|webapp)|fly(ctl)? deploy)|uses: .*deploy-(?!pages)/m;
+
+/** A file that shows that something deploys the project, though not how many copies. */
+export function signOfDeployment({ folder }: Context): Figure | undefined {
+  const candidates = folder
+    .files()
+    .filter((path) => /\.(tf|ya?ml|sh)$|Makefile$/.test(path) && !/\b(test|e2e)/.test(path));
+  const path = candidates.find((file) => deploys.test(folder.glance(file)));
+  return path ? figure("unknown", [path], `${path} gives no count that could be used`) : undefined;
 }
 
 /** Several reasons as one, so that a failure takes one row. */

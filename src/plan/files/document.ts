@@ -21,10 +21,8 @@ export class Document {
   }
 
   lineAt(offset: number): number {
-    const starts = (this.#lineStarts ??= [
-      0,
-      ...Array.from(this.text.matchAll(/\n/g), (end) => end.index + 1),
-    ]);
+    this.#lineStarts ??= [0, ...Array.from(this.text.matchAll(/\n/g), (end) => end.index + 1)];
+    const starts = this.#lineStarts;
     let [low, high] = [0, starts.length];
     while (high - low > 1) {
       const middle = (low + high) >> 1;

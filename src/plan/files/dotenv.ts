@@ -2,12 +2,12 @@ import { parseEnv } from "node:util";
 import { scalar, type Value } from "../value.js";
 import type { Document } from "./document.js";
 import { interpolate } from "./interpolate.js";
+import { unset } from "../environment.js";
 
 /** The variables of an env file. One may refer to those above it, and to those that `outer` knows. */
 export function readDotenv(source: Document, outer?: ReadonlyMap<string, Value>): Map<string, Value> {
   const variables = new Map<string, Value>();
-  const lookup = (name: string): Value =>
-    variables.get(name) ?? outer?.get(name) ?? { kind: "nothing", unset: name, from: [] };
+  const lookup = (name: string) => variables.get(name) ?? outer?.get(name) ?? unset(name);
   // Node's parser gives neither lines nor order, so it gets one assignment at a time.
   const assignment = /^[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*[=:][ \t]*("(?:[^"\\]|\\.)*"|'[^']*'|.*)/gm;
   for (const { 1: name = "", 2: raw = "", index } of source.text.matchAll(assignment)) {

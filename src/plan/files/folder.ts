@@ -6,7 +6,7 @@ import type { Notes } from "../notes.js";
 import { unknown, type Unknown } from "../value.js";
 import { decode, Document } from "./document.js";
 
-export const maxFileBytes = 4 * 2 ** 20;
+const maxFileBytes = 4 * 2 ** 20;
 const glanceBytes = 65_536;
 const maxFiles = 500_000;
 const maxCachedBytes = 128 * 2 ** 20;
@@ -61,7 +61,7 @@ export class Folder {
   }
 
   read(path: string): Document | Unknown {
-    return this.#read(path, (why) => this.#refuse(path, why));
+    return this.#read(path, (why) => this.notes.problem(path, why));
   }
 
   #read<T>(path: string, tooLarge: (why: string) => T): Document | Unknown | T {
@@ -95,15 +95,11 @@ export class Folder {
       if (size > maxFileBytes) return undefined;
       const text = decode(scratch.subarray(0, size));
       return text.includes("\0")
-        ? this.#refuse(path, "is not text: save it as UTF-8")
+        ? this.notes.problem(path, "is not text: save it as UTF-8")
         : new Document(path, text);
     } catch (error) {
-      return this.#refuse(path, `cannot be read (${codeOf(error)})`);
+      return this.notes.problem(path, `cannot be read (${codeOf(error)})`);
     }
-  }
-
-  #refuse(path: string, message: string): Unknown {
-    return unknown(this.notes.problem(path, message), [path]);
   }
 
   #stat(path: string) {
@@ -125,9 +121,8 @@ export class Folder {
       : inherited;
     const found = entries.flatMap((entry) => {
       const path = folder === "." ? entry.name : `${folder}/${entry.name}`;
-      if (entry.isDirectory()) {
+      if (entry.isDirectory())
         return vendored.has(entry.name) || isIgnored(`${path}/`, rules) ? [] : this.#walk(path, rules);
-      }
       if (isIgnored(path, rules)) return [];
       if (entry.isFile()) this.#plain.add(path);
       if (!entry.isSymbolicLink()) return entry.isFile() ? path : [];
@@ -149,12 +144,8 @@ export class Folder {
       this.notes.problem(folder, `cannot be listed (${codeOf(error)})`);
     }
     this.#seen += entries.length;
-    if (this.#seen > maxFiles) {
-      throw new FairgateError(
-        "FAIRGATE_CONFIG",
-        `There are over ${maxFiles} files here. Name one project's folder.`,
-      );
-    }
+    const tooMany = `There are over ${maxFiles} files here. Name one project's folder.`;
+    if (this.#seen > maxFiles) throw new FairgateError("FAIRGATE_CONFIG", tooMany);
     return entries.sort((a, b) => (a.name < b.name ? -1 : 1));
   }
 }

@@ -1,7 +1,8 @@
+import type { Environment } from "../environment.js";
 import { concatenate, type Scalar, scalar, textOf, traced, type Value } from "../value.js";
 
 /** The index of the brace that closes the `${` before `start`, or -1. */
-export function closingBrace(text: string, start: number): number {
+function closingBrace(text: string, start: number): number {
   for (let index = start, depth = 1; index < text.length; index++) {
     if (text[index] === "{") depth++;
     else if (text[index] === "}" && --depth === 0) return index;
@@ -11,12 +12,11 @@ export function closingBrace(text: string, start: number): number {
 
 const maxDepth = 20;
 
-/** Replaces each `${…}`. `resolve` gets what is between the braces, and a way to expand a part of that. */
-export function expandBraces(
-  source: Scalar,
-  resolve: (inside: string, expand: (text: string) => Value) => Value,
-  depth = 0,
-): Value {
+/** Gets what is between the braces, and a way to expand a part of that. */
+type Resolve = (inside: string, expand: (text: string) => Value) => Value;
+
+/** Replaces each `${…}`. */
+export function expandBraces(source: Scalar, resolve: Resolve, depth = 0): Value {
   const text = String(source.value);
   if (!text.includes("${") || depth > maxDepth) return source;
   const expand = (inner: string) => expandBraces(scalar(inner, source.from), resolve, depth + 1);
@@ -39,6 +39,13 @@ export function substitute(value: Value, operator: string, word: () => Value): V
   const isSet = value.kind !== "nothing" && !(operator.startsWith(":") && textOf(value) === "");
   if (operator.endsWith("+")) return isSet ? word() : scalar("");
   return !isSet && /[-=]$/.test(operator) ? word() : value;
+}
+
+/** Replaces each match of `reference`, whose one group is a variable's name. */
+export function fillNames(value: Value, reference: RegExp, env: Environment): Value {
+  const pieces = textOf(value)?.split(reference) ?? [];
+  const parts = pieces.flatMap((piece, index) => (index % 2 ? env.read(piece) : piece ? scalar(piece) : []));
+  return pieces.length < 2 ? value : concatenate(parts, value.from);
 }
 
 const dollar = "\uE001";

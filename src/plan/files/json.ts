@@ -1,15 +1,12 @@
 import { type Node, type ParseError, parseTree } from "jsonc-parser";
 import type { Notes } from "../notes.js";
-import { list, nothing, scalar, table, unknown, type Unknown, type Value } from "../value.js";
+import { list, nothing, scalar, table, type Unknown, type Value } from "../value.js";
 import { Document } from "./document.js";
 
 /** JSON, with the comments and trailing commas that .NET and many editors allow. */
 export function readJson(source: Document | Unknown, notes: Notes): Value {
   if (!(source instanceof Document)) return source;
-  const refuse = (offset: number, message: string) => {
-    const place = source.placeAt(offset);
-    return unknown(notes.problem(place, message), [place]);
-  };
+  const refuse = (offset: number, message: string) => notes.problem(source.placeAt(offset), message);
   try {
     const errors: ParseError[] = [];
     const root = parseTree(source.text, errors, { allowTrailingComma: true });
@@ -25,14 +22,9 @@ function convert(node: Node | undefined, source: Document): Value {
   const from = [source.placeAt(node.offset)];
   const children = node.children ?? [];
   if (node.type === "null") return { kind: "nothing", from };
-  if (node.type === "array")
-    return list(
-      children.map((child) => convert(child, source)),
-      from,
-    );
+  const inner = (child?: Node) => convert(child, source);
+  if (node.type === "array") return list(children.map(inner), from);
   if (node.type !== "object") return scalar(node.value as string | number | boolean, from);
-  return table(
-    children.map(({ children: pair }) => [String(pair?.[0]?.value), convert(pair?.[1], source)] as const),
-    from,
-  );
+  const entries = children.map(({ children: pair }) => [String(pair?.[0]?.value), inner(pair?.[1])] as const);
+  return table(entries, from);
 }

@@ -25,40 +25,37 @@ export function mountedFile(service: Service, path: string, folder: Folder): Doc
 }
 
 /**
- * The files that a service sees at paths which match, in the order of their names, as servers read a folder of
- * configuration. A mount that is not in the project is unknown.
+ * The files that a service sees at paths which match, each with that path. They are in the order of their names, as
+ * servers read a folder of configuration. A mount that is not in the project is unknown.
  */
-export function mountedFiles(service: Service, pattern: RegExp, folder: Folder): (Document | Unknown)[] {
+export function mountedByTarget({ mounts }: Pick<Service, "mounts">, pattern: RegExp, folder: Folder) {
+  const found = new Map<string, Document | Unknown>();
+  for (const mount of mounts ?? []) {
+    const { target } = mount;
+    if ("source" in mount && folder.isFolder(mount.source)) {
+      for (const file of folder.files(mount.source)) {
+        const path = posix.join(target, mount.source === "." ? file : file.slice(mount.source.length));
+        if (pattern.test(path)) found.set(path, folder.read(file));
+      }
+      continue;
+    }
+    // A whole folder that is missing matters if it is one that holds configuration.
+    const isMissing = "source" in mount ? !folder.isFile(mount.source) : mount.content.kind === "unknown";
+    const holdsSome =
+      /etc|conf|bouncer/.test(target) &&
+      !/\.\w{2,}$/.test(target) &&
+      ["x.conf", "x.cnf", "pgbouncer.ini"].some((name) => pattern.test(`${target}/${name}`));
+    if (pattern.test(target) || (isMissing && holdsSome))
+      found.set(target, "source" in mount ? folder.read(mount.source) : embedded(mount.content));
+  }
+  return [...found].sort(([a], [b]) => (a < b ? -1 : 1));
+}
+
+export function mountedFiles(service: Pick<Service, "mounts">, pattern: RegExp, folder: Folder) {
   return mountedByTarget(service, pattern, folder).map(([, file]) => file);
 }
 
-/** As `mountedFiles`, each with the path at which the service sees it. */
-export function mountedByTarget(
-  service: Service,
-  pattern: RegExp,
-  folder: Folder,
-): [string, Document | Unknown][] {
-  const found = new Map<string, Document | Unknown>();
-  for (const mount of service.mounts ?? []) {
-    if ("source" in mount && folder.isFolder(mount.source)) {
-      for (const file of folder.files(mount.source)) {
-        const target = posix.join(
-          mount.target,
-          mount.source === "." ? file : file.slice(mount.source.length),
-        );
-        if (pattern.test(target)) found.set(target, folder.read(file));
-      }
-    } else if (pattern.test(mount.target)) {
-      found.set(mount.target, "source" in mount ? folder.read(mount.source) : embedded(mount.content));
-    } else if ("source" in mount ? !folder.isFile(mount.source) : mount.content.kind === "unknown") {
-      // A whole folder is missing. It matters if it is one that holds configuration.
-      const holdsSome = ["x.conf", "x.cnf", "pgbouncer.ini"].some((name) =>
-        pattern.test(`${mount.target}/${name}`),
-      );
-      if (holdsSome && !posix.extname(mount.target).match(/\w{2,}/)) {
-        found.set(mount.target, "source" in mount ? folder.read(mount.source) : embedded(mount.content));
-      }
-    }
-  }
-  return [...found].sort(([a], [b]) => (a < b ? -1 : 1));
+/** What is mounted when it runs, without what its image copied. */
+export function volumesOf({ mounts }: Service): Pick<Service, "mounts"> {
+  return { mounts: mounts?.filter((mount) => !("copied" in mount)) };
 }

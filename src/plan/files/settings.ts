@@ -10,7 +10,7 @@ export interface Setting {
 }
 
 /**
- * The `name = value` lines of postgresql.conf, my.cnf, a PHP-FPM pool, uWSGI, supervisord or Apache. They agree on
+ * The `name = value` lines of postgresql.conf, my.cnf, tidb.toml, PHP-FPM, uWSGI, supervisord or Apache. They agree on
  * all that a count needs, and none is quite INI: the `=` is optional, and a comment may follow a value.
  */
 export function readSettings(source: Document): Setting[] {
@@ -23,11 +23,8 @@ export function readSettings(source: Document): Setting[] {
     if (name === undefined || rest === undefined) continue;
     const quoted = /^(["'])(.*?)\1\s*(?:[#;].*)?$/.exec(rest);
     const text = quoted?.[2] ?? rest.replace(/(^|\s|(?<=^\d+))[#;].*/, "").trim();
-    settings.push({
-      section,
-      name: name.toLowerCase().replaceAll("-", "_"),
-      value: scalar(text, [source.place(index + 1)]),
-    });
+    const value = scalar(text, [source.place(index + 1)]);
+    settings.push({ section, name: name.toLowerCase().replaceAll("-", "_"), value });
   }
   return settings;
 }

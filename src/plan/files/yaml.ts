@@ -1,6 +1,6 @@
 import { Composer, type CST, isAlias, isMap, isScalar, isSeq, Lexer, type Node, Parser } from "yaml";
 import type { Notes } from "../notes.js";
-import { get, itemsOf, list, overlay, scalar, table, unknown, type Unknown, type Value } from "../value.js";
+import { entriesOf, get, itemsOf, list, overlay, scalar, table, type Unknown, type Value } from "../value.js";
 import { Document } from "./document.js";
 
 /** Aliases share their value here, but whoever walks the result pays for each. */
@@ -28,10 +28,7 @@ class Refusal extends Error {
 /** Each document in a YAML file, or the reason that it has none. With `merges`, a repeated key adds to the first. */
 export function readYamlStream(source: Document | Unknown, notes: Notes, merges = false): Value[] {
   if (!(source instanceof Document)) return [source];
-  const refuse = (offset: number, message: string) => {
-    const place = source.placeAt(offset);
-    return unknown(notes.problem(place, message), [place]);
-  };
+  const refuse = (offset: number, message: string) => notes.problem(source.placeAt(offset), message);
   const parser = new Parser();
   const tokens: CST.Token[] = [];
   for (const lexeme of new Lexer().lex(source.text)) {
@@ -47,7 +44,6 @@ export function readYamlStream(source: Document | Unknown, notes: Notes, merges 
       return convert(contents, source, merges);
     } catch (thrown) {
       if (thrown instanceof Refusal) return refuse(thrown.offset, thrown.message);
-
       throw thrown;
     }
   });
@@ -87,10 +83,8 @@ function convert(root: Node | null, source: Document, merges: boolean): Value {
       const isPlain = typeof plain === "string" || typeof plain === "number" || typeof plain === "boolean";
       value = isPlain ? scalar(plain, from) : { kind: "nothing", from };
     } else if (isSeq(node)) {
-      value = list(
-        node.items.map((item) => visit(item)),
-        [source.placeAt(keyOffset ?? offset)],
-      );
+      const items = node.items.map((item) => visit(item));
+      value = list(items, [source.placeAt(keyOffset ?? offset)]);
     } else {
       const map = (value = table([], [source.placeAt(keyOffset ?? offset)]));
       for (const pair of node.items) {
@@ -99,9 +93,7 @@ function convert(root: Node | null, source: Document, merges: boolean): Value {
         const entry = visit(pair.value, at);
         const name = key.kind === "scalar" ? String(key.value) : "";
         if (name === "<<") {
-          const inherited = itemsOf(entry).flatMap((base) =>
-            base.kind === "table" ? [...base.entries] : [],
-          );
+          const inherited = itemsOf(entry).flatMap(entriesOf);
           for (const [other, held] of inherited) if (!map.entries.has(other)) map.entries.set(other, held);
         } else {
           map.entries.set(name, merges && map.entries.has(name) ? overlay(get(map, name), entry) : entry);

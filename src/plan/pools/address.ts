@@ -46,19 +46,16 @@ export function parseAddress(source: Value): Address {
   const text = textOf(source)
     ?.trim()
     .replace(/^jdbc:/, "");
-  if (text === undefined) return { ...nowhere, from: source.from };
+  const { from } = source;
+  if (text === undefined) return { ...nowhere, from };
   const parameters = new Map<string, Value>();
   const collect = (pairs: string, separator: RegExp) => {
-    for (const [, key = "", value = ""] of pairs
-      .split(separator)
-      .map((pair) => /^([^=]*)=(.*)$/s.exec(pair) ?? [])) {
+    for (const pair of pairs.split(separator)) {
+      const [, key = "", value = ""] = /^([^=]*)=(.*)$/s.exec(pair) ?? [];
       const bare = value.trim().replace(/^(['"])(.*)\1$/, "$2");
       const name = key.toLowerCase().replace(/[^a-z]/g, "");
-      if (!/password|pwd/.test(name))
-        parameters.set(
-          name,
-          bare.includes(hole) ? unknown(gapIn(source) ?? "", source.from) : scalar(bare, source.from),
-        );
+      const read = bare.includes(hole) ? unknown(gapIn(source) ?? "", from) : scalar(bare, from);
+      if (!/password|pwd/.test(name)) parameters.set(name, read);
     }
   };
   const parameter = (...names: string[]) => names.map((name) => textOf(parameters.get(name))).find(Boolean);
@@ -73,49 +70,26 @@ export function parseAddress(source: Value): Address {
     const [, prefix, pairs = ""] = /^(?:(\w+):)?(.*)$/s.exec(text) ?? [];
     collect(pairs, pairs.includes(";") ? /;/ : /\s+(?=\w+\s*=)/);
     const hosts = hostsIn(parameter("host", "server", "datasource"), parameter("port"));
-    return {
-      engine: engineOf(prefix),
-      hosts,
-      user: parameter("user", "username", "userid", "uid"),
-      database: parameter("dbname", "database"),
-      parameters,
-      from: source.from,
-    };
+    const [user, database] = [
+      parameter("user", "username", "userid", "uid"),
+      parameter("dbname", "database"),
+    ];
+    return { engine: engineOf(prefix), hosts, user, database, parameters, from };
   }
   // People leave @, / and ? unescaped in passwords. The host follows the last @ that is not in a parameter.
   const login = /^(.*)@/s.exec(rest.replace(/\/[^/@]*\?[\w.-]+=.*$/s, ""))?.[1];
-  const [, hosts, database, query = ""] =
+  const [, authority, database, query = ""] =
     /^([^/?]*)\/?([^?]*)\??(.*)$/s.exec(rest.slice(login === undefined ? 0 : login.length + 1)) ?? [];
   collect(query, /&/);
   const user = plain(login?.replace(/:.*/s, "")) ?? parameter("user");
-  return {
-    engine: engineOf(scheme),
-    hosts: hostsIn(parameter("host") ?? hosts),
-    user,
-    database: plain(database),
-    parameters,
-    from: source.from,
-  };
+  const hosts = hostsIn(parameter("host") ?? authority);
+  return { engine: engineOf(scheme), hosts, user, database: plain(database), parameters, from };
 }
 
-export interface AddressParts {
-  readonly engine?: Address["engine"];
-  readonly url?: Value;
-  readonly host?: Value;
-  readonly port?: Value;
-  readonly user?: Value;
-  readonly database?: Value;
-}
+type Parts = Pick<Address, "engine"> & Partial<Record<"url" | "host" | "port" | "user" | "database", Value>>;
 
 /** An address from a URL, with separate settings for whatever that leaves out. */
-export function addressOf({
-  engine,
-  url = nothing,
-  host = nothing,
-  port,
-  user,
-  database,
-}: AddressParts): Address {
+export function addressOf({ engine, url = nothing, host = nothing, port, user, database }: Parts): Address {
   const parsed = parseAddress(url);
   // A URL that is hidden still beats the settings beside it.
   const own = parsed.hosts.length > 0 || url.kind === "unknown";

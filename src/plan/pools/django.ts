@@ -1,23 +1,13 @@
 import { posix } from "node:path";
 import { truthOf } from "../code/operators.js";
 import { Program } from "../code/program.js";
-import {
-  entriesOf,
-  firstStated,
-  gapIn,
-  get,
-  isStated,
-  nothing,
-  textAt,
-  textOf,
-  type Value,
-} from "../value.js";
-import { addressOf, engineOf } from "./address.js";
+import { entriesOf, gapIn, get, isStated, nothing, option, textAt, textOf, type Value } from "../value.js";
+import { engineOf } from "./address.js";
 import { libraries } from "./libraries.js";
-import { addressInEnvironment, type Finder, part, pool, type Search, unknownPool } from "./pool.js";
+import { addressIn, type Finder, pool, type Search, unknownPool } from "./pool.js";
 
 export function psycopgPoolSize(options: Value): Value {
-  return firstStated(get(options, "max_size"), get(options, "min_size"));
+  return option(options, "max_size", "min_size");
 }
 
 /** The module that the environment names, else the one that wsgi.py does, else the one that is named for production. */
@@ -53,20 +43,15 @@ export const djangoPools: Finder = async (search) => {
   const { project, env, context } = search;
   const path = settingsFile(search);
   const dependency = project.dependency("django");
-  if (path === undefined) {
-    return dependency
-      ? [unknownPool("its Django settings were not found", [dependency.place], addressInEnvironment(search))]
-      : [];
-  }
+  if (path === undefined)
+    return dependency ? [unknownPool("its Django settings were not found", [dependency.place])] : [];
   const program = await Program.open("python", context, { env, imports: project.imports });
   const databases = get(program.load(path), "DATABASES");
+  const executed = program.calls.find(({ name }) => name === "exec");
+  if (executed) return [unknownPool("its settings run code that is in no file", [executed.place])];
   if (databases.kind !== "table")
     return [
-      unknownPool(
-        gapIn(databases) ?? `${path} sets no DATABASES that can be read`,
-        databases.from.length > 0 ? databases.from : [path],
-        addressInEnvironment(search),
-      ),
+      unknownPool(gapIn(databases) ?? "it sets no DATABASES that can be read", [...databases.from, path]),
     ];
 
   return entriesOf(databases).flatMap(([, alias], index) => {
@@ -74,26 +59,12 @@ export const djangoPools: Finder = async (search) => {
     const url = get(alias, "URL");
     const engine = engineOf(textAt(alias, "ENGINE"));
     // A URL that production sets replaces a SQLite default.
-    const address = addressOf({
-      engine: engine === "other" && isStated(url) ? undefined : engine,
-      url,
-      host: part(alias, "HOST"),
-      port: part(alias, "PORT"),
-      user: part(alias, "USER"),
-      database: part(alias, "NAME"),
-    });
-    const site = { place: alias.from[0] ?? path };
+    const address = addressIn(alias, engine === "other" && isStated(url) ? undefined : engine, url);
     const options = get(alias, "OPTIONS", "pool");
-    if (truthOf(options, "python") === false)
-      return { ...pool(libraries.django, nothing, address, site, search), perThread: true, part: index };
-    const library = {
-      ...libraries.psycopgPool,
-      title: "Django's psycopg pool",
-      setting: '"pool": {"min_size": 1, "max_size": N}',
-    };
-    return {
-      ...pool(library, psycopgPoolSize(options), address, { place: options.from[0] ?? site.place }, search),
-      part: index,
-    };
+    const pooled = truthOf(options, "python");
+    const site = { ...search, place: (pooled ? options.from[0] : undefined) ?? alias.from[0] ?? path };
+    const library = pooled ? libraries.djangoPool : libraries.django;
+    const made = pool(library, pooled === false ? nothing : psycopgPoolSize(options), address, site);
+    return { ...made, perThread: pooled === false, part: index };
   });
 };

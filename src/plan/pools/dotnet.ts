@@ -1,12 +1,10 @@
-import { valuesAfter } from "../code/snippets.js";
 import { figure } from "../figure.js";
-import { Document } from "../files/document.js";
 import { readJson } from "../files/json.js";
-import { mountedFiles } from "../files/mounts.js";
+import { mountedFiles, volumesOf } from "../files/mounts.js";
 import { entriesOf, firstStated, nothing, textOf, type Value } from "../value.js";
 import { addressOf, parameterOf, parseAddress } from "./address.js";
 import { libraries } from "./libraries.js";
-import { failedPools, type Finder, mongoPool, type Pool, pool } from "./pool.js";
+import { failedPools, type Finder, inCode, mongoPool, type Pool, pool } from "./pool.js";
 
 function flatten(value: Value, path: string[] = []): [string, Value][] {
   return value.kind === "table"
@@ -19,19 +17,14 @@ export const dotnetPools: Finder = async (search) => {
   const { project, env, service, context } = search;
   const npgsql = project.dependencyLike(/npgsql|^marten$/);
   const driver = npgsql ?? project.dependencyLike(/mysql/);
-  const stage =
-    textOf(firstStated(env.stated("ASPNETCORE_ENVIRONMENT"), env.stated("DOTNET_ENVIRONMENT")))?.replace(
-      /\W/g,
-      "",
-    ) ?? "Production";
-  const files = [/(^|\/)appsettings\.json$/, new RegExp(`(^|/)appsettings\\.${stage}\\.json$`, "i")]
+  const stage = textOf(env.stated("ASPNETCORE_ENVIRONMENT", "DOTNET_ENVIRONMENT"))?.replace(/\W/g, "");
+  const files = [
+    /(^|\/)appsettings\.json$/,
+    new RegExp(`(^|/)appsettings\\.${stage ?? "Production"}\\.json$`, "i"),
+  ]
     .flatMap((name) => [
       ...project.sources(name).map((path) => context.folder.read(path)),
-      ...mountedFiles(
-        { ...service, mounts: service.mounts?.filter((mount) => !("copied" in mount)) },
-        name,
-        context.folder,
-      ),
+      ...mountedFiles(volumesOf(service), name, context.folder),
     ])
     .map((source) => readJson(source, context.notes));
   const failures = files.filter((file) => file.kind === "unknown");
@@ -40,24 +33,14 @@ export const dotnetPools: Finder = async (search) => {
     ...files.flatMap((file) => flatten(file)),
     ...env.all().map(([name, value]): [string, Value] => [name.replaceAll("__", ":").toLowerCase(), value]),
   ]);
-  const inCode = async (lead: RegExp) => {
-    const sources = project.sources(/\.cs$/, lead).map((path) => context.folder.read(path));
-    return (
-      await Promise.all(
-        sources.map(async (file) =>
-          file instanceof Document ? valuesAfter(lead, file, env, context) : [file],
-        ),
-      )
-    ).flat();
-  };
+  const inSource = (lead: RegExp) => inCode(/\.cs$/, lead, search);
 
   const pools: Pool[] = [];
   const mongo = project.dependency("mongodb.driver");
   if (mongo) {
     const url = [...settings.values()].find((value) => parseAddress(value).engine === "mongodb") ?? nothing;
-    pools.push(
-      mongoPool((await inCode(/\bMaxConnectionPoolSize\s*=(?!=)\s*/))[0] ?? nothing, url, mongo, search),
-    );
+    const [size = nothing] = await inSource(/\bMaxConnectionPoolSize\s*=(?!=)\s*/);
+    pools.push(mongoPool(size, url, { ...search, ...mongo }));
   }
   if (!driver) return pools;
   const isConnection = ([name, value]: [string, Value]) =>
@@ -65,26 +48,20 @@ export const dotnetPools: Finder = async (search) => {
       ? /(^|;)\s*(host|server)\s*=/i.test(String(value.value))
       : /connection_?string/.test(name) && !/redis|cache|rabbit|bus|blob|storage|insights|mongo/.test(name);
   const configured = [...settings].filter(isConnection).map(([, value]) => value);
-  const strings = configured.length > 0 ? configured : await inCode(/(?="(Host|Server)=)/);
-  const [coded = nothing] = await inCode(/\bMax(imum)?PoolSize\s*=(?!=)\s*(?![^"\n]*"\s*[);,])/);
+  const strings = configured.length > 0 ? configured : await inSource(/(?="(Host|Server)=)/);
+  const [coded = nothing] = await inSource(/\bMax(imum)?PoolSize\s*=(?!=)\s*(?![^"\n]*"\s*[);,])/);
   const distinct = new Map(
     (strings.length > 0 ? strings : [nothing]).map((value) => [textOf(value) ?? value, value]),
   );
   for (const [part, url] of [...distinct.values()].entries()) {
     const address = addressOf({ engine: npgsql ? "postgres" : "mysql", url });
-    const made = pool(
-      npgsql ? libraries.npgsql : libraries.mysqlConnector,
-      firstStated(coded, parameterOf(address, "maximumpoolsize", "maxpoolsize")),
-      address,
-      { place: url.from[0] ?? driver.place },
-      search,
-    );
+    const site = { ...search, place: url.from[0] ?? driver.place };
+    const size = firstStated(coded, parameterOf(address, "maximumpoolsize", "maxpoolsize"));
+    const made = { ...pool(npgsql ? libraries.npgsql : libraries.mysqlConnector, size, address, site), part };
     const isOff = /^(false|no)$/i.test(textOf(parameterOf(address, "pooling")) ?? "");
-    pools.push({
-      ...made,
-      part,
-      size: isOff ? figure("unbounded", url.from, "Pooling=false sets no limit") : made.size,
-    });
+    pools.push(
+      isOff ? { ...made, size: figure("unbounded", url.from, "Pooling=false sets no limit") } : made,
+    );
   }
   return pools;
 };

@@ -2,18 +2,18 @@ import { Program } from "../code/program.js";
 import { combine, count, figure, times } from "../figure.js";
 import {
   type Call,
+  doubted,
   firstStated,
   get,
   nothing,
   overlay,
   settle,
   table,
-  unknown,
   type Value,
 } from "../value.js";
-import { addressOf, parameterOf } from "./address.js";
+import { parameterOf } from "./address.js";
 import { libraries } from "./libraries.js";
-import { failedPools, type Finder, part, pool, unseenPool } from "./pool.js";
+import { addressIn, failedPools, type Finder, pool, unseenPool } from "./pool.js";
 
 /** Each Repo's options, as config.exs, prod.exs and runtime.exs leave them. */
 export const elixirPools: Finder = async (search) => {
@@ -33,34 +33,17 @@ export const elixirPools: Finder = async (search) => {
     if (call.name !== "config" || module.kind !== "unknown" || !/Repo\b/.test(module.name ?? "")) continue;
     const known = repos.get(module.name ?? "");
     const isDoubtful = call.branch && known && get(given, "pool_size").kind === "scalar";
-    const options = isDoubtful
-      ? overlay(
-          given,
-          table([["pool_size", unknown(`it depends on the condition at ${call.branch.fork}`, [call.place])]]),
-        )
-      : given;
+    const options = isDoubtful ? overlay(given, table([["pool_size", doubted(call)]])) : given;
     repos.set(module.name ?? "", { options: overlay(known?.options ?? nothing, options), call });
   }
   if (repos.size === 0)
-    return driver ? [unseenPool(libraries.ecto, engine, driver.place, /pool_size/, /\.ex$/, search)] : [];
+    return driver ? [unseenPool(libraries.ecto, engine, /pool_size/, { ...search, ...driver })] : [];
   if (project.dependency("ecto_sqlite3") && !project.dependency("postgrex", "myxql")) return [];
   return [...repos.values()].map(({ options, call: { place } }) => {
-    const address = addressOf({
-      engine,
-      url: part(options, "url"),
-      host: part(options, "hostname"),
-      port: part(options, "port"),
-      user: part(options, "username"),
-      database: part(options, "database"),
-    });
+    const address = addressIn(options, engine);
     // Ecto lets the URL beat the options.
-    const made = pool(
-      libraries.ecto,
-      firstStated(parameterOf(address, "poolsize"), get(options, "pool_size")),
-      address,
-      { place },
-      search,
-    );
+    const size = firstStated(parameterOf(address, "poolsize"), get(options, "pool_size"));
+    const made = pool(libraries.ecto, size, address, { ...search, place });
     const copies = count(get(options, "pool_count"), "pool_count", figure(1));
     return { ...made, size: combine(times, made.size, copies), copies: Number(copies.value) };
   });

@@ -7,8 +7,8 @@ import { Document } from "../files/document.js";
 import { readDotenv } from "../files/dotenv.js";
 import { within } from "../files/folder.js";
 import type { Context, Service } from "../model.js";
-import { isStated, nothing, unknown } from "../value.js";
-import { engineOf, parameterOf } from "./address.js";
+import { nothing, unknown } from "../value.js";
+import { type Address, engineOf, nowhere } from "./address.js";
 import { dotnetPools } from "./dotnet.js";
 import { elixirPools } from "./elixir.js";
 import { goPools } from "./go.js";
@@ -30,6 +30,7 @@ import {
 import type { Project, Stack } from "./project.js";
 import { pythonPools } from "./python.js";
 import { rubyPools } from "./ruby.js";
+import { volumesOf } from "../files/mounts.js";
 
 const finders: Record<Stack, Finder> = {
   node: nodePools,
@@ -47,31 +48,18 @@ const drivers =
   /^(pg|postgres|mysql2?|psycopg[\w-]*|asyncpg|pymysql|mysqlclient|trilogy|postgresql|mysql-connector.*|mariadb.*|.*lib\/pq|.*\/pgx.*|.*\/mysql)$/;
 
 /** The pools in each of these processes. */
-export async function poolsOf(
-  workers: Workers,
-  service: Service,
-  project: Project,
-  context: Context,
-): Promise<Pool[]> {
-  const base = {
-    env: withDotenv(workers.env, service, project, context),
-    argv: workers.argv,
-    service,
-    context,
-  };
+export async function poolsOf(workers: Workers, service: Service, project: Project, context: Context) {
+  const env = withDotenv(workers.env, service, project, context);
+  const whole: Search = { env, argv: workers.argv, service, project, context };
   const runtime = runtimeOf(service.baseImage ?? service.image);
   const stack =
-    workers.stack ??
-    impliedStack({ ...base, project }) ??
-    (runtime && project.stacks.has(runtime) ? runtime : undefined);
-  const searches = (stack ? [stack] : [...project.stacks]).map(
-    (one) => [one, { ...base, project: project.in(one) }] as const,
-  );
+    workers.stack ?? impliedStack(whole) ?? (runtime && project.stacks.has(runtime) ? runtime : undefined);
+  const stacks = stack ? [stack] : [...project.stacks];
   const found: Pool[] = [];
-  for (const [one, search] of searches) found.push(...(await poolsIn(one, search)));
-  const [, only] = searches.length === 1 ? (searches[0] ?? []) : [];
+  for (const one of stacks) found.push(...(await poolsIn(one, { ...whole, project: project.in(one) })));
+  const only = stacks.length === 1 && stacks[0] ? project.in(stacks[0]) : project;
   const pools =
-    found.length > 0 ? found : unsourced(only?.project.dependencies.size ? only : { ...base, project });
+    found.length > 0 ? found : unsourced({ ...whole, project: only.dependencies.size > 0 ? only : project });
   return pools.filter(({ address }) => address.engine !== "other");
 }
 
@@ -90,21 +78,20 @@ async function poolsIn(stack: Stack, search: Search): Promise<Pool[]> {
   if (foreign) {
     // A pool that only a manifest suggests is this library's own driver.
     found = found.filter(({ place }) => !/(package\.json|\.(txt|toml|mod|xml|gradle|kts)):\d+$/.test(place));
-    found.push(unknownPool(`the settings of ${foreign.name} are not read`, [foreign.place], address));
+    found.push(unknownPool(`the settings of ${foreign.name} are not read`, [foreign.place]));
   }
   const engine = engineOf(driver?.name.replace(/.*lib\/pq|.*pgx.*/, "postgres"));
   // A pool to another engine does not explain a driver that is given a server.
-  const isExplained =
-    found.length > 0 &&
-    (address.hosts.length === 0 ||
-      found.some((made) => made.address.engine !== "mongodb") ||
-      address.engine === "mongodb");
-  if (driver && !isExplained)
-    found.push(unknownPool("it has a database driver, but no pool was found", [driver.place], address));
-  return largestBranches(distinct(found), search).map((made) => ({
-    ...made,
-    address: { ...made.address, engine: made.address.engine ?? address.engine ?? engine },
-  }));
+  const isElsewhere = address.hosts.length > 0 && address.engine !== "mongodb";
+  if (driver && found.every((made) => isElsewhere && made.address.engine === "mongodb"))
+    found.push(unknownPool("it has a database driver, but no pool was found", [driver.place]));
+  return largestBranches(distinct(found), search).map(({ address: own, ...made }, _, all) => {
+    // A lone pool whose address could not be followed has the one that the environment names.
+    const isLone = all.length === 1 && own.hosts.length === 0 && address.hosts.length > 0;
+    const isSame = (own.engine ?? address.engine) === (address.engine ?? own.engine);
+    const to = own === nowhere ? address : isLone && isSame ? { ...own, hosts: address.hosts } : own;
+    return { ...made, address: { ...to, engine: to.engine ?? address.engine ?? engine } };
+  });
 }
 
 /** An image with no source here may still show what it is. */
@@ -119,40 +106,22 @@ function impliedStack({ service, env, project }: Search): Stack | undefined {
 function unsourced(search: Search): Pool[] {
   const { project, service, env, context } = search;
   const address = addressInEnvironment(search);
-  const site = { place: address.from[0] ?? service.place };
   if (project.failures.length > 0) return failedPools(project.failures).map((made) => ({ ...made, address }));
-  const isRead = project.dependencies.size > 0 && !project.stacks.has("other");
   // Given an address and the source to use it, it may have a driver that we do not know.
-  if (isRead) {
+  if (project.dependencies.size > 0 && !project.stacks.has("other")) {
+    const names = /DATABASE_UR[LI]|DB_(HOST|URL)|MONGO\w*_UR[LI]/;
     const uses =
-      address.hosts.length > 0
-        ? project.mention(
-            /\.([cm]?[jt]s|py|go|rb|ex|java|kt|cs|php)$/,
-            /DATABASE_UR[LI]|DB_(HOST|URL)|MONGO\w*_UR[LI]/,
-          )
-        : undefined;
+      address.hosts.length > 0 && project.mention(/\.([cm]?[jt]s|py|go|rb|ex|java|kt|cs|php)$/, names);
     return uses
       ? [unknownPool("it reads a database's address, with a library that is not known", [uses], address)]
       : [];
   }
   // These parameters mean something to just one library each.
-  for (const [name, library] of [
-    ["connectionlimit", libraries.prisma],
-    ["poolmaxconns", libraries.pgxpool],
-    ["maximumpoolsize", libraries.npgsql],
-    ["maxpoolsize", libraries.mongodb],
-  ] as const) {
-    const size = parameterOf(address, name);
-    if (!isStated(size)) continue;
-    context.notes.assume(
-      `The source of ${service.name} is not in the folder, so its URL's pool parameter is taken at its word.`,
-    );
-    return [
-      library === libraries.mongodb
-        ? { ...mongoPool(size, nothing, site, search), address }
-        : pool(library, size, address, site, search),
-    ];
-  }
+  const site = { ...search, place: address.from[0] ?? service.place };
+  if (address.parameters.has("maxpoolsize") && address.engine === "mongodb") return [mongoPool(nothing, address, site)];
+  const { prisma, pgxpool, npgsql } = libraries;
+  for (const [name, library] of Object.entries({ connectionlimit: prisma, poolmaxconns: pgxpool, maximumpoolsize: npgsql }))
+    if (address.parameters.has(name)) return [pool(library, parameterOf(address, name), address, site)];
   const isLost = service.folder !== undefined && !context.folder.isFolder(service.folder);
   if (mentionsDatabase(env) || isLost || (env.hidden && service.folder === undefined))
     return [unknownPool("its source is not in the folder", [service.place], address)];
@@ -160,31 +129,18 @@ function unsourced(search: Search): Pool[] {
 }
 
 /** An application that loads `.env` itself gets from it what nothing else sets. */
-function withDotenv(
-  env: Environment,
-  service: Service,
-  project: Project,
-  { folder, notes }: Context,
-): Environment {
-  if (
-    !project.dependencyLike(
-      /dotenv|^(@nestjs\/config|@prisma\/client|next|laravel\/framework|python-decouple|django-environ|environs|pydantic-settings)$/,
-    )
-  )
-    return env;
-  const isLeftOut = /^(\*\*\/)?\*?\.env\*?\s*$/m.test(
-    folder.text(within(service.folder ?? project.folder, ".dockerignore")),
-  );
-  const isMounted = service.mounts?.some(
-    (mount) => "source" in mount && !mount.copied && mount.source === project.folder,
+function withDotenv(env: Environment, service: Service, project: Project, { folder, notes }: Context) {
+  const loaders =
+    /dotenv|^(@nestjs\/config|@prisma\/client|next|laravel\/framework|python-decouple|django-environ|environs|pydantic-settings)$/;
+  if (!project.dependencyLike(loaders)) return env;
+  const ignored = folder.text(within(service.folder ?? project.folder, ".dockerignore"));
+  const isCopied = service.folder !== undefined && !/^(\*\*\/)?\*?\.env\*?\s*$/m.test(ignored);
+  const isMounted = volumesOf(service).mounts?.some(
+    (mount) => "source" in mount && mount.source === project.folder,
   );
   const file = folder.read(service.dotenv ?? posix.join(project.folder, ".env"));
   // An image that is built elsewhere does not get this machine's file.
-  const isShipped =
-    service.platform !== "container" ||
-    isMounted === true ||
-    service.dotenv !== undefined ||
-    (service.folder !== undefined && !isLeftOut);
+  const isShipped = service.platform !== "container" || isMounted === true || isCopied || service.dotenv;
   if (!(file instanceof Document) || !isShipped) return env;
   notes.assume(`${file.path} is taken to be loaded in production, for what nothing else sets.`);
   return env.withDefaults(readDotenv(file));
@@ -192,56 +148,30 @@ function withDotenv(
 
 /** A function that was followed twice made the same pool twice. */
 function distinct(pools: readonly Pool[]): Pool[] {
+  const site = ({ place, part, copy, size }: Pool) => [place, part, copy, size.value].join("\0");
+  const key = ({ hosts, database, user }: Address) => [hosts, database, user].join("\0");
   // Followed once with no caller, it lacks the address that a caller gave it.
-  const isEcho = (made: Pool) =>
-    made.address.hosts.length === 0 &&
-    pools.some(
-      ({ place, part, copy, size, address }) =>
-        address.hosts.length > 0 &&
-        place === made.place &&
-        part === made.part &&
-        copy === made.copy &&
-        size.value === made.size.value,
-    );
-  const unique = new Map(
-    pools
-      .filter((made) => !isEcho(made))
-      .map((made) => [
-        JSON.stringify([
-          made.place,
-          made.part,
-          made.copy,
-          made.size.value,
-          made.address.hosts,
-          made.address.database,
-          made.address.user,
-        ]),
-        made,
-      ]),
-  );
-  return [...unique.values()];
+  const placed = new Set(pools.filter(({ address }) => address.hosts.length > 0).map(site));
+  const kept = pools.filter((made) => made.address.hosts.length > 0 || !placed.has(site(made)));
+  return [...new Map(kept.map((made) => [site(made) + key(made.address), made])).values()];
 }
 
-/** Of pools that exclude each other, the largest is counted. */
+/** Of pools that exclude each other, the largest is counted. Only the smallest is proved. */
 function largestBranches(pools: readonly Pool[], { context }: Search): Pool[] {
-  const total = (fork: string, arm: number) =>
-    pools.reduce(
-      (sum, { branch, size, address }) =>
-        sum +
-        (branch?.fork === fork && branch.arm === arm && address.engine !== "other" ? weight(size.value) : 0),
-      0,
-    );
-  return pools.filter(({ branch }) => {
-    if (!branch) return true;
-    const { fork, arm } = branch;
-    const beaten = pools.some(
-      ({ branch: other }) =>
-        other?.fork === fork && (total(fork, other.arm) - total(fork, arm) || arm - other.arm) > 0,
-    );
-    if (beaten)
-      context.notes.assume(
-        `The files do not tell which branch of ${fork} runs, so the one with the larger pool is counted.`,
-      );
-    return !beaten;
+  return pools.flatMap((made) => {
+    const { branch, size } = made;
+    const arms = new Map<number, number>();
+    for (const { branch: other, size: its, address } of pools)
+      if (other && other.fork === branch?.fork && address.engine !== "other")
+        arms.set(other.arm, (arms.get(other.arm) ?? 0) + weight(its.value));
+    const [largest, ...others] = [...arms].sort((a, b) => b[1] - a[1]);
+    if (!branch || others.length === 0) return made;
+    context.notes.assume(`No file tells which branch of ${branch.fork} runs, so the larger pool is counted.`);
+    const least = Math.min(...arms.values());
+    if (largest?.[0] !== branch.arm) return [];
+    const note = `it depends on the condition at ${branch.fork}`;
+    return least < weight(size.value) && size.value !== "unknown"
+      ? { ...made, size: { ...size, least, note } }
+      : made;
   });
 }

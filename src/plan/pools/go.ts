@@ -1,8 +1,18 @@
-import { figure } from "../figure.js";
-import { type Call, fileOf, firstStated, nothing, settle, textOf, unknown, type Value } from "../value.js";
+import {
+  type Call,
+  doubted,
+  fileOf,
+  firstStated,
+  nothing,
+  settle,
+  textOf,
+  unknown,
+  type Value,
+} from "../value.js";
 import { addressOf, engineOf, parameterOf } from "./address.js";
 import { libraries } from "./libraries.js";
 import {
+  addressInEnvironment,
   explore,
   failedPools,
   type Finder,
@@ -11,6 +21,7 @@ import {
   type Pool,
   pool,
   type Search,
+  unknownPool,
   unseenPool,
 } from "./pool.js";
 
@@ -29,16 +40,12 @@ function setOn(made: Call, setter: RegExp, calls: readonly Call[], roots: readon
   const own =
     setters.findLast(({ receiver }) => origins(receiver).includes(made)) ??
     setters.findLast(({ receiver }) => origins(receiver).some(({ place }) => place === made.place));
-  const call =
-    own ??
-    setters.findLast(
-      ({ receiver }) =>
-        !origins(receiver).some((origin) => roots.some(({ place }) => place === origin.place)),
-    );
+  const isRoot = (origin: Call) => roots.some(({ place }) => place === origin.place);
+  const call = own ?? setters.findLast(({ receiver }) => !origins(receiver).some(isRoot));
   if (!call) return nothing;
   const value = firstStated(settle(call.args[0]), unknown("it is computed", [call.place]));
   const isConditional = call.branch && call.branch.fork !== made.branch?.fork && value.kind !== "unknown";
-  return isConditional ? unknown(`it depends on the condition at ${call.branch.fork}`, [call.place]) : value;
+  return isConditional ? doubted(call) : value;
 }
 
 function poolsOf(calls: readonly Call[], search: Search): Pool[] {
@@ -47,7 +54,7 @@ function poolsOf(calls: readonly Call[], search: Search): Pool[] {
   );
   const configs = calls.filter(({ name }) => name === "pgxpool.ParseConfig");
   return calls.flatMap((call): Pool[] => {
-    const args = call.args.map(settle);
+    const [args, site] = [call.args.map(settle), { ...search, ...call }];
     const [dialect] = origins(args[0]);
     if (opens.includes(call)) {
       // GORM over a handle that is already open makes no second pool.
@@ -56,7 +63,7 @@ function poolsOf(calls: readonly Call[], search: Search): Pool[] {
         ? firstStated(part(settle(dialect.args[0]), "DSN"), settle(dialect.args[0]))
         : args.at(-1);
       const address = addressOf({ engine: engineOf(dialect?.name ?? textOf(args.at(-2))), url });
-      return [pool(libraries.goSql, setOn(call, /\.SetMaxOpenConns$/, calls, opens), address, call, search)];
+      return [pool(libraries.goSql, setOn(call, /\.SetMaxOpenConns$/, calls, opens), address, site)];
     }
     if (/^pgxpool\.(New|Connect)/.test(call.name)) {
       const config = call.name.endsWith("Config") ? (origins(args[1]).at(-1) ?? configs.at(-1)) : undefined;
@@ -65,29 +72,24 @@ function poolsOf(calls: readonly Call[], search: Search): Pool[] {
         config ? setOn(config, /\.MaxConns=$/, calls, configs) : nothing,
         parameterOf(address, "poolmaxconns"),
       );
-      return [pool(libraries.pgxpool, size, address, call, search)];
+      return [pool(libraries.pgxpool, size, address, site)];
     }
     if (!/^mongo\.(Connect|NewClient)$/.test(call.name)) return [];
     const argument = (method: string) => settle(calls.findLast(({ name }) => name.endsWith(method))?.args[0]);
-    return [mongoPool(argument(".SetMaxPoolSize"), argument(".ApplyURI"), call, search)];
+    return [mongoPool(argument(".SetMaxPoolSize"), argument(".ApplyURI"), site)];
   });
 }
 
 export const goPools: Finder = async (search) => {
   const { project, service, argv } = search;
   const program = await explore("go", /\.go$/, sites, search);
-  const pools = [...poolsOf(program?.calls ?? [], search), ...failedPools(program?.failures ?? [])];
+  const pools = [...poolsOf(program?.calls ?? [], search), ...failedPools(program?.failures)];
   // Each folder in cmd/ is a program of its own. One that the service does not name is an alternative to the others.
   const commandOf = ({ place }: Pool) => /(?:^|\/)cmd\/([^/]+)\//.exec(fileOf(place))?.[1];
   const names = [...argv.map((word) => textOf(word) ?? ""), service.image ?? "", service.name];
   const commands = [...new Set(pools.flatMap((made) => commandOf(made) ?? []))];
-  const own = names
-    .map((name) =>
-      commands.find((command) =>
-        `-${name.replace(/[/:_]/g, "-")}-`.includes(`-${command.replaceAll("_", "-")}-`),
-      ),
-    )
-    .find(Boolean);
+  const words = (name: string) => `-${name.replace(/[/:_]/g, "-")}-`;
+  const [own] = names.flatMap((name) => commands.filter((command) => words(name).includes(words(command))));
   const chosen = pools.flatMap((made) => {
     const command = commandOf(made);
     if (command === undefined || command === own) return made;
@@ -95,32 +97,18 @@ export const goPools: Finder = async (search) => {
   });
   if (chosen.length > 0) return chosen;
 
-  const driver = project.dependencyLike(
-    /lib\/pq|jackc\/pgx|go-sql-driver\/mysql|gorm\.io\/driver|mongo-driver/,
-  );
+  const driver = project.dependencyLike(/lib\/pq|jackc\/pgx|go-sql-driver|gorm\.io\/driver|mongo-driver/);
   if (!driver) return [];
   const engine = /pq|pgx|postgres/.test(driver.name)
     ? "postgres"
-    : driver.name.includes("mongo")
+    : /mongo/.test(driver.name)
       ? "mongodb"
       : "mysql";
-  const library =
-    engine === "mongodb"
-      ? libraries.mongodb
-      : driver.name.includes("pgx")
-        ? libraries.pgxpool
-        : libraries.goSql;
-  const made = unseenPool(
-    library,
-    engine,
-    driver.place,
-    /MaxOpenConns|MaxConns|MaxPoolSize/,
-    /\.go$/,
-    search,
-  );
   return [
-    made.size.value === "unbounded"
-      ? { ...made, size: figure("unknown", [driver.place], "its source is not in the folder") }
-      : made,
+    unknownPool(
+      "no code was found that makes its pool",
+      [driver.place],
+      addressInEnvironment(search, engine),
+    ),
   ];
 };

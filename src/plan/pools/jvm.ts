@@ -1,13 +1,11 @@
 import { propertiesOf, resolve } from "./spring-properties.js";
-import { valuesAfter } from "../code/snippets.js";
-import { Document } from "../files/document.js";
 import { firstStated, isStated, nothing, textOf, unknown, type Value } from "../value.js";
-import { addressOf } from "./address.js";
+import { addressOf, nowhere } from "./address.js";
 import { libraries } from "./libraries.js";
 import {
-  addressInEnvironment,
   failedPools,
   type Finder,
+  inCode,
   mongoPool,
   type Pool,
   pool,
@@ -19,32 +17,21 @@ import {
 function sizeOutOfReach(imports: Value, { project }: Search): Value {
   if (/configserver:|consul:/.test(textOf(imports) ?? ""))
     return unknown("a configuration server may set it", imports.from);
-  const mention = project.mention(
-    /resources\/(?!(.*\/)?application[.-]).*\.(ya?ml|properties)$/,
-    /maximum-?[pP]ool-?[sS]ize/,
-  );
+  const others = /resources\/(?!(.*\/)?application[.-]).*\.(ya?ml|properties)$/;
+  const mention = project.mention(others, /maximum-?[pP]ool-?[sS]ize/);
   return mention ? unknown("it is in a file that is not followed", [mention]) : nothing;
 }
 
 /** Spring Boot's data sources, or HikariCP set up in code. */
 export const jvmPools: Finder = async (search) => {
-  const { project, env, context } = search;
+  const { project } = search;
   const { properties, failures } = propertiesOf(search);
   const property = (...names: string[]) =>
     resolve(firstStated(...names.map((name) => properties.get(name) ?? nothing)), properties, search);
-  const inCode = async (lead: RegExp) => {
-    const files = project.sources(/\.(java|kt|scala|groovy)$/, lead).map((path) => context.folder.read(path));
-    return (
-      await Promise.all(
-        files.map(async (file) =>
-          file instanceof Document ? valuesAfter(lead, file, env, context) : [file],
-        ),
-      )
-    ).flat();
-  };
+  const coded = (lead: RegExp) => inCode(/\.(java|kt|scala|groovy)$/, lead, search);
   const driver = project.dependencyLike(/^(postgresql|mysql-connector.*|mariadb-java-client)$/);
   const jdbc = driver ?? project.dependencyLike(/^hikaricp$|starter[.-](data[.-])?(jpa|jdbc|jooq)$/);
-  const sizes = await inCode(/\bsetMaximumPoolSize\(\s*|\bmaximumPoolSize\s*=(?!=)\s*/);
+  const sizes = await coded(/\bsetMaximumPoolSize\(\s*|\bmaximumPoolSize\s*=(?!=)\s*/);
   const pools: Pool[] = failedPools(failures);
   if (pools.length > 0) return pools;
 
@@ -57,27 +44,16 @@ export const jvmPools: Finder = async (search) => {
         : [];
     }),
   );
-  if (
-    prefixes.size === 0 &&
-    sizes.length === 0 &&
-    (jdbc ?? properties.has("springdatasourcehikarimaximumpoolsize"))
-  ) {
+  const hasHikari = jdbc ?? properties.has("springdatasourcehikarimaximumpoolsize");
+  if (prefixes.size === 0 && sizes.length === 0 && hasHikari) {
     // HikariCP is Spring Boot's choice. Other frameworks make their own.
     if (jdbc && !project.dependencyLike(/spring|hikari/) && project.sources(/\.(java|kt|scala)$/).length > 0)
-      return [
-        unknownPool(
-          "it has a database driver, but no pool was found",
-          [jdbc.place],
-          addressInEnvironment(search),
-        ),
-      ];
+      return [unknownPool("it has a database driver, but no pool was found", [jdbc.place])];
     prefixes.add("springdatasource");
   }
   for (const [index, prefix] of [...prefixes].filter((name) => !name.startsWith("quarkus")).entries()) {
     const url = property(`${prefix}url`, `${prefix}jdbcurl`, `${prefix}hikarijdbcurl`);
-    const address = isStated(url)
-      ? addressOf({ url, user: property(`${prefix}username`) })
-      : addressInEnvironment(search);
+    const address = isStated(url) ? addressOf({ url, user: property(`${prefix}username`) }) : nowhere;
     const size = firstStated(
       sizes[index] ?? nothing,
       property(...["hikari", "configuration", ""].map((middle) => `${prefix}${middle}maximumpoolsize`)),
@@ -85,28 +61,18 @@ export const jvmPools: Finder = async (search) => {
     const place = jdbc?.place ?? url.from[0] ?? search.service.place;
     const other = property(`${prefix}tomcatmaxactive`, `${prefix}dbcp2maxtotal`, `${prefix}druidmaxactive`);
     const isForeign = !/hikari/i.test(textOf(property(`${prefix}type`)) ?? "hikari") && !isStated(other);
-    pools.push({
-      ...(isForeign
-        ? unknownPool("its pool is not HikariCP", [place], address)
-        : pool(libraries.hikari, firstStated(size, other, elsewhere), address, { place }, search)),
-      part: index,
-    });
+    const made = isForeign
+      ? unknownPool("its pool is not HikariCP", [place], address)
+      : pool(libraries.hikari, firstStated(size, other, elsewhere), address, { ...search, place });
+    pools.push({ ...made, part: index });
   }
-  if (prefixes.size === 0) {
-    const urls = await inCode(/\bsetJdbcUrl\(\s*|\bjdbcUrl\s*=(?!=)\s*/);
-    pools.push(
-      ...sizes.map((size, index) =>
-        pool(
-          libraries.hikari,
-          size,
-          urls[index]?.kind === "scalar" ? addressOf({ url: urls[index] }) : addressInEnvironment(search),
-          { place: size.from[0] ?? "" },
-          search,
-        ),
-      ),
-    );
+  const urls = prefixes.size === 0 ? await coded(/\bsetJdbcUrl\(\s*|\bjdbcUrl\s*=(?!=)\s*/) : [];
+  for (const [index, size] of sizes.entries()) {
+    const address = urls[index]?.kind === "scalar" ? addressOf({ url: urls[index] }) : nowhere;
+    if (index >= prefixes.size)
+      pools.push(pool(libraries.hikari, size, address, { ...search, place: size.from[0] ?? "" }));
   }
   const uri = property("springdatamongodburi", "springmongodburi");
   const mongo = project.dependencyLike(/mongodb/)?.place ?? uri.from[0];
-  return mongo ? [...pools, mongoPool(nothing, uri, { place: mongo }, search)] : pools;
+  return mongo ? [...pools, mongoPool(nothing, uri, { ...search, place: mongo })] : pools;
 };

@@ -1,4 +1,4 @@
-/** What each library does when it is told nothing. `source` names the file or page that says so. */
+/** What a library does when it is told nothing. docs/plan.md gives the source of each default. */
 export interface Library {
   readonly title: string;
   /** The setting, in the library's own words. `N` stands for the size. */
@@ -7,154 +7,50 @@ export interface Library {
   readonly ceiling: number | "unbounded" | ((cores: number) => number);
   /** For a library that waits for a connection for ever: the setting that bounds the wait. */
   readonly timeout?: string;
-  readonly source: string;
 }
 
-const pg = {
-  setting: "max: N",
-  ceiling: 10,
-  timeout: "connectionTimeoutMillis",
-  source: "brianc/node-postgres packages/pg-pool/index.js",
-} as const;
+function library(title: string, setting: string, ceiling: Library["ceiling"], timeout?: string): Library {
+  return { title, setting, ceiling, timeout };
+}
 
 export const libraries = {
-  pg: { ...pg, title: "node-postgres" },
-  fairgate: { title: "fairgate", setting: "max: N", ceiling: 10, source: "fairgate src/postgres/pool" },
-  postgresJs: {
-    title: "postgres.js",
-    setting: "max: N",
-    ceiling: 10,
-    source: "porsager/postgres src/index.js",
-  },
-  prisma: {
-    title: "Prisma",
-    setting: "connection_limit=N in the URL",
-    ceiling: (cores) => 2 * cores + 1,
-    source: "prisma/prisma-engines quaint/src/pooled.rs",
-  },
-  prismaPg: {
-    ...pg,
-    title: "Prisma's pg adapter",
-    setting: "new PrismaPg({ max: N })",
-    source: "@prisma/adapter-pg dist/index.mjs",
-  },
-  knex: { title: "Knex", setting: "pool: { max: N }", ceiling: 10, source: "knex/knex lib/client.js" },
-  sequelize: {
-    title: "Sequelize",
-    setting: "pool: { max: N }",
-    ceiling: 5,
-    source: "sequelize lib/dialects/abstract/connection-manager.js",
-  },
-  typeorm: {
-    title: "TypeORM",
-    setting: "poolSize: N",
-    ceiling: 10,
-    timeout: "connectTimeoutMS",
-    source: "typeorm driver/postgres/PostgresDriver.js",
-  },
-  mysql2: {
-    title: "mysql2",
-    setting: "connectionLimit: N",
-    ceiling: 10,
-    timeout: "queueLimit",
-    source: "sidorares/node-mysql2 lib/pool_config.js",
-  },
-  sqlalchemy: {
-    title: "SQLAlchemy",
-    setting: "pool_size=N, max_overflow=0",
-    ceiling: 5,
-    source: "sqlalchemy/sqlalchemy lib/sqlalchemy/pool/impl.py",
-  },
-  django: {
-    title: "Django",
-    setting: '"OPTIONS": {"pool": {"min_size": 1, "max_size": N}} (5.1, PostgreSQL), or N threads',
-    ceiling: 1,
-    source: "django/django docs/ref/databases.txt",
-  },
-  psycopgPool: {
-    title: "psycopg_pool",
-    setting: "max_size=N, min_size=1",
-    ceiling: 4,
-    source: "psycopg/psycopg psycopg_pool/psycopg_pool/pool.py",
-  },
-  psycopg2: {
-    title: "psycopg2's pool",
-    setting: "maxconn=N",
-    ceiling: "unbounded",
-    source: "psycopg/psycopg2 lib/pool.py",
-  },
-  asyncpg: {
-    title: "asyncpg",
-    setting: "max_size=N, min_size=1",
-    ceiling: 10,
-    timeout: "acquire(timeout=…)",
-    source: "MagicStack/asyncpg asyncpg/pool.py",
-  },
-  hikari: {
-    title: "HikariCP",
-    setting: "spring.datasource.hikari.maximum-pool-size=N",
-    ceiling: 10,
-    source: "brettwooldridge/HikariCP src/main/java/com/zaxxer/hikari/HikariConfig.java",
-  },
-  activeRecord: {
-    title: "Active Record",
-    setting: "pool: N in database.yml (max_connections: N from 8.1)",
-    ceiling: 5,
-    source: "rails/rails activerecord/lib/active_record/database_configurations/hash_config.rb",
-  },
-  goSql: {
-    title: "database/sql",
-    setting: "db.SetMaxOpenConns(N)",
-    ceiling: "unbounded",
-    timeout: "context.WithTimeout",
-    source: "golang/go src/database/sql/sql.go",
-  },
-  pgxpool: {
-    title: "pgxpool",
-    setting: "pool_max_conns=N in the URL",
-    ceiling: (cores) => Math.max(4, cores),
-    timeout: "context.WithTimeout",
-    source: "jackc/pgx pgxpool/pool.go",
-  },
-  npgsql: {
-    title: "Npgsql",
-    setting: "Maximum Pool Size=N",
-    ceiling: 100,
-    source: "npgsql/npgsql src/Npgsql/NpgsqlConnectionStringBuilder.cs",
-  },
-  mysqlConnector: {
-    title: "MySqlConnector",
-    setting: "Maximum Pool Size=N",
-    ceiling: 100,
-    source: "mysql-net/MySqlConnector src/MySqlConnector/MySqlConnectionStringBuilder.cs",
-  },
-  ecto: {
-    title: "Ecto",
-    setting: "pool_size: N",
-    ceiling: 10,
-    source: "elixir-ecto/ecto lib/ecto/repo/supervisor.ex",
-  },
-  php: {
-    title: "PHP",
-    setting: "pm.max_children = N",
-    ceiling: 1,
-    source:
-      "PHP manual, PDO: Connections and Connection management; laravel/framework src/Illuminate/Database/DatabaseManager.php",
-  },
-  mongodb: {
-    title: "MongoDB driver",
-    setting: "maxPoolSize=N",
-    ceiling: 100,
-    timeout: "waitQueueTimeoutMS",
-    source: "mongodb/specifications connection-monitoring-and-pooling.md, server-monitoring.md",
-  },
-  plain: {
-    title: "no pool",
-    setting: "a pool of N",
-    ceiling: 1,
-    source: "one connection for each call to connect",
-  },
-} as const satisfies Record<string, Library>;
+  pg: library("node-postgres", "max: N", 10, "connectionTimeoutMillis"),
+  fairgate: library("fairgate", "max: N", 10),
+  postgresJs: library("postgres.js", "max: N", 10),
+  prisma: library("Prisma", "connection_limit=N in the URL", (cores) => 2 * cores + 1),
+  prismaPg: library("Prisma's pg adapter", "new PrismaPg({ max: N })", 10, "connectionTimeoutMillis"),
+  knex: library("Knex", "pool: { max: N }", 10),
+  sequelize: library("Sequelize", "pool: { max: N }", 5),
+  typeorm: library("TypeORM", "poolSize: N", 10, "connectTimeoutMS"),
+  mysql2: library("mysql2", "connectionLimit: N", 10, "queueLimit"),
+  sqlalchemy: library("SQLAlchemy", "pool_size=N, max_overflow=0", 5),
+  django: library(
+    "Django",
+    '"OPTIONS": {"pool": {"min_size": 1, "max_size": N}} (5.1, PostgreSQL), or N threads',
+    1,
+  ),
+  djangoPool: library("Django's psycopg pool", '"pool": {"min_size": 1, "max_size": N}', 4),
+  psycopgPool: library("psycopg_pool", "max_size=N, min_size=1", 4),
+  psycopgNullPool: library("psycopg_pool", "max_size=N", "unbounded"),
+  psycopg2: library("psycopg2's pool", "maxconn=N", "unbounded"),
+  asyncpg: library("asyncpg", "max_size=N, min_size=1", 10, "acquire(timeout=…)"),
+  hikari: library("HikariCP", "spring.datasource.hikari.maximum-pool-size=N", 10),
+  activeRecord: library("Active Record", "pool: N in database.yml (max_connections: N from 8.1)", 5),
+  goSql: library("database/sql", "db.SetMaxOpenConns(N)", "unbounded", "context.WithTimeout"),
+  pgxpool: library(
+    "pgxpool",
+    "pool_max_conns=N in the URL",
+    (cores) => Math.max(4, cores),
+    "context.WithTimeout",
+  ),
+  npgsql: library("Npgsql", "Maximum Pool Size=N", 100),
+  mysqlConnector: library("MySqlConnector", "Maximum Pool Size=N", 100),
+  ecto: library("Ecto", "pool_size: N", 10),
+  php: library("PHP", "pm.max_children = N", 1),
+  mongodb: library("MongoDB driver", "maxPoolSize=N", 100, "waitQueueTimeoutMS"),
+  plain: library("no pool", "a pool of N", 1),
+  pooler: library("pooler", "default_pool_size = N", 20),
+};
 
 export const sqlalchemyOverflow = 10;
 /** Beside its pool, a MongoDB driver watches each server over this many connections. */

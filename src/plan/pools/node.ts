@@ -1,6 +1,5 @@
 import { knex, type Reader, readers, sequelize, typeorm } from "./node-libraries.js";
 import { Program } from "../code/program.js";
-import { readJson } from "../files/json.js";
 import type { Engine } from "../model.js";
 import { firstStated, get, settle, textOf } from "../value.js";
 import { libraries, type Library } from "./libraries.js";
@@ -9,7 +8,7 @@ import { prismaPools } from "./prisma.js";
 
 const endings = /\.[cm]?[jt]sx?$/;
 const sites =
-  /\bPool\b|Pool\s*(<[^>]*>)?\(|\b(postgres|[kK]nex|pgp|drizzle|Sequelize|DataSource|PrismaPg|PrismaMariaDb|PrismaClient|MongoClient|createConnection)\s*(<[^>]*>)?\(|\b(mongoose|MongoClient)\s*\.connect\(|(TypeOrm|Sequelize|Mongoose|Config)Module\.forRoot|\bregisterAs[<(]|\bnew (pg\.)?Client\(|["'](postgres|knex|pg-promise|fairgate)["']|\bconnect\b[^\n]{0,80}["']mongoose["']/;
+  /\bPool\b|Pool\s*(<[^>]*>)?\(|\b(postgres|[kK]nex|pgp|drizzle|Sequelize|DataSource|PrismaPg|PrismaMariaDb|PrismaClient|MongoClient|createConnection)\s*(<[^>]*>)?\(|\b(mongoose|MongoClient)\s*\.connect\(|(TypeOrm|Sequelize|Mongoose|Config)Module\.forRoot|\bregisterAs[<(]|(\bnew |pg\W*\.)Client\)?\(|["'](postgres|knex|pg-promise|fairgate)["']|\bconnect\b[^\n]{0,80}["']mongoose["']/;
 
 /** ORMs first, since an ORM and its driver are one pool. */
 const dependencies: [string[], Library, Engine?][] = [
@@ -35,42 +34,31 @@ export const nodePools: Finder = async (search) => {
   // With NestJS, a DataSource is there for TypeORM's command line.
   const usesNest = program?.calls.some(({ name }) => /(TypeOrm|Mongoose)Module\.forRoot/.test(name));
   const calls = program?.calls.filter(({ name }) => !usesNest || name !== "typeorm.DataSource") ?? [];
-  const pools = calls.flatMap(
-    (call) =>
-      readers.find(([pattern]) => pattern.test(call.name))?.[1](call.args.map(settle), call, search) ?? [],
-  );
+  const pools = calls.flatMap((call) => {
+    const [, reader] = readers.find(([pattern]) => pattern.test(call.name)) ?? [];
+    return reader?.(call.args.map(settle), { ...search, ...call }) ?? [];
+  });
   if (!calls.some(({ name }) => name.startsWith("@prisma/adapter")))
     pools.push(...prismaPools(program, search));
-  pools.push(...failedPools(program?.failures ?? []));
+  pools.push(...failedPools(program?.failures));
   if (pools.length > 0) return pools;
 
   for (const [name, pattern, reader] of configFiles) {
     const [path] = project.dependency(name) ? project.sources(pattern) : [];
     if (path === undefined) continue;
-    const file = path.endsWith(".json")
-      ? readJson(context.folder.read(path), context.notes)
-      : get(
-          (await Program.open("javascript", context, { env, imports: project.imports })).load(path),
-          "default",
-        );
+    const loaded = (await Program.open("javascript", context, { env, imports: project.imports })).load(path);
+    const file = path.endsWith(".json") ? loaded : get(loaded, "default");
     const options = firstStated(get(file, textOf(env.read("NODE_ENV")) ?? ""), get(file, "production"), file);
-    return reader([options], { place: options.from[0] ?? `${path}:1` }, search);
+    return reader([options], { ...search, place: options.from[0] ?? `${path}:1` });
   }
   for (const [names, library, engine] of dependencies) {
     const found = project.dependency(...names);
-    const sized =
-      found && project.sources(endings, sites).some((path) => /\bmax\b/.test(context.folder.text(path)));
-    if (found)
-      return [
-        unseenPool(
-          library,
-          engine,
-          found.place,
-          sized ? /\bmax\b/ : /\b(poolSize|maxPoolSize|connectionLimit|pool)["']?\s*:|\bpool\.max\b/,
-          /\.([cm]?[jt]s|ya?ml)$|config.*\.json$/,
-          search,
-        ),
-      ];
+    if (!found) continue;
+    const hasMax = project.sources(endings, sites).some((path) => /\bmax\b/.test(context.folder.text(path)));
+    const settings = hasMax
+      ? /\bmax\b/
+      : /\b(poolSize|maxPoolSize|connectionLimit|pool)["']?\s*:|\bpool\.max\b/;
+    return [unseenPool(library, engine, settings, { ...search, ...found })];
   }
   return [];
 };

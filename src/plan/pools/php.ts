@@ -1,27 +1,20 @@
-import { valuesAfter } from "../code/snippets.js";
-import { Document } from "../files/document.js";
-import { firstStated, nothing, textOf, type Value } from "../value.js";
+import { firstStated, nothing, textOf } from "../value.js";
 import { type Address, addressOf, engineOf } from "./address.js";
 import { libraries } from "./libraries.js";
-import { addressInEnvironment, type Finder, pool } from "./pool.js";
+import { addressInEnvironment, type Finder, inCode, pool } from "./pool.js";
 
 /** PHP has no pool: a worker holds one connection while it serves a request. */
 export const phpPools: Finder = async (search) => {
-  const { project, env, service, context } = search;
+  const { project, env, service } = search;
   const one = (address: Address, place: string) => [
-    { ...pool(libraries.php, nothing, address, { place }, search), perThread: true },
+    { ...pool(libraries.php, nothing, address, { ...search, place }), perThread: true },
   ];
-  const inFile = async (name: RegExp, lead: RegExp): Promise<Value> => {
-    const [path] = project.sources(name, lead);
-    const file = path === undefined ? undefined : context.folder.read(path);
-    return (file instanceof Document ? (await valuesAfter(lead, file, env, context))[0] : file) ?? nothing;
-  };
+  const inFile = async (name: RegExp, lead: RegExp) => (await inCode(name, lead, search))[0] ?? nothing;
 
   const [config] = project.sources(/(^|\/)wp-config\.php$/);
   if (config ?? /wordpress/.test(service.baseImage ?? service.image ?? "")) {
     const host = firstStated(
-      env.stated("WORDPRESS_DB_HOST"),
-      env.stated("WORDPRESS_DATABASE_HOST"),
+      env.stated("WORDPRESS_DB_HOST", "WORDPRESS_DATABASE_HOST"),
       await inFile(/wp-config\.php$/, /define\(\s*["']DB_HOST["']\s*,\s*/),
     );
     return one(addressOf({ engine: "mysql", host }), config ? `${config}:1` : service.place);
@@ -32,21 +25,17 @@ export const phpPools: Finder = async (search) => {
       env.stated("DB_CONNECTION"),
       await inFile(/config\/database\.php$/, /["']default["']\s*=>\s*(?!\[)/),
     );
-    const url = firstStated(env.stated("DB_URL"), env.stated("DATABASE_URL"));
+    const url = env.stated("DB_URL", "DATABASE_URL");
     // Laravel falls back on SQLite, but a project that names a host does not mean that.
     const engine = engineOf(textOf(connection));
     const isFallback =
       engine === "other" &&
       env.stated("DB_CONNECTION").kind === "nothing" &&
       firstStated(url, env.stated("DB_HOST"), env.hidden ?? nothing) !== nothing;
-    const address = addressOf({
-      engine: isFallback ? undefined : engine,
-      url,
-      host: env.stated("DB_HOST"),
-      port: env.stated("DB_PORT"),
-      user: env.stated("DB_USERNAME"),
-      database: env.stated("DB_DATABASE"),
-    });
+    const [host, port, user, database] = ["HOST", "PORT", "USERNAME", "DATABASE"].map((key) =>
+      env.stated(`DB_${key}`),
+    );
+    const address = addressOf({ engine: isFallback ? undefined : engine, url, host, port, user, database });
     return one(address, laravel?.place ?? service.place);
   }
   const place =

@@ -1,8 +1,10 @@
 import { Program } from "../code/program.js";
+import { valuesAfter } from "../code/snippets.js";
 import type { Language } from "../code/syntax.js";
 import type { Workers } from "../commands/workers.js";
 import { ceiling, count, derive, type Figure, figure } from "../figure.js";
 import type { Context, Engine, Service } from "../model.js";
+import { Document } from "../plan.js";
 import {
   type Branch,
   type Call,
@@ -22,7 +24,7 @@ import type { Project } from "./project.js";
 
 /** The connections that one process may hold to one address. */
 export interface Pool {
-  readonly library: Library | undefined;
+  readonly library?: Library;
   readonly size: Figure;
   /** The size is for each thread. */
   readonly perThread?: boolean;
@@ -50,59 +52,44 @@ export interface Search extends Pick<Workers, "env" | "argv"> {
 
 export type Finder = (search: Search) => Promise<Pool[]>;
 
-export function defaultSize(library: Library, place: Place, { cores }: Context): Figure {
-  const note = `${library.title}'s default`;
-  if (typeof library.ceiling !== "function")
-    return figure(
-      library.ceiling,
-      [place],
-      library.ceiling === "unbounded" ? `${library.title} has no limit by default` : note,
-    );
-  return derive(count(traced(cores, [place]), note), library.ceiling, note);
+/** Where such a process makes a pool. */
+export type Site = Search & Pick<Call, "place"> & Partial<Call>;
+
+export function defaultSize({ title, ceiling: most }: Library, { place, context }: Site): Figure {
+  const note = most === "unbounded" ? `${title} has no limit by default` : `${title}'s default`;
+  if (typeof most !== "function") return figure(most, [place], note);
+  return derive(count(traced(context.cores, [place]), note), most, note);
+}
+
+export function sized(library: Library, size: Figure, address: Address, site: Site): Pool {
+  const { place, branch, copy, runs } = site;
+  const repeats = runs === "often" || (runs === "called" && library === libraries.plain);
+  const many = figure("unknown", [place], "all that a process holds: this may run any number of times");
+  return { library, size: repeats ? many : size, address, place, branch, copy };
 }
 
 /** A pool of `setting` connections, or of the library's default if the setting is absent. */
-export function pool(
-  library: Library,
-  setting: Value,
-  address: Address,
-  site: Pick<Call, "place"> & Partial<Call>,
-  { context }: Search,
-): Pool {
-  const size = ceiling(
-    setting,
-    library.setting.replace(/[:=(].*| in .*/, "").trim(),
-    defaultSize(library, site.place, context),
-  );
-  return { library, size, address, place: site.place, branch: site.branch, copy: site.copy };
+export function pool(library: Library, setting: Value, address: Address, site: Site): Pool {
+  const name = library.setting.replace(/[:=(].*| in .*/, "").trim();
+  return sized(library, ceiling(setting, name, defaultSize(library, site)), address, site);
 }
 
+/** With no address, it takes the one that the environment names. */
 export function unknownPool(why: string, from: readonly Place[], address = nowhere): Pool {
-  return { library: undefined, size: figure("unknown", from, why), address, place: from[0] ?? "" };
+  return { size: figure("unknown", from, why), address, place: from[0] ?? "" };
 }
 
-export function failedPools(failures: readonly Unknown[]): Pool[] {
+export function failedPools(failures: readonly Unknown[] = []): Pool[] {
   return failures.slice(0, 1).map(({ why, from }) => unknownPool(why, from));
 }
 
 /** In every MongoDB driver, code beats the URL, and monitors come on top. */
-export function mongoPool(
-  option: Value,
-  url: Value,
-  site: Pick<Call, "place">,
-  search: Search,
-  library: Library = libraries.mongodb,
-): Pool {
-  const address = addressOf({ engine: "mongodb", url });
-  const made = pool(library, firstStated(option, parameterOf(address, "maxpoolsize")), address, site, search);
-  const overhead = mongoMonitors[search.service.platform === "serverless" ? "serverless" : "usual"];
+export function mongoPool(size: Value, url: Value | Address, site: Site, library = libraries.mongodb): Pool {
+  const address = "kind" in url ? addressOf({ engine: "mongodb", url }) : url;
+  const made = pool(library, firstStated(size, parameterOf(address, "maxpoolsize")), address, site);
+  const overhead = mongoMonitors[site.service.platform === "serverless" ? "serverless" : "usual"];
   const note = `${made.size.note ?? "maxPoolSize"}, plus ${overhead} for monitoring`;
-  return { ...made, overhead, size: derive(made.size, (size) => size + overhead, note) };
-}
-
-/** The first of these options that is there. */
-export function option(options: Value, ...names: string[]): Value {
-  return firstStated(...names.map((name) => get(options, ...name.split("."))));
+  return { ...made, overhead, size: derive(made.size, (most) => most + overhead, note) };
 }
 
 /** As `option`, for a part of an address: a table that may hold anything does not hide what it is known to hold. */
@@ -113,6 +100,20 @@ export function part(options: Value, ...names: string[]): Value {
     values.find((value) => value.kind === "unknown" && value.isText) ??
     nothing
   );
+}
+
+/** An address from a table of options, under any of the names that libraries give its parts. */
+export function addressIn(options: Value, engine: Address["engine"], url = part(options, "url")): Address {
+  const [host, port] = [part(options, "host", "hostname", "HOST"), part(options, "port", "PORT")];
+  const user = part(options, "user", "username", "USER");
+  return addressOf({
+    engine,
+    url,
+    host,
+    port,
+    user,
+    database: part(options, "database", "dbname", "db", "NAME"),
+  });
 }
 
 /** The database that the environment names, for a client whose source does not say. */
@@ -126,13 +127,10 @@ export function addressInEnvironment({ env }: Pick<Search, "env">, engine?: Engi
       ? value.kind === "unknown" && usual(name) === 0
       : found !== "other" && found === (engine ?? found);
   });
+  const prefix =
+    "^(?!.*(REDIS|INFLUX|CLICK|MSSQL))(\\w+_)?(DB|DATABASE|PG|SQL|(POSTGRES|MYSQL|MARIA|MONGO)[A-Z]*)_*";
   const entry = (suffix: string) =>
-    variables.find(([name]) =>
-      new RegExp(
-        `^(?!.*(REDIS|INFLUX|CLICK|MSSQL))(\\w+_)?(DB|DATABASE|PG|SQL|(POSTGRES|MYSQL|MARIA|MONGO)[A-Z]*)_*(${suffix})$`,
-        "i",
-      ).test(name),
-    );
+    variables.find(([name]) => RegExp(`${prefix}(${suffix})$`, "i").test(name));
   const named = (suffix: string) => entry(suffix)?.[1];
   const [hostName = "", host] = entry("HOST|HOSTNAME|SERVER|ADDR|ENDPOINT") ?? [];
   const told = engineOf(textOf(named("TYPE|CLIENT|DIALECT|DRIVER|ENGINE|VENDOR"))) ?? engineOf(hostName);
@@ -157,65 +155,37 @@ export function mentionsDatabase(env: Search["env"]): boolean {
 }
 
 /** Follows the project's files that match `pattern`, as this process would run them. */
-export async function explore(
-  language: Language,
-  endings: RegExp,
-  pattern: RegExp,
-  search: Search,
-): Promise<Program | undefined> {
-  const { project, env, argv, context } = search;
-  const paths = project.runBy(argv, project.sources(endings, pattern), language);
+export async function explore(language: Language, endings: RegExp, pattern: RegExp, search: Search) {
+  const { project, env, context } = search;
+  const paths = project.runBy(search.argv, project.sources(endings, pattern), language);
   if (paths.length === 0) return undefined;
-  const files = project.sources(endings);
-  const program = await Program.open(language, context, {
-    env,
-    files,
-    imports: project.imports,
-    argv: argv.map((word) => textOf(word) ?? ""),
-  });
+  const [files, argv] = [project.sources(endings), search.argv.map((word) => textOf(word) ?? "")];
+  const program = await Program.open(language, context, { env, files, imports: project.imports, argv });
   program.explore(paths, pattern);
   return program;
 }
 
+/** The value after each match of `lead`, in a language whose files are not parsed whole. */
+export async function inCode(endings: RegExp, lead: RegExp, { project, env, context }: Search) {
+  const values: Value[] = [];
+  for (const file of project.sources(endings, lead).map((path) => context.folder.read(path)))
+    values.push(...(file instanceof Document ? await valuesAfter(lead, file, env, context) : [file]));
+  return values;
+}
+
 /** The pool of a library that is a dependency, though no code was found that makes it. */
-export function unseenPool(
-  library: Library,
-  engine: Engine | undefined,
-  place: Place,
-  settings: RegExp,
-  endings: RegExp,
-  search: Search,
-): Pool {
-  const { project, context, service } = search;
-  const address = addressInEnvironment(search, engine);
-  const mention = project.mention(endings, settings);
-  if (mention)
-    return {
-      ...unknownPool(
-        "its setting is here, but the code that uses it could not be followed",
-        [mention],
-        address,
-      ),
-      library,
-    };
+export function unseenPool(library: Library, engine: Engine | undefined, settings: RegExp, site: Site): Pool {
+  const { project, context, service, place } = site;
+  const address = addressInEnvironment(site, engine);
+  const mention = project.mention(/\.([cm]?[jt]s|py|go|ex|ya?ml|ini|toml)$|config.*\.json$/, settings);
+  const lost = (why: string, at: Place) => ({ ...unknownPool(why, [at], address), library });
+  if (mention) return lost("its setting is here, but the code that uses it could not be followed", mention);
   // The code is here and makes no pool that we can see, so something that we do not read makes it.
   if (project.mention(/\.([cm]?[jt]s|py|go)$/, /\b(import|require)\b/))
-    return { ...unknownPool("no code was found that makes its pool", [place], address), library };
-  context.notes.assume(
-    `${service.name} depends on ${library.title}, and no file was found that sets its pool, so the default is counted.`,
-  );
-  if (engine === "mongodb")
-    return {
-      ...mongoPool(parameterOf(address, "maxpoolsize"), nothing, { place }, search, library),
-      address,
-    };
-  return pool(
-    library,
-    parameterOf(address, ...(library.setting.includes("URL") ? ["connectionlimit", "poolmaxconns"] : [])),
-    address,
-    { place },
-    search,
-  );
+    return lost("no code was found that makes its pool", place);
+  context.notes.assume(`No file sets the pool of ${service.name}, so ${library.title}'s default is counted.`);
+  if (engine === "mongodb") return mongoPool(nothing, address, site);
+  return pool(library, parameterOf(address, "poolmaxconns"), address, site);
 }
 
 export function isUrl(value: Value): boolean {

@@ -1,7 +1,7 @@
 import type { Program } from "../code/program.js";
 import { withoutComments } from "../code/snippets.js";
 import { Document } from "../files/document.js";
-import { nothing, scalar, settle, type Value } from "../value.js";
+import { fileOf, nothing, scalar, settle, type Value } from "../value.js";
 import { addressOf, engineOf, parameterOf } from "./address.js";
 import { libraries } from "./libraries.js";
 import { addressInEnvironment, mongoPool, part, type Pool, pool, type Search, unknownPool } from "./pool.js";
@@ -14,13 +14,9 @@ export function prismaPools(program: Program | undefined, search: Search): Pool[
   if (!dependency && schemas.length === 0) return [];
   const major = Number(/\d+/.exec(dependency?.version ?? "")?.[0]);
   const clients = program?.calls.filter(({ name }) => name.endsWith(".PrismaClient")) ?? [];
-  const places = new Set(clients.map(({ place }) => place));
-  if (places.size > 1)
-    context.notes.assume(
-      `One PrismaClient is counted, but each has a pool of its own: ${[...places].slice(0, 4).join(", ")}.`,
-    );
-
+  const places = [...new Map(clients.map(({ place }) => [fileOf(place), place])).values()];
   const make = (provider: string | undefined, named: Value | undefined, place: string): Pool => {
+    const site = { ...search, place };
     const given = clients
       .map(({ args }) => part(settle(args[0]), "datasourceUrl", "datasources.db.url"))
       .find((value) => value.kind === "scalar");
@@ -29,29 +25,21 @@ export function prismaPools(program: Program | undefined, search: Search): Pool[
     const address = url
       ? addressOf({ engine, url })
       : addressInEnvironment(search, engine === "other" ? undefined : engine);
+    const lost = (why: string, ...from: string[]) => unknownPool(why, from, address);
+    if (places.length > 1)
+      return lost("each PrismaClient that runs has a pool of its own", ...places.slice(0, 4));
     // From version 7, a schema has no URL.
     if (major >= 7 || (Number.isNaN(major) && provider !== undefined && !named))
-      return pool(libraries.prismaPg, nothing, address, { place }, search);
-    if (address.engine === "mongodb") {
-      const size = parameterOf(address, "maxpoolsize");
-      if (size.kind === "nothing")
-        return unknownPool(
-          "Prisma's MongoDB driver has a default of its own: set maxPoolSize",
-          [place],
-          address,
-        );
-      return mongoPool(size, url ?? nothing, { place }, search);
-    }
+      return pool(libraries.prismaPg, nothing, address, site);
+    if (address.engine === "mongodb")
+      return address.parameters.has("maxpoolsize")
+        ? mongoPool(nothing, address, site)
+        : lost("Prisma's MongoDB driver has a default of its own: set maxPoolSize", place);
     const size = parameterOf(address, "connectionlimit");
-    const mention =
-      size.kind === "nothing" ? project.mention(/\.[cm]?[jt]s$/, /connection_limit/) : undefined;
-    return mention
-      ? unknownPool(
-          "connection_limit is here, but the code that uses it could not be followed",
-          [mention],
-          address,
-        )
-      : pool(libraries.prisma, size, address, { place }, search);
+    const mention = size.kind === "nothing" && project.mention(/\.[cm]?[jt]s$/, /connection_limit/);
+    if (mention)
+      return lost("connection_limit is here, but the code that uses it could not be followed", mention);
+    return pool(libraries.prisma, size, address, site);
   };
 
   if (schemas.length === 0) return [make(undefined, undefined, dependency?.place ?? "")];

@@ -6,7 +6,7 @@ import { Document } from "../files/document.js";
 import { within } from "../files/folder.js";
 import { readJson } from "../files/json.js";
 import type { Context } from "../model.js";
-import { entriesOf, get, type Place, textAt, textOf, unknown, type Unknown, type Value } from "../value.js";
+import { entriesOf, get, type Place, textAt, textOf, type Unknown, type Value } from "../value.js";
 
 export type Stack = "node" | "python" | "ruby" | "go" | "jvm" | "dotnet" | "elixir" | "php" | "other";
 
@@ -118,13 +118,17 @@ export class Project {
 
   /** Where the source first has such text, outside a comment. */
   mention(name: RegExp, text: RegExp): Place | undefined {
+    return this.mentionIn(this.sources(name, text), text);
+  }
+
+  mentionIn(paths: readonly string[], text: RegExp): Place | undefined {
     const live = new RegExp(`^(?![ \\t]*(?:#|//|/?\\*)).{0,400}?(?:${text.source})`, "m");
-    const places = this.sources(name, text)
-      .filter((path) => !oneOff.test(path))
-      .map((path) => this.context.folder.read(path));
-    return places
-      .map((source) => (source instanceof Document ? source.find(live) : source.from[0]))
-      .find(Boolean);
+    for (const path of paths.filter((file) => !oneOff.test(file))) {
+      const source = this.context.folder.read(path);
+      const place = source instanceof Document ? source.find(live) : source.from[0];
+      if (place) return place;
+    }
+    return undefined;
   }
 
   /** The source file that a command starts. */
@@ -133,17 +137,13 @@ export class Project {
       if (!/^[\w./][\w./:-]*$/.test(word)) continue;
       const path = word.replace(/^\/(usr\/src\/)?\w+\//, "");
       const module = path.replace(/\.py$|:.*/, "").replaceAll(".", "/");
-      const scripts = [path, path.replace(/^(\.\/)?(dist|build|lib|out)\/(src\/)?/, "src/")].map((file) =>
-        within(this.folder, file),
-      );
-      const found =
-        this.stacks.has("node") && /[./]/.test(word)
-          ? scripts.map((file) => this.imports.script(file)).find(Boolean)
-          : undefined;
-      const python = ["", "src/"]
-        .map((base) => within(this.folder, `${base}${module}.py`))
-        .find((file) => this.context.folder.isFile(file));
-      if (found ?? python) return found ?? python;
+      const source = path.replace(/^(\.\/)?(dist|build|lib|out)\/(src\/)?/, "src/");
+      const scripts = this.stacks.has("node") && /[./]/.test(word) ? [path, source] : [];
+      const found = [
+        ...scripts.map((file) => this.imports.script(within(this.folder, file))),
+        ...["", "src/"].map((base) => within(this.folder, `${base}${module}.py`)),
+      ].find((file) => file && this.context.folder.isFile(file));
+      if (found) return found;
     }
     return undefined;
   }
@@ -152,10 +152,9 @@ export class Project {
   runBy(argv: readonly Value[], paths: readonly string[], language: Language): string[] {
     const reach = (command: readonly Value[]) => {
       const entry = language === "go" ? undefined : this.entryOf(command);
-      const known =
-        entry === undefined ? undefined : (this.#reach.get(entry) ?? this.imports.reachable(entry, language));
-      if (entry !== undefined && known) this.#reach.set(entry, known);
-      return known;
+      if (entry === undefined) return undefined;
+      if (!this.#reach.has(entry)) this.#reach.set(entry, this.imports.reachable(entry, language));
+      return this.#reach.get(entry);
     };
     const relative = (path: string) => posix.relative(this.folder, path);
     if (paths.length < 2 && !paths.some((path) => oneOff.test(relative(path)))) return [...paths];
@@ -219,7 +218,7 @@ export class Project {
       ];
     } catch (error) {
       const place = source.place((error as { line?: number }).line ?? 1);
-      this.failures.push(unknown(this.context.notes.problem(place, "is not valid TOML"), [place]));
+      this.failures.push(this.context.notes.problem(place, "is not valid TOML"));
       return [];
     }
   }

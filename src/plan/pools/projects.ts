@@ -21,14 +21,11 @@ export class Projects {
     for (const path of files.filter(isManifestOfPackage))
       this.#homes.add(posix.dirname(path).replace(/(^|\/)requirements$/, "") || ".");
     this.dockerfiles = files.filter(isDockerfile);
-    const built = this.dockerfiles
-      .filter((path) => path.endsWith("/Dockerfile"))
-      .map((path) => posix.dirname(path));
-    for (const home of [...built, ...this.#homes].sort(
-      (a, b) => Number(this.#homes.has(a)) - Number(this.#homes.has(b)) || b.length - a.length,
-    )) {
-      this.#byName.set(simple(posix.basename(home)), home);
-    }
+    const built = this.dockerfiles.flatMap((path) => /^.*(?=\/Dockerfile$)/.exec(path) ?? []);
+    // Of namesakes, a project beats a lone Dockerfile, and the nearest beats the others.
+    for (const homes of [built, [...this.#homes]])
+      for (const home of homes.sort((a, b) => b.length - a.length))
+        this.#byName.set(simple(posix.basename(home)), home);
   }
 
   /** The folder that is named like an image or a service: `api` for `acme/shop-api`. */
@@ -57,11 +54,9 @@ export class Projects {
   /** The root, if an image is named like its project, or a command starts one of its files or its kind of server. */
   claimedBy(image: string, command: string): string | undefined {
     const name = imageName(image);
+    const parts = [name, ...name.split(/[-_]/)].map(simple);
     const isNamed = [...this.#rootNames(), simple(this.context.folder.name)].some(
-      (own) =>
-        own !== "" &&
-        ([name, ...name.split(/[-_]/)].map(simple).includes(own) ||
-          (name.length > 5 && own.endsWith(simple(name)))),
+      (own) => own !== "" && (parts.includes(own) || (name.length > 5 && own.endsWith(simple(name)))),
     );
     if (isNamed && (this.only ?? this.#homes.has("."))) return ".";
     if (this.only === undefined) return undefined;
@@ -118,11 +113,8 @@ export class Projects {
     const known = this.#known.get(key);
     if (known) return known;
     const own = this.#filesIn(folder).filter((path) => !holdsOthers || !isOthers(path));
-    const project = new Project(
-      folder,
-      [...new Set([...own, ...this.#linked(folder).flatMap((home) => this.#filesIn(home))])],
-      this.context,
-    );
+    const linked = this.#linked(folder).flatMap((home) => this.#filesIn(home));
+    const project = new Project(folder, [...new Set([...own, ...linked])], this.context);
     this.#known.set(key, project);
     return project;
   }

@@ -1,5 +1,5 @@
 import type { Program } from "../code/program.js";
-import { ceiling, combine, count, figure, plus } from "../figure.js";
+import { ceiling, combine, count, type Figure, figure, plus } from "../figure.js";
 import type { Engine } from "../model.js";
 import {
   type Call,
@@ -9,6 +9,7 @@ import {
   isStated,
   nothing,
   numberOf,
+  option,
   settle,
   type Value,
 } from "../value.js";
@@ -16,17 +17,18 @@ import { type Address, addressOf } from "./address.js";
 import { djangoPools, psycopgPoolSize } from "./django.js";
 import { libraries, type Library, sqlalchemyOverflow } from "./libraries.js";
 import {
-  addressInEnvironment,
+  addressIn,
   defaultSize,
   explore,
   failedPools,
   type Finder,
   mongoPool,
-  option,
   part,
   type Pool,
   pool,
   type Search,
+  type Site,
+  sized,
   unknownPool,
   unseenPool,
 } from "./pool.js";
@@ -34,84 +36,44 @@ import {
 const sites =
   /create_(async_)?engine\b|create_pool\(|Pool\(|Pool as |(Mongo|Motor)Client\(|SQLALCHEMY_|SQLAlchemy[()]|Pool\):|\b(psycopg2?|asyncpg|pymysql|MySQLdb|connector)\.connect\(/;
 
-type Site = Pick<Call, "place"> & Partial<Call>;
-
-function sqlalchemy(url: Value, options: Value, site: Site, search: Search): Pool {
-  const library = libraries.sqlalchemy;
-  const made = {
-    library,
-    address: addressOf({ url }),
-    place: site.place,
-    branch: site.branch,
-    copy: site.copy,
-  };
-  const type = option(options, "poolclass");
+function sqlalchemy(address: Address, options: Value, site: Site): Pool {
+  const made = (size: Figure) => sized(libraries.sqlalchemy, size, address, site);
+  const type = get(options, "poolclass");
   const name = type.kind === "unknown" ? (type.name ?? "") : "";
-  if (name.endsWith("NullPool"))
-    return { ...made, size: figure("unbounded", type.from, "NullPool sets no limit") };
-  if (name.endsWith("StaticPool")) return { ...made, size: figure(1, type.from) };
-  if (isStated(type) && !name.endsWith("QueuePool")) return { ...made, size: count(type, "poolclass") };
-  const size = ceiling(
-    get(options, "pool_size"),
-    "pool_size",
-    defaultSize(library, site.place, search.context),
-  );
+  if (name.endsWith("NullPool")) return made(figure("unbounded", type.from, "NullPool sets no limit"));
+  if (name.endsWith("StaticPool")) return made(figure(1, type.from));
+  if (isStated(type) && !name.endsWith("QueuePool")) return made(count(type, "poolclass"));
+  const size = ceiling(get(options, "pool_size"), "pool_size", defaultSize(libraries.sqlalchemy, site));
   const extra = get(options, "max_overflow");
-  const overflow =
-    (numberOf(extra) ?? 0) < 0
-      ? ceiling(extra, "max_overflow")
-      : count(
-          extra,
-          "max_overflow",
-          figure(sqlalchemyOverflow, [site.place], "max_overflow is 10 by default"),
-        );
-  return { ...made, size: combine(plus, size, overflow) };
+  const usual = figure(sqlalchemyOverflow, [site.place], "max_overflow is 10 by default");
+  return made(
+    combine(plus, size, ((numberOf(extra) ?? 0) < 0 ? ceiling : count)(extra, "max_overflow", usual)),
+  );
 }
 
 function address(engine: Engine, { args, named }: Call, position = 0): Address {
   const fields = get(named, "kwargs").kind === "table" ? get(named, "kwargs") : named;
-  return addressOf({
-    engine,
-    url: firstStated(settle(args[position]), part(named, "dsn", "conninfo")),
-    host: part(fields, "host"),
-    port: part(fields, "port"),
-    user: part(fields, "user"),
-    database: part(fields, "database", "dbname", "db"),
-  });
+  return addressIn(fields, engine, firstStated(settle(args[position]), part(named, "dsn", "conninfo")));
 }
 
-function poolsAt(call: Call, search: Search): Pool[] {
-  const { name, args, named } = call;
+function poolAt(site: Site & Call): Pool | [] {
+  const { name, args, named } = site;
+  const first = (key: string) => firstStated(settle(args[0]), part(named, key));
+  const postgres = (library: Library, size: Value, position = 0) =>
+    pool(library, size, address("postgres", site, position), site);
   if (/^(sqlalchemy|sqlmodel)\b.*\.create_(async_)?engine$/.test(name))
-    return [sqlalchemy(firstStated(settle(args[0]), part(named, "url")), named, call, search)];
+    return sqlalchemy(addressOf({ url: first("url") }), named, site);
   if (/^asyncpg(\.pool)?\.create_pool$/.test(name))
-    return [pool(libraries.asyncpg, get(named, "max_size"), address("postgres", call), call, search)];
-  if (/^psycopg_pool\..*ConnectionPool$/.test(name)) {
-    const library = name.includes("Null")
-      ? { ...libraries.psycopgPool, ceiling: "unbounded" as const }
-      : libraries.psycopgPool;
-    return [pool(library, psycopgPoolSize(named), address("postgres", call), call, search)];
-  }
+    return postgres(libraries.asyncpg, get(named, "max_size"));
+  if (/^psycopg_pool\..*ConnectionPool$/.test(name))
+    return postgres(
+      libraries[name.includes("Null") ? "psycopgNullPool" : "psycopgPool"],
+      psycopgPoolSize(named),
+    );
   if (/^psycopg2\.pool\.\w+Pool$/.test(name))
-    return [
-      pool(
-        libraries.psycopg2,
-        firstStated(settle(args[1]), get(named, "maxconn")),
-        address("postgres", call, 2),
-        call,
-        search,
-      ),
-    ];
-  if (/^(pymongo|motor)\b.*Client$/.test(name))
-    return [
-      mongoPool(
-        option(named, "maxPoolSize", "maxpoolsize"),
-        firstStated(settle(args[0]), part(named, "host")),
-        call,
-        search,
-      ),
-    ];
-  return [];
+    return postgres(libraries.psycopg2, firstStated(settle(args[1]), get(named, "maxconn")), 2);
+  if (!/^(pymongo|motor)\b.*Client$/.test(name)) return [];
+  return mongoPool(option(named, "maxPoolSize", "maxpoolsize"), first("host"), site);
 }
 
 /** Flask-SQLAlchemy reads `app.config`, which is set by key, by `update`, or from a module or a class. */
@@ -128,90 +90,50 @@ function flaskSetting(key: string, program: Program, { project }: Search): Value
 }
 
 function flaskPools(program: Program, search: Search): Pool[] {
-  const site = program.calls.find(({ name }) => name === "flask_sqlalchemy.SQLAlchemy");
-  if (!site) return [];
-  const options = firstStated(
-    flaskSetting("SQLALCHEMY_ENGINE_OPTIONS", program, search),
-    get(site.named, "engine_options"),
+  const call = program.calls.find(({ name }) => name === "flask_sqlalchemy.SQLAlchemy");
+  if (!call) return [];
+  const setting = (key: string) => flaskSetting(`SQLALCHEMY_${key}`, program, search);
+  const engine = (url: Value, own: Value) => sqlalchemy(addressOf({ url }), own, { ...search, ...call });
+  const options = firstStated(setting("ENGINE_OPTIONS"), get(call.named, "engine_options"));
+  const sizes = /pool_size|POOL_SIZE|poolclass|\.from_(envvar|prefixed_env|pyfile|file)\(/;
+  const mention = !isStated(options) && search.project.mention(/\.py$/, sizes);
+  if (mention) return [unknownPool("code that could not be followed may set its size", [mention])];
+  const binds = entriesOf(setting("BINDS")).map(([, bind]) =>
+    bind.kind === "table" ? engine(get(bind, "url"), bind) : engine(bind, nothing),
   );
-  const mention = isStated(options)
-    ? undefined
-    : search.project.mention(
-        /\.py$/,
-        /pool_size|POOL_SIZE|poolclass|\.from_(envvar|prefixed_env|pyfile|file)\(/,
-      );
-  if (mention)
-    return [
-      unknownPool(
-        "code that could not be followed may set its size",
-        [mention],
-        addressInEnvironment(search),
-      ),
-    ];
-  const binds = entriesOf(flaskSetting("SQLALCHEMY_BINDS", program, search)).map(([, bind]) =>
-    sqlalchemy(
-      bind.kind === "table" ? get(bind, "url") : bind,
-      bind.kind === "table" ? bind : nothing,
-      site,
-      search,
-    ),
-  );
-  return [
-    sqlalchemy(flaskSetting("SQLALCHEMY_DATABASE_URI", program, search), options, site, search),
-    ...binds,
-  ];
+  return [engine(setting("DATABASE_URI"), options), ...binds];
 }
 
 const dependencies: [string[], Library, Engine?][] = [
+  [["sqlalchemy", "flask-sqlalchemy", "sqlmodel"], libraries.sqlalchemy],
   [["asyncpg"], libraries.asyncpg, "postgres"],
   [["psycopg-pool", "psycopg_pool"], libraries.psycopgPool, "postgres"],
   [["pymongo", "motor"], libraries.mongodb, "mongodb"],
 ];
 
 export const pythonPools: Finder = async (search) => {
-  const { project, context } = search;
   const program = await explore("python", /\.py$/, sites, search);
   const pools = [
     ...(await djangoPools(search)),
-    ...(program?.calls.flatMap((call) => poolsAt(call, search)) ?? []),
+    ...(program?.calls.flatMap((call) => poolAt({ ...search, ...call })) ?? []),
     ...(program ? flaskPools(program, search) : []),
-    ...failedPools(program?.failures ?? []),
+    ...failedPools(program?.failures),
   ];
   if (pools.length > 0) return pools;
 
-  const direct = program?.calls.find(({ name }) =>
-    /^(psycopg2?|asyncpg|pymysql|MySQLdb|mysql\.connector)\.connect$/.test(name),
-  );
-  if (direct) {
-    context.notes.assume(
-      `${direct.place} connects without a pool, and is counted as one connection in each thread.`,
-    );
-    return [
-      {
-        ...pool(
-          libraries.plain,
-          nothing,
-          address(/mysql/i.test(direct.name) ? "mysql" : "postgres", direct),
-          direct,
-          search,
-        ),
-        perThread: true,
-      },
-    ];
+  const connects = /^(psycopg2?|asyncpg|pymysql|MySQLdb|mysql\.connector)\.connect$/;
+  const direct = (program?.calls ?? []).filter(({ name }) => connects.test(name));
+  for (const call of direct) {
+    const to = address(/mysql/i.test(call.name) ? "mysql" : "postgres", call);
+    pools.push(pool(libraries.plain, nothing, to, { ...search, ...call }));
   }
-  const settings = /pool_size|max_overflow|max_size|maxPoolSize|NullPool/;
-  const orm = project.dependency("sqlalchemy", "flask-sqlalchemy", "sqlmodel");
-  if (orm) {
-    const made = unseenPool(libraries.sqlalchemy, undefined, orm.place, settings, /\.(py|ini|toml)$/, search);
-    return [
-      made.size.value === "unknown"
-        ? made
-        : { ...sqlalchemy(nothing, nothing, orm, search), address: made.address },
-    ];
-  }
+  if (pools.length > 0) return pools;
   for (const [names, library, engine] of dependencies) {
-    const found = project.dependency(...names);
-    if (found) return [unseenPool(library, engine, found.place, settings, /\.py$/, search)];
+    const found = search.project.dependency(...names);
+    if (!found) continue;
+    const site = { ...search, ...found };
+    const made = unseenPool(library, engine, /pool_size|max_overflow|max_size|maxPoolSize|NullPool/, site);
+    return [engine || made.size.value === "unknown" ? made : sqlalchemy(made.address, nothing, site)];
   }
   return [];
 };

@@ -1,9 +1,9 @@
 import { readErbYaml } from "../code/erb.js";
 import { figure } from "../figure.js";
-import { entriesOf, firstStated, gapIn, get, isStated, nothing, textAt, textOf } from "../value.js";
-import { addressOf, engineOf, parameterOf } from "./address.js";
+import { entriesOf, firstStated, gapIn, get, isStated, option, textAt, textOf } from "../value.js";
+import { engineOf, parameterOf } from "./address.js";
 import { libraries } from "./libraries.js";
-import { addressInEnvironment, type Finder, part, pool, unknownPool } from "./pool.js";
+import { addressIn, addressInEnvironment, type Finder, pool, unknownPool } from "./pool.js";
 
 const library = libraries.activeRecord;
 
@@ -15,22 +15,13 @@ export const rubyPools: Finder = async (search) => {
     if (!gem || !project.dependency("pg", "mysql2", "trilogy")) return [];
     const address = addressInEnvironment(search);
     const size = parameterOf(address, "maxconnections", "pool");
-    return [
-      isStated(size)
-        ? pool(library, size, address, gem, search)
-        : unknownPool("config/database.yml is not in the folder", [gem.place], address),
-    ];
+    if (isStated(size)) return [pool(library, size, address, { ...search, ...gem })];
+    return [unknownPool("config/database.yml is not in the folder", [gem.place])];
   }
   const file = await readErbYaml(context.folder.read(path), env, context);
   const stage = firstStated(get(file, textOf(env.read("RAILS_ENV")) ?? ""), get(file, "production"));
   if (stage.kind !== "table")
-    return [
-      unknownPool(
-        gapIn(stage) ?? "database.yml has no production block",
-        stage.from.length > 0 ? stage.from : [path],
-        addressInEnvironment(search),
-      ),
-    ];
+    return [unknownPool(gapIn(stage) ?? "it has no production block", [...stage.from, path])];
 
   // With several databases, the block holds nothing but their blocks.
   const named = entriesOf(stage);
@@ -38,22 +29,21 @@ export const rubyPools: Finder = async (search) => {
     ? named
     : [["primary", stage] as const];
   return databases.map(([name, block], index) => {
-    const usual = firstStated(
-      env.stated(`${name.toUpperCase()}_DATABASE_URL`),
-      index === 0 ? env.stated("DATABASE_URL") : nothing,
+    const usual = env.stated(`${name.toUpperCase()}_DATABASE_URL`, index === 0 ? "DATABASE_URL" : "");
+    const url = get(block, "url");
+    const address = addressIn(
+      block,
+      engineOf(textAt(block, "adapter")),
+      url.kind === "nothing" ? usual : url,
     );
-    const written = get(block, "url");
-    const address = addressOf({
-      engine: engineOf(textAt(block, "adapter")),
-      url: written.kind === "nothing" ? usual : written,
-      host: part(block, "host"),
-      port: part(block, "port"),
-      user: part(block, "username"),
-      database: part(block, "database"),
-    });
-    const limit = get(block, "max_connections");
-    const size = firstStated(parameterOf(address, "maxconnections", "pool"), limit, get(block, "pool"));
-    const made = { ...pool(library, size, address, { place: block.from[0] ?? path }, search), part: index };
+    const size = firstStated(
+      parameterOf(address, "maxconnections", "pool"),
+      option(block, "max_connections", "pool"),
+    );
+    const made = {
+      ...pool(library, size, address, { ...search, place: block.from[0] ?? path }),
+      part: index,
+    };
     const isNil = !isStated(size) && block.kind === "table" && block.entries.has("max_connections");
     return isNil ? { ...made, size: figure("unbounded", block.from, "max_connections is nil") } : made;
   });

@@ -4,7 +4,7 @@ import { splitWords, pieceOf } from "../commands/words.js";
 import { Document } from "../files/document.js";
 import { expandBraces } from "../files/interpolate.js";
 import { readJson } from "../files/json.js";
-import { embedded, mountedByTarget } from "../files/mounts.js";
+import { embedded, mountedByTarget, volumesOf } from "../files/mounts.js";
 import { readYamlStream } from "../files/yaml.js";
 import { entriesOf, itemsOf, nothing, scalar, textOf, unknown, type Unknown, type Value } from "../value.js";
 import { type Search } from "./pool.js";
@@ -27,27 +27,17 @@ function documentsIn(source: Document | Unknown, { context }: Search): (Properti
   if (!(source instanceof Document)) return [source];
   // A ConfigMap's key keeps the manifest's name, so the text must tell which syntax it is.
   if (!source.path.endsWith(".properties") && !/^[\w.-]+=/m.test(source.text)) {
-    const plain = new Document(
-      source.path,
-      source.text.replace(/(?<=:\s)@[\w.-]+@/g, "built"),
-      source.firstLine,
-    );
+    const text = source.text.replace(/(?<=:\s)@[\w.-]+@/g, "built");
+    const plain = new Document(source.path, text, source.firstLine);
     return readYamlStream(plain, context.notes).map((document) =>
       document.kind === "unknown" ? document : new Map(flatten(document)),
     );
   }
   const documents: Properties[] = [new Map<string, Value>()];
-  for (const line of parseLines(source.text, true) as {
-    key?: string;
-    value?: string;
-    comment?: string;
-    range: number[];
-  }[]) {
-    if (line.comment?.trim() === "#---") documents.push(new Map());
-    if (line.key)
-      documents
-        .at(-1)
-        ?.set(relaxed(line.key), scalar(line.value?.trim() ?? "", [source.placeAt(line.range[0] ?? 0)]));
+  type Line = { key?: string; value?: string; comment?: string; range: number[] };
+  for (const { key, value = "", comment, range } of parseLines(source.text, true) as Line[]) {
+    if (comment?.trim() === "#---") documents.push(new Map());
+    if (key) documents.at(-1)?.set(relaxed(key), scalar(value.trim(), [source.placeAt(range[0] ?? 0)]));
   }
   return documents;
 }
@@ -63,11 +53,8 @@ function overrides({ env, argv, context }: Search): Properties {
   });
   const json = env.stated("SPRING_APPLICATION_JSON");
   const inline = json.kind === "scalar" ? flatten(readJson(embedded(json), context.notes)) : [];
-  return new Map([
-    ...env.all().map(([name, value]): [string, Value] => [relaxed(name), value]),
-    ...inline,
-    ...flags,
-  ]);
+  const variables = env.all().map(([name, value]) => [relaxed(name), value] as const);
+  return new Map([...variables, ...inline, ...flags]);
 }
 
 export function propertiesOf(search: Search): { properties: Properties; failures: Unknown[] } {
@@ -76,25 +63,15 @@ export function propertiesOf(search: Search): { properties: Properties; failures
   const own = project
     .sources(name)
     .toSorted((a, b) => Number(a.endsWith("ties")) - Number(b.endsWith("ties")));
-  const mounted = mountedByTarget(
-    { ...service, mounts: service.mounts?.filter((mount) => !("copied" in mount)) },
-    name,
-    context.folder,
-  );
+  const mounted = mountedByTarget(volumesOf(service), name, context.folder);
   const files = [
-    ...own.map((path) => ({
-      profile: profileOf(path),
-      source: context.folder.read(path),
-      outer: 0,
-    })),
+    ...own.map((path) => ({ profile: profileOf(path), source: context.folder.read(path), outer: 0 })),
     ...mounted.map(([target, source]) => ({ profile: profileOf(target), source, outer: 1 })),
   ];
   const layers = files.flatMap((file) =>
     documentsIn(file.source, search).map((document) => {
-      const condition =
-        document instanceof Map
-          ? textOf(document.get("springconfigactivateonprofile") ?? document.get("springprofiles"))
-          : undefined;
+      const own = document instanceof Map ? document : undefined;
+      const condition = textOf(own?.get("springconfigactivateonprofile") ?? own?.get("springprofiles"));
       return { document, outer: file.outer, profile: file.profile ?? condition };
     }),
   );
@@ -106,14 +83,9 @@ export function propertiesOf(search: Search): { properties: Properties; failures
   ]);
   const chosen = resolve(base.get("springprofilesactive") ?? nothing, base, search);
   const production = layers.find(({ profile }) => /^prod(uction)?$/.test(profile ?? ""))?.profile;
-  const named =
-    textOf(chosen)
-      ?.split(/\s*,\s*/)
-      .filter((profile) => profile && profile !== "built" && !/^@/.test(profile)) ?? [];
+  const named = (textOf(chosen)?.split(/\s*,\s*/) ?? []).filter((profile) => !/^(built$|@|$)/.test(profile));
   if (named.length === 0 && production)
-    context.notes.assume(
-      `No file says which Spring profile ${service.name} runs with, so ${production} is read.`,
-    );
+    context.notes.assume(`No file gives the Spring profile of ${service.name}, so ${production} is read.`);
   const listed = (key: string) => textOf(base.get(key))?.split(/\s*,\s*/) ?? [];
   const active = [
     ...listed("springprofilesinclude"),
@@ -129,13 +101,9 @@ export function propertiesOf(search: Search): { properties: Properties; failures
     .filter(({ profile }) => rank(profile) >= 0)
     .sort((a, b) => a.outer - b.outer || rank(a.profile) - rank(b.profile))
     .map(({ document }) => document);
-  return {
-    properties: new Map([
-      ...live.flatMap((document) => (document instanceof Map ? [...document] : [])),
-      ...above,
-    ]),
-    failures: live.flatMap((document) => (document instanceof Map ? [] : document)),
-  };
+  const settings = live.flatMap((document) => (document instanceof Map ? [...document] : []));
+  const failures = live.flatMap((document) => (document instanceof Map ? [] : document));
+  return { properties: new Map([...settings, ...above]), failures };
 }
 
 /** Fills `${name:default}`. */

@@ -1,22 +1,29 @@
 /** A live server's budget, and the connections that it has now. */
-import { parseAddress } from "../servers/address.js";
-import { mongoBudget, mysqlBudget, postgresBudget, readOnce } from "../servers/budget.js";
-import { connectMongo, type MongoSession } from "../servers/mongodb.js";
-import { connectMysql, type MysqlSession, showGlobal } from "../servers/mysql.js";
-import { connectPostgres, readCatalog } from "../servers/postgres.js";
-import { defaultTimeoutMs, type SqlSession } from "../servers/session.js";
-import type { Group } from "./observed.js";
+import { parseAddress } from "./address.js";
+import { mongoBudget, mysqlBudget, postgresBudget, readOnce } from "./budget.js";
+import { connectMongo, type MongoSession } from "./mongodb.js";
+import { connectMysql, type MysqlSession, showGlobal } from "./mysql.js";
+import { connectPostgres, readCatalog } from "./postgres.js";
+import { defaultTimeoutMs, type SqlSession } from "./session.js";
 
-/** Our own connections are left out. */
-export async function readLive(url: string) {
+/** Connections that are alike. A part is null where the server does not tell. */
+export interface Group {
+  readonly application: string | null;
+  readonly user: string | null;
+  readonly address: string | null;
+  readonly connections: number;
+}
+
+/** Connects, reads and hangs up. Our own connections are left out. Every failure is a one-line `FAIRGATE_CONFIG` error. */
+export async function readLive(url: string, timeoutMs = defaultTimeoutMs) {
   const address = parseAddress(url);
   const { protocol: engine, label } = address;
   const read =
     engine === "postgres"
-      ? readOnce(await connectPostgres(address, defaultTimeoutMs), postgres)
+      ? readOnce(await connectPostgres(address, timeoutMs), postgres)
       : engine === "mysql"
-        ? readOnce(await connectMysql(address, defaultTimeoutMs), mysql)
-        : readOnce(await connectMongo(address, defaultTimeoutMs), mongo);
+        ? readOnce(await connectMysql(address, timeoutMs), mysql)
+        : readOnce(await connectMongo(address, timeoutMs), mongo);
   return { engine, label, ...(await read) };
 }
 
