@@ -7,7 +7,7 @@ import { figure } from "./figure.js";
 import { clientsBehind } from "./hop.js";
 import type { Context, Engine } from "./model.js";
 import { serversNamedBy, type Survey } from "./survey.js";
-import { textOf } from "./value.js";
+import { textOf, unknown } from "./value.js";
 
 const ports: Record<string, Engine | undefined> = {
   "5432": "postgres",
@@ -16,6 +16,10 @@ const ports: Record<string, Engine | undefined> = {
   "4000": "mysql",
   "27017": "mongodb",
 };
+
+/** Proxies that are not read, and managed servers, whose limit follows their size. */
+const opaque =
+  /pgpool|pgcat|proxysql|\.(rds\.amazonaws|database\.azure|ondigitalocean|aivencloud|render|psdb)\.(com|cloud)$|\.(neon\.tech|supabase\.com?)$/;
 
 export function isLocal(host: string): boolean {
   return /^(localhost|127\.[\d.]+|0\.0\.0\.0|\[::1\])(:\d+)?$/.test(host);
@@ -63,8 +67,14 @@ export function route(
     return known ?? "postgres";
   }
 
-  function outsider(name: string, engine: Engine): Server {
-    const server = outside.get(`${engine} ${name}`) ?? outsideServer(name, engine, context);
+  /** `isOpaque`: it is managed, a proxy, or a program that we do not know, so no default holds for it. */
+  function outsider(name: string, engine: Engine, isOpaque = false): Server {
+    let server = outside.get(`${engine} ${name}`);
+    if (!server) {
+      server = outsideServer(name, engine, context);
+      if (isOpaque)
+        server = { ...server, hidden: unknown(`no file gives the limit of ${name}, which has no default`) };
+    }
     outside.set(`${engine} ${name}`, server);
     return server;
   }
@@ -104,10 +114,13 @@ export function route(
     const name =
       (isLocal(host) ? "localhost" : host) +
       (port && ports[port] !== engine ? `:${port}` : port === "6432" ? ":6432" : "");
+    const isOpaque = isLocal(host)
+      ? service?.platform === "container"
+      : opaque.test(host) || survey.hosts?.includes(host);
     // Each member of a MongoDB replica set has a budget of its own.
     return found && pod && engine === "mongodb"
       ? (outside.get(host) ?? outside.set(host, { ...found, name: label }).get(host))
-      : (found ?? outsider(name, engine));
+      : (found ?? outsider(name, engine, isOpaque));
   }
 
   function placeHidden(client: Client, from?: Server): void {

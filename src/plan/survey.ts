@@ -26,6 +26,8 @@ export interface Survey {
   readonly applications: number;
   /** The pods in which a sidecar on localhost leads to a managed server. */
   readonly tunnels?: readonly (string | undefined)[];
+  /** The hosts of its services, servers or not. */
+  readonly hosts?: readonly string[];
   /** No file deploys these clients. */
   readonly isFallback?: boolean;
 }
@@ -118,7 +120,8 @@ export class Surveyor {
     const tunnels = services
       .filter(({ image }) => /(sql|gce)-?proxy/.test(imageName(image)))
       .map(({ pod }) => pod);
-    return { name, servers, clients, tunnels, unread: together(unread), applications };
+    const hosts = services.flatMap((service) => service.hosts ?? []);
+    return { name, servers, clients, tunnels, hosts, unread: together(unread), applications };
   }
 
   /** The row of a service of which nothing is known but what fairgate.plan.yaml states. */

@@ -73,7 +73,7 @@ const node: Runner = (invocation) => {
 
 /** Programs that build or serve files, catch mail or run tests. They load none of the application's pools. */
 const assets =
-  /^(tailwind(css)?|postcss|(node-)?sass|lessc|webpack(-dev-server)?|esbuild|rollup|parcel|gulp|grunt|tsc|react-scripts|vue-cli-service|ng|(start-)?storybook|http-server|browser-sync|(shaka|web)packer-dev-server|maildev|mailcatcher|[mM]ail[hH]og|mailpit|cypress|playwright|mkdocs|sphinx-autobuild|flower|nginx|caddy)$/;
+  /^(tailwind(css)?|postcss|(node-)?sass|lessc|webpack(-dev-server)?|esbuild|rollup|parcel|gulp|grunt|tsc|react-scripts|vue-cli-service|ng|(start-)?storybook|http-server|browser-sync|(shaka|web)packer-dev-server|maildev|mailcatcher|[mM]ail[hH]og|mailpit|cypress|playwright|mkdocs|sphinx-autobuild|(start-)?flower|nginx|caddy)$/;
 
 const programs: [RegExp, Runner | Supervisor][] = [
   [/^gunicorn$/, gunicorn],

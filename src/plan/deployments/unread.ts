@@ -46,7 +46,7 @@ export function unreadAmong(paths: readonly string[], { folder, notes }: Context
 }
 
 const deploys =
-  /^apiVersion:|^services:|^\s*(resource|module) "|\b(gcloud .*deploy|kubectl (apply|set|scale)|helm (install|upgrade)|docker (service|stack) |aws (ecs|lambda)|az (containerapp|webapp)|fly(ctl)? deploy)|uses: .*deploy-(?!pages)/m;
+  /^kind: [A-Z]|^apiVersion: v2|^services:|^\s*(resource|module) "|\b(gcloud .*deploy|kubectl (apply|set|scale)|helm (install|upgrade)|docker (service|stack) |aws (ecs|lambda)|az (containerapp|webapp)|fly(ctl)? deploy)|uses: .*deploy-(?!pages)/m;
 
 /** A file that shows that something deploys the project, though not how many copies. */
 export function signOfDeployment({ folder }: Context): Figure | undefined {

@@ -4,7 +4,7 @@ import { mountedFiles, volumesOf } from "../files/mounts.js";
 import { entriesOf, firstStated, nothing, textOf, type Value } from "../value.js";
 import { addressOf, parameterOf, parseAddress } from "./address.js";
 import { libraries } from "./libraries.js";
-import { failedPools, type Finder, inCode, mongoPool, type Pool, pool } from "./pool.js";
+import { failedPools, type Finder, inCode, mongoPool, type Pool, pool, unknownPool } from "./pool.js";
 
 function flatten(value: Value, path: string[] = []): [string, Value][] {
   return value.kind === "table"
@@ -49,6 +49,8 @@ export const dotnetPools: Finder = async (search) => {
       : /connection_?string/.test(name) && !/redis|cache|rabbit|bus|blob|storage|insights|mongo/.test(name);
   const configured = [...settings].filter(isConnection).map(([, value]) => value);
   const strings = configured.length > 0 ? configured : await inSource(/(?="(Host|Server)=)/);
+  if (strings.length === 0 && project.dependencyLike(/sqlite|sqlserver/))
+    return [...pools, unknownPool("no file tells which engine it uses", [driver.place])];
   const [coded = nothing] = await inSource(/\bMax(imum)?PoolSize\s*=(?!=)\s*(?![^"\n]*"\s*[);,])/);
   const distinct = new Map(
     (strings.length > 0 ? strings : [nothing]).map((value) => [textOf(value) ?? value, value]),

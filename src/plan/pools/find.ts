@@ -8,7 +8,7 @@ import { readDotenv } from "../files/dotenv.js";
 import { within } from "../files/folder.js";
 import type { Context, Service } from "../model.js";
 import { nothing, unknown } from "../value.js";
-import { type Address, engineOf, nowhere } from "./address.js";
+import { type Address, engineOf, nowhere, parameterOf } from "./address.js";
 import { dotnetPools } from "./dotnet.js";
 import { elixirPools } from "./elixir.js";
 import { goPools } from "./go.js";
@@ -85,13 +85,29 @@ async function poolsIn(stack: Stack, search: Search): Promise<Pool[]> {
   const isElsewhere = address.hosts.length > 0 && address.engine !== "mongodb";
   if (driver && found.every((made) => isElsewhere && made.address.engine === "mongodb"))
     found.push(unknownPool("it has a database driver, but no pool was found", [driver.place]));
-  return largestBranches(distinct(found), search).map(({ address: own, ...made }, _, all) => {
-    // A lone pool whose address could not be followed has the one that the environment names.
-    const isLone = all.length === 1 && own.hosts.length === 0 && address.hosts.length > 0;
-    const isSame = (own.engine ?? address.engine) === (address.engine ?? own.engine);
-    const to = own === nowhere ? address : isLone && isSame ? { ...own, hosts: address.hosts } : own;
-    return { ...made, address: { ...to, engine: to.engine ?? address.engine ?? engine } };
-  });
+  return chosenEngine(largestBranches(distinct(found), search), address).map(
+    ({ address: own, ...made }, _, all) => {
+      // A lone pool whose address could not be followed has the one that the environment names.
+      const isLone = all.length === 1 && own.hosts.length === 0 && address.hosts.length > 0;
+      const isSame = (own.engine ?? address.engine) === (address.engine ?? own.engine);
+      const to = own === nowhere ? address : isLone && isSame ? { ...own, hosts: address.hosts } : own;
+      return { ...made, address: { ...to, engine: to.engine ?? address.engine ?? engine } };
+    },
+  );
+}
+
+/** Code for several SQL engines, with no host for any, uses one. Unless the environment tells which, none is proved. */
+function chosenEngine(pools: Pool[], named: Address): Pool[] {
+  const open = pools.filter(
+    ({ address }) => address.hosts.length === 0 && (address.engine ?? "mongodb") !== "mongodb",
+  );
+  const engines = new Set(open.map(({ address }) => address.engine));
+  if (engines.size < 2) return pools;
+  if (named.engine && engines.has(named.engine))
+    return pools.filter((made) => !open.includes(made) || made.address.engine === named.engine);
+  const doubt = { least: 0, note: "no file tells which engine it uses" };
+  const isDoubtful = (made: Pool) => open.includes(made) && made.size.value !== "unknown";
+  return pools.map((made) => (isDoubtful(made) ? { ...made, size: { ...made.size, ...doubt } } : made));
 }
 
 /** An image with no source here may still show what it is. */
@@ -118,9 +134,14 @@ function unsourced(search: Search): Pool[] {
   }
   // These parameters mean something to just one library each.
   const site = { ...search, place: address.from[0] ?? service.place };
-  if (address.parameters.has("maxpoolsize") && address.engine === "mongodb") return [mongoPool(nothing, address, site)];
+  if (address.parameters.has("maxpoolsize") && address.engine === "mongodb")
+    return [mongoPool(nothing, address, site)];
   const { prisma, pgxpool, npgsql } = libraries;
-  for (const [name, library] of Object.entries({ connectionlimit: prisma, poolmaxconns: pgxpool, maximumpoolsize: npgsql }))
+  for (const [name, library] of Object.entries({
+    connectionlimit: prisma,
+    poolmaxconns: pgxpool,
+    maximumpoolsize: npgsql,
+  }))
     if (address.parameters.has(name)) return [pool(library, parameterOf(address, name), address, site)];
   const isLost = service.folder !== undefined && !context.folder.isFolder(service.folder);
   if (mentionsDatabase(env) || isLost || (env.hidden && service.folder === undefined))

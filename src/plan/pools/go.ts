@@ -104,6 +104,10 @@ export const goPools: Finder = async (search) => {
     : /mongo/.test(driver.name)
       ? "mongodb"
       : "mysql";
+  const site = { ...search, ...driver };
+  const settings = /MaxOpenConns|MaxConns|MaxPoolSize/;
+  if (engine === "mongodb") return [unseenPool(libraries.mongodb, engine, settings, site)];
+  if (driver.name.includes("pgx")) return [unseenPool(libraries.pgxpool, engine, settings, site)];
   return [
     unknownPool(
       "no code was found that makes its pool",
