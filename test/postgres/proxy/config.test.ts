@@ -68,6 +68,8 @@ test.each([
   ["[pgbouncer]\nquery_timeout = 30s", "query_timeout must be a number of seconds"],
   ["[pgbouncer]\nunix_socket_mode = 770", "an octal mode with a leading 0"],
   ["[pgbouncer]\ndefault_poolsize = 1", "there is no key default_poolsize"],
+  ["[pgbouncer]\nLISTEN_PORT = 1", "keys are in lower case"],
+  ['[databases]\na = "password=hunter2"', "with no quotes around them"],
   ["[pgbouncer]\nauth_type = pam", "auth_type must be one of"],
   ["[pgbouncer]\nauth_ldap_options = ldapurl=x", "could weaken security"],
   ["[pgbouncer]\nauth_type = cert", "needs client_tls_sslmode"],
@@ -94,6 +96,14 @@ test.each([
 test("a tuning key that does not apply gets one warning", () => {
   const { warnings } = parseConfig("[databases]\na =\n[pgbouncer]\npkt_buf = 1\npkt_buf = 2", "my.ini");
   expect(warnings).toEqual(["my.ini:5: pkt_buf is ignored: Node sizes the buffers"]);
+});
+
+test("a comment after a list is warned of, since its words are taken for names", () => {
+  const text =
+    "[databases]\na =\n[pgbouncer]\nadmin_users = ops ; not ann\nserver_reset_query = RESET ALL ; END";
+  expect(parseConfig(text, "my.ini").warnings).toEqual([
+    "my.ini:4: what looks like a comment is part of the value of admin_users",
+  ]);
 });
 
 test("-1 on a line of [databases] or [users] leaves the key unset", () => {

@@ -179,6 +179,14 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("limits and timeouts", () => {
     expect(await client.value("SELECT pg_backend_pid()")).not.toBe(pid);
   });
 
+  test("at server_lifetime = 0 a backend serves one session", async () => {
+    await reconfigure({ server_lifetime: 0, pool_mode: "session", default_pool_size: 1 });
+    const first = await proxy.connect();
+    const pid = await first.value("SELECT pg_backend_pid()");
+    await first.end();
+    expect(await (await proxy.connect()).value("SELECT pg_backend_pid()")).not.toBe(pid);
+  });
+
   test("the default server_check_query is an empty one, which keeps the backend", async () => {
     await reconfigure({ server_check_delay: 0, server_check_query: "<empty>", default_pool_size: 1 });
     const client = await proxy.connect();

@@ -158,7 +158,10 @@ function checkKey(key: string, value: string, place: Place): string | undefined 
   if (isSettingName(key)) return undefined;
   const reason = ignoredKeys.get(key);
   if (reason !== undefined) return `${key} is ignored: ${reason}`;
-  if (!refusedKeys.has(key)) throw new ConfigError(place, `there is no key ${printable(key, 60)}`);
+  if (!refusedKeys.has(key)) {
+    const hint = isSettingName(key.toLowerCase()) ? "; keys are in lower case" : "";
+    throw new ConfigError(place, `there is no key ${printable(key, 60)}${hint}`);
+  }
   if (value === "") return undefined;
   throw new ConfigError(place, `${key} is not supported, and to ignore it could weaken security`);
 }
@@ -171,6 +174,10 @@ function readSettings(written: ReadonlyMap<string, IniEntry>, warnings: string[]
   for (const [key, entry] of written) {
     const ignored = checkKey(key, entry.value, entry);
     if (ignored !== undefined) warnings.push(located(entry, ignored));
+    // In admin_users, each word of such a comment would be an admin.
+    else if (/(^|\s)[#;]/.test(entry.value) && !/_(query|message)$/.test(key)) {
+      warnings.push(located(entry, `what looks like a comment is part of the value of ${key}`));
+    }
   }
   // PgBouncer 1.18 goes back to its defaults at each [pgbouncer] line, which such a file cannot have meant.
   const entries = [...written.values()];

@@ -64,6 +64,12 @@ export function parseIni(text: string, file: string, include: Include = includeF
 
 /** The `name=value name='it''s quoted'` pairs of a line in [databases] or [users]. */
 export function parsePairs(entry: IniEntry): Map<string, string> {
+  if (/^["']/.test(entry.value)) {
+    throw new ConfigError(
+      entry,
+      `${printable(entry.key, 60)}: write name=value pairs with no quotes around them`,
+    );
+  }
   const pairs = new Map<string, string>();
   const pair = /([^\s=']+)\s*=\s*(?:'([^']*(?:''[^']*)*)'(?!')|([^\s']\S*))\s*/y;
   let last: string | undefined;

@@ -20,7 +20,7 @@ export function reasonToClose(pool: Stock, backend: Backend, time: number): stri
   if (pool.isPaused) return "the pool is paused";
   // Backends that opened together do not all close together.
   const isOld = time - backend.connectedAt > limits.lifetimeMs * (1 - (backend.pid % 16) / 160);
-  if (isOld && (limits.lifetimeMs > 0 || backend.lastClient !== 0)) return "server_lifetime";
+  if (isOld && (limits.lifetimeMs > 0 || backend.hasServed)) return "server_lifetime";
   const max = limits.size + limits.reserve;
   if (pool.size > max && pool.openCount > max) return "the pool has shrunk";
   return pool.mustYield(time) ? "its place is needed" : undefined;

@@ -112,6 +112,8 @@ export class Backend implements Peer, Watched {
   /** The ids of the client that had it last, and of the one whose ids lastval and currval may give. 0 is nobody. */
   lastClient = 0;
   sequenceOwner = 0;
+  /** Some client has had it. A reset does not change this. */
+  hasServed = false;
   /** Of its database, and that catalogue's epoch when the backend was new or last wiped. */
   catalogue: Catalogue | undefined;
   cleanAt = 0;
@@ -210,6 +212,7 @@ export class Backend implements Peer, Watched {
     invariant(nextStates[this.state].includes(to), "a backend changes state in order");
     invariant(to !== "idle" || (this.isAtRest && !this.cancelling), "an idle backend has nothing under way");
     this.state = to;
+    this.hasServed ||= to === "leased";
     this.#ownWait = "question";
   }
 
