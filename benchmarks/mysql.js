@@ -23,9 +23,9 @@ async function startWorker(library, url) {
 /** Short rounds that take turns, so that the machine's moods fall on both. */
 async function race(workers, call) {
   const rates = [[], []];
-  for (const worker of workers) await worker.rate(call, 1500);
-  for (let round = 0; round < 11; round++)
-    for (const index of round % 2 ? [1, 0] : [0, 1]) rates[index].push(await workers[index].rate(call, 300));
+  for (const worker of workers) await worker.rate(call, 1000);
+  for (let round = 0; round < 21; round++)
+    for (const index of round % 2 ? [1, 0] : [0, 1]) rates[index].push(await workers[index].rate(call, 120));
   const ratio = median(rates[0].map((rate, round) => rate / rates[1][round]));
   return {
     target: `${calls[call]}: 0.9× mysql2's pool`,
@@ -49,7 +49,7 @@ function row(name, starter) {
       return {
         checks,
         details:
-          "Each rate is the median of 11 rounds of 0.3 s, and each ratio the median of the rounds' ratios.",
+          "Each rate is the median of 21 rounds of 0.12 s, and each ratio the median of the rounds' ratios.",
       };
     } finally {
       for (const worker of workers) worker.end();

@@ -2,15 +2,15 @@
  * A mysql2 connection under watch: what it is running, how to stop that, and whether a transaction is open.
  *
  * Invariants:
- *  M1. A KILL reaches only the statement that it was meant for. Nothing more is written until it has been answered,
+ *  MY1. A KILL reaches only the statement that it was meant for. Nothing more is written until it has been answered,
  *      and a statement of our own has taken the hit if it came late. A COMMIT is never killed.
- *  M2. A statement that is told to stop has an answer within `graceMs`. If the server gives none, the socket is cut.
- *  M3. An error does not say whether the transaction has survived it, so the server is asked after each.
- *  M4. When the server ends a transaction by itself, as at a deadlock, later statements would each commit. So the
+ *  MY2. A statement that is told to stop has an answer within `graceMs`. If the server gives none, the socket is cut.
+ *  MY3. An error does not say whether the transaction has survived it, so the server is asked after each.
+ *  MY4. When the server ends a transaction by itself, as at a deadlock, later statements would each commit. So the
  *      connection counts as in a spoiled transaction, and sends nothing but ROLLBACK.
- *  M5. A statement with no answer is checked on, each half of `deadPeerTimeoutMs`, until one or the other ends.
- *  M6. A connection that is cut in a statement or a transaction is ended on the server too, so that its locks go.
- *  M7. A procedure can do what its CALL does not show. The server's flags say whether it left a transaction or a
+ *  MY5. A statement with no answer is checked on, each half of `deadPeerTimeoutMs`, until one or the other ends.
+ *  MY6. A connection that is cut in a statement or a transaction is ended on the server too, so that its locks go.
+ *  MY7. A procedure can do what its CALL does not show. The server's flags say whether it left a transaction or a
  *      setting behind, and a savepoint whether the transaction around it is still the same one.
  */
 import { EventEmitter } from "node:events";
@@ -107,32 +107,26 @@ export class Connection implements Pooled {
   }
 
   /** Runs `steps` in turn, each within `limitMs`, and stops at the first that fails. */
-  async exchange(steps: readonly Step[], limitMs: number): Promise<BatchResult[]> {
+  exchange(steps: readonly Step[], limitMs: number): Promise<BatchResult[]> {
     this.quiet = false;
-    const results: BatchResult[] = [];
-    try {
-      for (const step of steps) {
-        this.#checkMayRun(step);
-        const wasInside = this.inTransaction;
-        if (step.before) await this.#send(step.before, limitMs);
-        const result = await (step.commitsMidway ? this.#call(step, limitMs) : this.#send(step, limitMs));
-        if (step.sql === "ROLLBACK") this.spoiledBy = undefined;
-        else if (wasInside !== this.inTransaction && !step.mayCommit && !step.begins)
-          throw wasInside ? this.#ended() : leftOpen();
-        // SLEEP and its like answer a KILL with a value.
-        if (this.#stop?.sent && step.hidesKill)
-          throw this.#stop.reason(step.writes ? this.#unconfirmed : "rolled-back");
-        results.push(result);
-      }
-      if (this.#stop) await this.#recover(limitMs);
-      return results;
-    } catch (error) {
-      throw await this.#failed(error as Error, steps[results.length], limitMs);
-    } finally {
-      this.#stop = undefined;
-      this.#called = this.#marked = false;
-      this.#becomeQuiet();
-    }
+    const [step] = steps;
+    const wasInside = this.inTransaction;
+    if (!step || steps.length > 1 || step.before || step.commitsMidway || this.spoiledBy)
+      return this.#finish(steps, limitMs, wasInside);
+    // Nearly every exchange is one statement that goes well, and it costs one promise.
+    return new Promise((resolve) => {
+      const succeed = (result: BatchResult): void => {
+        if (this.#stop || this.#surprised(step, wasInside)) {
+          resolve(this.#finish(steps, limitMs, wasInside, Promise.resolve(result)));
+        } else {
+          this.#becomeQuiet();
+          resolve([result]);
+        }
+      };
+      this.#write(step, limitMs, succeed, (error) => {
+        resolve(this.#finish(steps, limitMs, wasInside, Promise.reject(error)));
+      });
+    });
   }
 
   command(sql: string, failed: () => void): void {
@@ -190,7 +184,49 @@ export class Connection implements Pooled {
     if (this.spoiledBy && sql !== "ROLLBACK") throw this.spoiledBy;
   }
 
-  /** M7. */
+  /** `sent` is the answer to a lone step that has gone already. */
+  async #finish(
+    steps: readonly Step[],
+    limitMs: number,
+    wasInside: boolean,
+    sent?: Promise<BatchResult>,
+  ): Promise<BatchResult[]> {
+    const results: BatchResult[] = [];
+    let inside = wasInside;
+    try {
+      for (const step of steps) {
+        const result = await (sent ?? this.#run(step, limitMs));
+        if (step.sql === "ROLLBACK") this.spoiledBy = undefined;
+        if (this.#surprised(step, inside)) throw inside ? this.#ended() : leftOpen();
+        // SLEEP and its like answer a KILL with a value.
+        if (this.#stop?.sent && step.hidesKill)
+          throw this.#stop.reason(step.writes ? this.#unconfirmed : "rolled-back");
+        results.push(result);
+        inside = this.inTransaction;
+      }
+      if (this.#stop) await this.#recover(limitMs);
+      return results;
+    } catch (error) {
+      throw await this.#failed(error as Error, steps[results.length], limitMs);
+    } finally {
+      this.#stop = undefined;
+      this.#called = this.#marked = false;
+      this.#becomeQuiet();
+    }
+  }
+
+  /** `step` has begun or ended a transaction, and was not meant to. */
+  #surprised(step: Step, wasInside: boolean): boolean {
+    return wasInside !== this.inTransaction && !step.mayCommit && !step.begins;
+  }
+
+  #run(step: Step, limitMs: number): Promise<BatchResult> {
+    this.#checkMayRun(step);
+    if (step.before) return this.#send(step.before, limitMs).then(() => this.#send(step, limitMs));
+    return step.commitsMidway ? this.#call(step, limitMs) : this.#send(step, limitMs);
+  }
+
+  /** MY7. */
   async #call(step: Step, limitMs: number): Promise<BatchResult> {
     if (this.inTransaction && !step.mayCommit) {
       await this.#send(mark, limitMs);
@@ -215,32 +251,41 @@ export class Connection implements Pooled {
 
   #send(step: Step, limitMs: number): Promise<BatchResult> {
     return new Promise((resolve, reject) => {
-      if (this.lost) throw this.lost;
-      const fail = (error: Error): void => {
-        if (this.#running === running) this.#running = undefined;
-        reject(error);
-      };
-      const answered = (error: Error | null, rows: unknown, fields?: FieldPacket[]): void => {
-        if (this.#running !== running) return;
-        this.#running = undefined;
-        if (error) {
-          reject(error);
-          return;
-        }
-        // A CALL gives its results, and then the status.
-        const several = fields?.at(-1) === undefined && Array.isArray(rows);
-        const status = (several ? rows.at(-1) : fields ? undefined : rows) as ResultSetHeader | undefined;
-        if (status) this.#note(status);
-        resolve(several ? resultOf(step, rows[0], fields?.[0] as never) : resultOf(step, rows, fields));
-      };
-      const at = (this.since = now());
-      const limitAt = limitMs > 0 && step.sql !== "COMMIT" ? at + limitMs : Infinity;
-      const running = { step, limitMs, limitAt, checkAt: at + this.#checkEveryMs, fail };
-      this.#running = running;
-      this.#alarm.ringBy(Math.min(limitAt, running.checkAt));
+      this.#write(step, limitMs, resolve, reject);
+    });
+  }
+
+  #write(step: Step, limitMs: number, succeed: (result: BatchResult) => void, reject: Running["fail"]): void {
+    if (this.lost) {
+      reject(this.lost);
+      return;
+    }
+    const fail = (error: Error): void => {
+      if (this.#running !== running) return;
+      this.#running = undefined;
+      reject(error);
+    };
+    const answered = (error: Error | null, rows: unknown, fields?: FieldPacket[]): void => {
+      if (error) fail(error);
+      if (this.#running !== running) return;
+      this.#running = undefined;
+      // A CALL gives its results, and then the status.
+      const several = fields?.at(-1) === undefined && Array.isArray(rows);
+      const status = (several ? rows.at(-1) : fields ? undefined : rows) as ResultSetHeader | undefined;
+      if (status) this.#note(status);
+      succeed(several ? resultOf(step, rows[0], fields?.[0] as never) : resultOf(step, rows, fields));
+    };
+    const at = (this.since = now());
+    const limitAt = limitMs > 0 && step.sql !== "COMMIT" ? at + limitMs : Infinity;
+    const running = { step, limitMs, limitAt, checkAt: at + this.#checkEveryMs, fail };
+    this.#running = running;
+    this.#alarm.ringBy(Math.min(limitAt, running.checkAt));
+    try {
       if (step.values.length === 0) this.link.client.query(step.sql, answered);
       else this.link.client.execute(step.sql, step.values as string[], answered);
-    });
+    } catch (error) {
+      fail(error as Error);
+    }
   }
 
   #note({ serverStatus }: ResultSetHeader): void {
@@ -267,7 +312,7 @@ export class Connection implements Pooled {
     return !wasInside || this.inTransaction || step?.mayCommit ? shown : this.#spoil(shown);
   }
 
-  /** M1 and M3. */
+  /** MY1 and MY3. */
   async #recover(limitMs: number): Promise<void> {
     if (this.#stop) this.#stop.killAt = Infinity;
     if (this.#stop?.sent) await this.#stop.killing;
@@ -343,7 +388,7 @@ export class Connection implements Pooled {
       });
   }
 
-  /** M5. */
+  /** MY5. */
   async #check(running: Running): Promise<void> {
     const progress = (): number => this.link.socket.bytesRead;
     const before = progress();

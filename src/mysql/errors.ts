@@ -26,10 +26,7 @@ export function isConflict(error: Error): boolean {
 /** The error itself says that the work may have been stored. */
 export function isUndetermined(error: Error): boolean {
   if (error instanceof FairgateError) return error.outcome === "unknown";
-  return (
-    errnoOf(error) === errorDuringCommit ||
-    /^(\[\w+:\d+\])?execution result undetermined/i.test(error.message)
-  );
+  return errnoOf(error) === errorDuringCommit || error.message.includes("execution result undetermined");
 }
 
 export function isReadOnly(error: Error): boolean {

@@ -51,7 +51,6 @@ function driverOptions({ others }: MysqlLogin): ConnectionOptions {
     ...Object.fromEntries(switches.filter((name) => others.get(name) === "true").map((name) => [name, true])),
     timezone: zone === "Z" ? "+00:00" : zone,
     supportBigNumbers: true,
-    bigNumberStrings: true,
     maxPreparedStatements: preparedPerConnection,
     flags: ["-LOCAL_FILES"],
   };

@@ -78,7 +78,7 @@ export async function logIn(socket: Socket, login: MysqlLogin, host: MysqlHost):
 /** The earliest moment at which the server can have started, or NaN if it will not say. */
 export async function startOf({ client }: Link): Promise<number> {
   const askedAt = now();
-  const row = await firstRow(client, "SHOW GLOBAL STATUS LIKE 'Uptime'");
+  const row = await firstRow(client, "SHOW GLOBAL STATUS LIKE 'Uptime'").catch(() => undefined);
   return askedAt - (Number(row?.[1]) + 1) * 1000;
 }
 

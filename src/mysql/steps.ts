@@ -40,7 +40,7 @@ const transactional =
   /^(insert|replace|update|delete|do|call|load (data|xml)|set(?! password | default role )) /;
 
 export function command(sql: string, values: readonly unknown[] = []): Step {
-  return { sql, rows: Infinity, values, mayCommit: sql === "COMMIT" };
+  return { sql, rows: Infinity, values, mayCommit: sql === "COMMIT" || sql === "ROLLBACK" };
 }
 
 export function commitsByItself(head: string): boolean {

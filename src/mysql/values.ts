@@ -64,7 +64,9 @@ export function resultOf(
   if (rows.length > wanted) rows.length = wanted;
   for (const [index, field] of fields.entries()) {
     if (field.columnType !== longLong) continue;
+    // mysql2 gives a string for what a number cannot hold.
     const { name } = field;
+    if (!rows.some((row) => typeof row[name] === "string")) continue;
     // Of two columns with one name, a row has the later.
     if (fields.some((other, at) => at > index && other.name === name)) continue;
     for (const row of rows) if (typeof row[name] === "string") row[name] = integerOf(row[name]);

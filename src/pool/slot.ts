@@ -7,7 +7,7 @@
  *  N1. An idle connection is quiet, alive as far as is known, and in no transaction.
  *  N2. A lease is freed once, by its own `release`. Age never ends it: only the death of its connection does.
  *  N3. Every state has a deadline: `#deadlines` does not compile without one. A statement may outlast it, in `lent` or
- *      `finishing`, only while the server shows that it is alive (H1 in postgres/liveness.ts, M5 in mysql/connection.ts). A borrower that runs
+ *      `finishing`, only while the server shows that it is alive (H1 in postgres/liveness.ts, MY5 in mysql/connection.ts). A borrower that runs
  *      nothing, outside a transaction, is only reported: it may hold a session's lock.
  */
 import { Alarm, now } from "../core/alarm.js";

@@ -66,7 +66,7 @@ describe.skipIf(lacks("MariaDB", mariadbd))("open() on MariaDB", () => {
     await write(1, { acquireTimeoutMs: 30_000 });
   });
 
-  test("after a restart, no KILL reaches the stranger who has a lost connection's id (M1)", async () => {
+  test("after a restart, no KILL reaches the stranger who has a lost connection's id (MY1)", async () => {
     const first = await startMariadb();
     onTestFinished(() => first.remove());
     const relay = await startRelay(first);

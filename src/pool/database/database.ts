@@ -99,37 +99,41 @@ export class PooledDatabase<C extends Pooled> extends Statements implements Data
   #hosting<T>(work: unknown, options: CallOptions | undefined, origin: Origin, job: Job<T>): Promise<T> {
     try {
       checkWork(work);
-      return this.#call(callSettings(this.#settings.terms, options), origin, (session, call) => {
-        this.#transactions.set(session, { waiting: 0 });
-        return job(session, call).finally(() => this.#transactions.delete(session));
-      });
+      return this.#call(callSettings(this.#settings.terms, options), origin, job);
     } catch (error) {
       return refused(error);
     }
   }
 
+  /** A call has an `origin` if it runs a function of the application's. */
   async #call<T>(call: CallSettings, origin: Origin | undefined, job: Job<T>): Promise<T> {
     if (this.#closed) throw closed(`This handle on ${this.#settings.target} is closed.`);
     this.#calls++;
     let session: Session | undefined;
     try {
-      const lease = await (this.#transactions.size === 0
-        ? borrow(this.#lender, call, origin)
-        : this.#borrow(call, origin));
-      session = new Session(lease, this.dialect);
+      const own = this.#heldByCaller();
+      const answer = await (own.length === 0
+        ? ask(this.#lender, call, origin)
+        : this.#askWithin(own, call, origin));
+      session = new Session(leaseOf(answer), this.dialect);
+      if (origin) this.#transactions.set(session, { waiting: 0 });
       return await job(session, call);
     } finally {
+      if (origin && session) this.#transactions.delete(session);
       session?.end();
       if (--this.#calls === 0) this.#lastCallEnded?.();
     }
   }
 
-  async #borrow(call: CallSettings, origin: Origin | undefined): Promise<Lease> {
-    const own = this.#heldByCaller();
+  async #askWithin(
+    own: readonly { waiting: number }[],
+    call: CallSettings,
+    origin: Origin | undefined,
+  ): Promise<Lease<C> | Error> {
     for (const transaction of own) transaction.waiting++;
     try {
-      if (own.length > 0) this.#refuseDeadlock();
-      return await borrow(this.#lender, call, origin);
+      this.#refuseDeadlock();
+      return await ask(this.#lender, call, origin);
     } finally {
       for (const transaction of own) transaction.waiting--;
     }
@@ -169,16 +173,20 @@ export class PooledDatabase<C extends Pooled> extends Statements implements Data
   }
 }
 
-export async function borrow<C extends Pooled>(
+export function ask<C extends Pooled>(
   lender: Lender<C>,
   call: CallSettings,
   origin?: Origin,
-): Promise<Lease<C>> {
+): Promise<Lease<C> | Error> {
   // A transaction that is never ended meets its idle timeout, so there are no leaks to report.
   const terms = { ...call, leakAfterMs: 0 };
-  const result = await new Promise<Lease<C> | Error>((answer) => {
+  return new Promise((answer) => {
     lender.acquire({ terms, origin, answer });
   });
+}
+
+/** Call it after the wait, so that a refusal's stack leads to the code that awaited. */
+export function leaseOf<C extends Pooled>(result: Lease<C> | Error): Lease<C> {
   if (result instanceof Lease) return result;
   Error.captureStackTrace(result);
   throw withOutcome(result, "not-started");

@@ -4,7 +4,7 @@ import { booleanOption, refuseUnknownOptions, timeoutNames } from "../../core/op
 import type { Pooled } from "../connection.js";
 import type { Lender } from "../lender.js";
 import type { Settings } from "../settings.js";
-import { borrow, PooledDatabase } from "./database.js";
+import { ask, leaseOf, PooledDatabase } from "./database.js";
 import type { Dialect } from "./dialect.js";
 
 export const defaultStatementTimeoutMs = 15_000;
@@ -46,7 +46,7 @@ export async function openOn<C extends Pooled>(
   const { acquireTimeoutMs } = settings.terms;
   const first = { ...settings.terms, acquireTimeoutMs: acquireTimeoutMs && Math.max(acquireTimeoutMs, 5000) };
   try {
-    const lease = await borrow(lender, first);
+    const lease = leaseOf(await ask(lender, first));
     lease.release();
     lender.forgetHistory();
     return new PooledDatabase(lender, settings, dialectOf(lease.connection));

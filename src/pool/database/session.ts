@@ -79,7 +79,7 @@ export class Session implements Runner {
   }
 
   send(steps: readonly Step[], call: CallSettings): Promise<BatchResult[]> {
-    if (this.holdsConnection && this.#connection.quiet && !call.signal) return this.#exchange(steps, call);
+    if (this.#isReady(call)) return this.#exchange(steps, call);
     return this.#ready(call).then(() => this.#exchange(steps, call));
   }
 
@@ -122,7 +122,7 @@ export class Session implements Runner {
   }
 
   async #keep({ keep }: Bracket, deferred: readonly Step[], call: CallSettings): Promise<void> {
-    await this.#ready(call);
+    if (!this.#isReady(call)) await this.#ready(call);
     // COMMIT would answer ROLLBACK, with no error.
     this.#checkUnspoiled();
     const unstoppable = { ...this.settings, statementTimeoutMs: 0 };
@@ -145,6 +145,10 @@ export class Session implements Runner {
 
   #checkUnspoiled(): void {
     if (this.#connection.spoiledBy) throw this.dialect.notCommitted(this.#connection.spoiledBy);
+  }
+
+  #isReady(call: CallSettings): boolean {
+    return this.holdsConnection && this.#connection.quiet && !call.signal;
   }
 
   async #ready({ signal }: CallSettings): Promise<void> {

@@ -27,19 +27,19 @@ export abstract class Statements implements Queryable {
   /** Runs `job` when its turn comes. May throw. */
   protected abstract submit<T>(options: CallOptions | undefined, job: Job<T>): Promise<T>;
 
-  async run(sql: string, params?: Params, options?: CallOptions): Promise<RunResult> {
-    const [result] = await this.#one(sql, params, 0, options);
-    return { changes: result?.changes ?? 0, lastInsertRowid: result?.lastInsertRowid };
+  run(sql: string, params?: Params, options?: CallOptions): Promise<RunResult> {
+    return this.#one(sql, params, 0, options).then(([result]) => ({
+      changes: result?.changes ?? 0,
+      lastInsertRowid: result?.lastInsertRowid,
+    }));
   }
 
-  async get<T = Row>(sql: string, params?: Params, options?: CallOptions): Promise<T | undefined> {
-    const [result] = await this.#one(sql, params, 1, options);
-    return result?.rows[0] as T | undefined;
+  get<T = Row>(sql: string, params?: Params, options?: CallOptions): Promise<T | undefined> {
+    return this.#one(sql, params, 1, options).then(([result]) => result?.rows[0] as T | undefined);
   }
 
-  async all<T = Row>(sql: string, params?: Params, options?: CallOptions): Promise<T[]> {
-    const [result] = await this.#one(sql, params, Infinity, options);
-    return (result?.rows ?? []) as T[];
+  all<T = Row>(sql: string, params?: Params, options?: CallOptions): Promise<T[]> {
+    return this.#one(sql, params, Infinity, options).then(([result]) => (result?.rows ?? []) as T[]);
   }
 
   batch(statements: readonly BatchStatement[], options?: CallOptions): Promise<BatchResult[]> {
