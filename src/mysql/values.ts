@@ -55,8 +55,8 @@ export function resultOf(
 ): BatchResult {
   if (!fields) {
     const { affectedRows, insertId } = answer as ResultSetHeader;
-    const id = writes === "inserts" && Number(insertId) !== 0 ? integerOf(String(insertId)) : undefined;
-    return { changes: writes ? Number(affectedRows) : 0, lastInsertRowid: id, rows: [] };
+    const id = writes === "inserts" && insertId !== 0 ? integerOf(String(insertId)) : undefined;
+    return { changes: writes ? affectedRows : 0, lastInsertRowid: id, rows: [] };
   }
   const rows = answer as Row[];
   // RETURNING gives a row for each change. A procedure's rows are just rows.
