@@ -61,6 +61,10 @@ export async function planMove(
 
   if (creates.length > 0 && target.cannotCreate) problems.push({ reason: target.cannotCreate });
   if (!dataOnly) skipped.push(...schema.skippedParts);
+  if (!dataOnly && schema.isDjango && target.dialect === "postgres")
+    context.findings.notes.add(
+      "A file does not show which bigint is a DurationField. If a model has one, use --data-only on Django's own tables.",
+    );
   const exactCase = target.dialect === "postgres";
   for (const table of creates) {
     for (const key of table.foreignKeys) problems.push(...orphans(context.snapshot, table, key, exactCase));
@@ -95,7 +99,6 @@ function loadInto(
   const before = problems.length;
   const problem = (column: string, reason: string) => problems.push({ table: table.name, column, reason });
   if (found.unfit) problems.push({ table: table.name, reason: found.unfit });
-  const isDjango = named(schema.tables, "django_migrations") !== undefined;
   const fields = table.columns.flatMap(({ name: source, type: own }): Field[] => {
     const column = named(found.columns, source);
     if (!column) {
@@ -103,7 +106,7 @@ function loadInto(
       return [];
     }
     let { type } = column;
-    if (type.kind === "microseconds" && !(isDjango && own.kind === "integer")) type = { kind: "text" };
+    if (type.kind === "microseconds" && !(schema.isDjango && own.kind === "integer")) type = { kind: "text" };
     // MySQL's BOOLEAN is a small integer.
     if (rules.dialect === "mysql" && type.kind === "integer" && own.kind === "boolean") type = own;
     return [{ ...column, type, source }];

@@ -332,6 +332,19 @@ describe.each(servers())("to $name", ({ name, start }) => {
     expect(both.map(({ outcome }) => outcome).sort()).toEqual(["found", "moved"]);
   });
 
+  test("Django's UUIDs and JSON get the types that its SQL needs, and Drizzle's record is left behind", async () => {
+    const { url, query } = await server.database();
+    const hex = "6ba7b8109dad11d180b400c04fd430c8";
+    const file = fileWith(`CREATE TABLE django_migrations (id integer NOT NULL PRIMARY KEY AUTOINCREMENT);
+      CREATE TABLE t ("ref" char(32) NOT NULL UNIQUE, "facts" text NOT NULL CHECK ((JSON_VALID("facts") OR "facts" IS NULL)));
+      INSERT INTO t VALUES ('${hex}', '{"a": 1}');
+      CREATE TABLE __drizzle_migrations (id SERIAL PRIMARY KEY, hash text); INSERT INTO __drizzle_migrations (hash) VALUES ('x')`);
+    expect(await move(file, url)).toMatchObject(moved);
+    expect(await query("SELECT ref, facts FROM t")).toEqual([
+      { ref: name === "MySQL" ? hex : "6ba7b810-9dad-11d1-80b4-00c04fd430c8", facts: { a: 1 } },
+    ]);
+  });
+
   test.runIf(!isPostgres)("NUL arrives, and a row or a key too long for the server is named", async () => {
     const { url, query } = await server.database();
     const large = fileWith(

@@ -8,7 +8,7 @@ const keyBytes = 3072;
 /** Of a row's 65,535 bytes, those that its VARCHAR and VARBINARY columns may share. */
 const rowBytes = 60_000;
 /** No other type takes more of a key. */
-const fixedBytes = 32;
+const fixedBytes = 128;
 
 export function hasLength({ type: { kind } }: Column): boolean {
   return kind === "text" || kind === "blob";
@@ -78,7 +78,8 @@ export function caselessColumns(tables: readonly Table[]): Set<Column> {
   return caseless;
 }
 
-export function onServer(type: Type, length: number | undefined): Type {
+export function onServer(type: Type, length: number | undefined, hasUuid: boolean): Type {
+  if (type.kind === "uuid" && !hasUuid) return { kind: "text", length: 32 };
   if (type.kind === "json") return { kind: "json", parsed: true };
   if (type.kind !== "decimal") return length === undefined ? type : { ...type, length };
   const { precision = Infinity, scale = 0 } = type;
@@ -90,7 +91,6 @@ export function onServer(type: Type, length: number | undefined): Type {
 export function typeName({ kind, length, precision = 65, scale = 30 }: Type): string {
   switch (kind) {
     case "text":
-    case "uuid":
       return length === undefined ? "LONGTEXT" : `VARCHAR(${length})`;
     case "blob":
       return length === undefined ? "LONGBLOB" : `VARBINARY(${length})`;
@@ -108,6 +108,7 @@ export function typeName({ kind, length, precision = 65, scale = 30 }: Type): st
     case "boolean":
     case "date":
     case "json":
+    case "uuid":
       return kind.toUpperCase();
   }
 }

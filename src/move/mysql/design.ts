@@ -20,6 +20,8 @@ export interface MysqlServer {
   /** The collations nearest to SQLite's BINARY and NOCASE. */
   readonly binary: string;
   readonly caseless: string;
+  /** MariaDB has had the type since 10.7. */
+  readonly hasUuid: boolean;
 }
 
 /** The tables are built under these names, and take their own only when all is compared. */
@@ -88,7 +90,7 @@ class Writer {
   }
 
   typeOf(column: Column): Type {
-    return onServer(column.type, this.#lengths.get(column));
+    return onServer(column.type, this.#lengths.get(column), this.server.hasUuid);
   }
 
   createTable(table: Table, name: string): string {

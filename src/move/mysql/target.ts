@@ -5,7 +5,7 @@
  */
 import type { Connection } from "mysql2";
 import type { Address } from "../../servers/address.js";
-import { cannotRead } from "../../servers/failure.js";
+import { cannotRead, ifAllowed } from "../../servers/failure.js";
 import { connectMysql, type MysqlSession } from "../../servers/mysql.js";
 import { MoveStopped, type Reference, type Table } from "../model.js";
 import {
@@ -48,13 +48,14 @@ export async function mysqlTarget(address: Address): Promise<Target> {
     if (!server?.name) throw new Error("the URL names no database. End it with /NAME");
     const firstKnown = async (names: readonly string[]) => {
       for (const name of names) {
-        if (await session.query(`SELECT '' COLLATE ${name}`).catch(() => undefined)) return name;
+        if (await ifAllowed(session.query(`SELECT '' COLLATE ${name}`))) return name;
       }
       return undefined;
     };
     const binary = (await firstKnown(binaryCollations)) ?? "utf8mb4_bin";
     const caseless = (await firstKnown(caselessCollations)) ?? "utf8mb4_general_ci";
-    return new MysqlTarget(session, { flavor, binary, caseless }, server.packetBytes);
+    const hasUuid = (await ifAllowed(session.query("SELECT CAST(NULL AS UUID)"))) !== undefined;
+    return new MysqlTarget(session, { flavor, binary, caseless, hasUuid }, server.packetBytes);
   } catch (error) {
     await session.close();
     throw cannotRead(address, error);

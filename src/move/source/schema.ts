@@ -4,10 +4,11 @@ import { type Column, type Index, MoveStopped, named, type Skipped, type Table }
 import { clausesOf } from "./clauses.js";
 import { addForeignKeys } from "./foreign-keys.js";
 import type { Snapshot } from "./snapshot.js";
-import { sizesOf, typeOf } from "./types.js";
+import { djangoTypeOf, sizesOf, typeOf } from "./types.js";
 
 export interface Schema {
   readonly tables: readonly Table[];
+  readonly isDjango: boolean;
   /** Triggers, views, and tables that do not move. */
   readonly skippedObjects: readonly Skipped[];
   /** What the tables lose if the move creates them. */
@@ -39,6 +40,7 @@ export function readSchema(snapshot: Snapshot): Schema {
      LEFT JOIN pragma_table_list list ON s.type = 'table' AND list.schema = 'main' AND list.name = s.name
      WHERE s.type <> 'index' AND s.name NOT LIKE 'sqlite\\_%' ESCAPE '\\' ORDER BY s.rowid`,
   );
+  const isDjango = entries.some(({ name }) => name === "django_migrations");
   const skippedObjects: Skipped[] = [];
   const skippedParts: Skipped[] = [];
   const deferred = new Map<Table, readonly boolean[]>();
@@ -51,13 +53,13 @@ export function readSchema(snapshot: Snapshot): Schema {
       continue;
     }
     try {
-      deferred.set(readTable(snapshot, entry, skippedParts), clausesOf(entry.sql).deferred);
+      deferred.set(readTable(snapshot, entry, isDjango, skippedParts), clausesOf(entry.sql).deferred);
     } catch (error) {
       throw new MoveStopped({ table: name, reason: `it cannot be read: ${messageOf(error)}` });
     }
   }
   addForeignKeys(snapshot, deferred, skippedParts);
-  return { tables: [...deferred.keys()], skippedObjects, skippedParts };
+  return { tables: [...deferred.keys()], skippedObjects, skippedParts, isDjango };
 }
 
 interface ColumnInfo {
@@ -76,7 +78,12 @@ interface IndexInfo {
   partial: bigint;
 }
 
-function readTable(snapshot: Snapshot, { name, sql, withoutRowid }: Entry, skipped: Skipped[]): Table {
+function readTable(
+  snapshot: Snapshot,
+  { name, sql, withoutRowid }: Entry,
+  isDjango: boolean,
+  skipped: Skipped[],
+): Table {
   const clauses = clausesOf(sql);
   const infos = snapshot.all<ColumnInfo>("SELECT * FROM pragma_table_xinfo(?) ORDER BY cid", name);
   const indexInfos = snapshot.all<IndexInfo>("SELECT * FROM pragma_index_list(?) ORDER BY seq DESC", name);
@@ -91,7 +98,9 @@ function readTable(snapshot: Snapshot, { name, sql, withoutRowid }: Entry, skipp
     }
     return {
       name: info.name,
-      type: typeOf(snapshot, name, info.name, info.type),
+      type:
+        (isDjango ? djangoTypeOf(info.name, info.type, clauses.checks) : undefined) ??
+        typeOf(snapshot, name, info.name, info.type),
       declaredLength: sizesOf(info.type)[0],
       notNull: !generated && (info.notnull > 0 || info.pk > 0),
       default: info.dflt_value ?? undefined,
