@@ -8,6 +8,8 @@ const clock = String.raw`([01]\d|2[0-3]):([0-5]\d)(?::([0-5]\d)(?:\.(\d{1,18}))?
 const moment = new RegExp(
   String.raw`^(\d{4})-(\d\d)-(\d\d)(?:[ T]${clock} ?(?:Z|UTC|([+-])([01]\d)(?::?([0-5]\d))?)?)?$`,
 );
+/** Most dates are in the move's own spelling already, on a day that every month has. */
+const plainMoment = /^[1-9]\d{3}-(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8]) (?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d$/;
 // Rails stores a time of day on 1 January 2000.
 const timeOfDay = new RegExp(`^(?:2000-01-01 )?${clock}$`);
 
@@ -34,6 +36,7 @@ export function timeConverter(
   }
 
   function fromText(text: string): string {
+    if (plainMoment.test(text)) return text;
     const match = moment.exec(text);
     if (!match) throw new Unfit("is not a date in ISO 8601's form, such as 2024-01-31 12:00:00");
     const [, year = "", month = "", day = "", hour = "00", minute = "00", second = "00", fraction, sign] =

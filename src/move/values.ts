@@ -96,6 +96,8 @@ function decimal(value: Value, { precision, scale = 0 }: Type): string {
 }
 
 function boolean(value: Value): string {
+  if (value === 1n) return "1";
+  if (value === 0n) return "0";
   const word = typeof value === "object" ? "" : String(value);
   if (word === "1" || word === "0") return word;
   // Rails wrote t and f until version 6.

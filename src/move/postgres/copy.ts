@@ -62,6 +62,21 @@ function decode(text: string): string | null {
   return text === "\\N" ? null : text.replace(/\\(.)/g, (_, letter: string) => unescapes[letter] ?? letter);
 }
 
+/** By hand, since `split` was the slowest part of the comparison. */
+function fieldsOf(line: string): Row {
+  const row: Row = [];
+  let escape = line.indexOf("\\");
+  for (let start = 0; start <= line.length;) {
+    const tab = line.indexOf("\t", start);
+    const end = tab < 0 ? line.length : tab;
+    const isEscaped = escape >= 0 && escape < end;
+    row.push(isEscaped ? decode(line.slice(start, end)) : line.slice(start, end));
+    if (isEscaped) escape = line.indexOf("\\", end);
+    start = end + 1;
+  }
+  return row;
+}
+
 export async function copyOut(
   client: pg.Client,
   table: string,
@@ -75,9 +90,7 @@ export async function copyOut(
   for await (const chunk of stream.setEncoding("utf8") as AsyncIterable<string>) {
     let start = 0;
     for (let end = chunk.indexOf("\n"); end >= 0; end = chunk.indexOf("\n", start)) {
-      const line = rest + chunk.slice(start, end);
-      const row = line.split("\t");
-      onRow(line.includes("\\") ? row.map((text) => (text.includes("\\") ? decode(text) : text)) : row);
+      onRow(fieldsOf(rest + chunk.slice(start, end)));
       rest = "";
       start = end + 1;
     }
