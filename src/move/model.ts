@@ -28,6 +28,8 @@ export interface Type {
   readonly scale?: number;
   /** JSON that the server stores parsed, and so spells its own way. */
   readonly parsed?: boolean;
+  /** In place of the kind's usual type. */
+  readonly postgresName?: "timestamp" | "inet";
 }
 
 export interface Column {

@@ -12,10 +12,19 @@ import { compare, Digest } from "./compare.js";
 import type { EpochUnit } from "./dates.js";
 import { type Findings, MoveStopped, named, type Problem, quoted } from "./model.js";
 import { alreadyExists, alreadyHasRows, type Plan, planMove } from "./plan.js";
+import { type SilenceLimits, silenceLimits } from "./silence.js";
+import { duplicates, longestKey } from "./source/keys.js";
 import { examplesPerProblem, RowReader } from "./source/rows.js";
 import { readSchema } from "./source/schema.js";
 import { Snapshot } from "./source/snapshot.js";
-import { type Load, type Row, RowRefused, type Statement, type Target } from "./target.js";
+import {
+  type DesignContext,
+  type Load,
+  type Row,
+  RowRefused,
+  type Statement,
+  type Target,
+} from "./target.js";
 import type { Rules } from "./values.js";
 
 export interface Progress {
@@ -30,6 +39,7 @@ export interface MoveOptions {
   readonly dataOnly: boolean;
   readonly epoch: EpochUnit | undefined;
   readonly onProgress: (progress: Progress) => void;
+  readonly silence?: SilenceLimits;
 }
 
 export interface MoveResult extends Findings {
@@ -37,20 +47,26 @@ export interface MoveResult extends Findings {
   /** `verified` is true once the rows are on the server to stay, and were compared. */
   readonly tables: { name: string; rows: number; verified: boolean }[];
   readonly ddl: string[];
-  /** `found`: the server had every row already. `unknown`: the commit failed, or was not answered. */
-  outcome: "moved" | "found" | "checked" | "stopped" | "unknown";
+  /**
+   * `found`: the server had every row already. `unknown`: the commit failed, or was not answered. `stale`: the file
+   * was written to during the commit.
+   */
+  outcome: "moved" | "found" | "checked" | "stopped" | "unknown" | "stale";
 }
 
 const rowsPerReport = 4096;
+const duplicateCodes = ["23505", "ER_DUP_ENTRY"];
+const keyTooLong = "54000";
 
 export async function move(file: string, url: string, options: MoveOptions): Promise<MoveResult> {
   const address = addressOf(file, url);
+  const { silence = silenceLimits } = options;
   const snapshot = new Snapshot(file);
   try {
     const target =
       address.protocol === "postgres"
-        ? await (await import("./postgres/target.js")).postgresTarget(address)
-        : await (await import("./mysql/target.js")).mysqlTarget(address);
+        ? await (await import("./postgres/target.js")).postgresTarget(address, silence)
+        : await (await import("./mysql/target.js")).mysqlTarget(address, silence);
     return await new Move(snapshot, target, address, options).run().finally(() => target.close());
   } finally {
     snapshot.close();
@@ -97,6 +113,10 @@ class Move {
       for (const load of plan.present) await this.#comparePresent(load);
       if (this.options.dryRun) {
         for (const load of [...plan.design.loads, ...plan.fills]) this.#check(load);
+        for (const load of plan.design.loads) {
+          for (const index of load.table.indexes)
+            result.problems.push(...duplicates(load, index, this.#context));
+        }
         result.outcome = "checked";
       } else if (result.problems.length === 0) {
         await this.#write(plan);
@@ -109,6 +129,10 @@ class Move {
     return { ...result, skipped: [...skipped.values()] };
   }
 
+  get #context(): DesignContext {
+    return { snapshot: this.snapshot, rules: this.#rules, findings: this.#result };
+  }
+
   async #plan(): Promise<Plan> {
     const { snapshot, target, options } = this;
     const result = this.#result;
@@ -117,18 +141,18 @@ class Move {
     if (schema.tables.length === 0)
       throw new MoveStopped({ reason: `${snapshot.file} has no tables to move` });
     // Prisma stores every date in milliseconds.
-    if (named(schema.tables, "_prisma_migrations"))
-      this.#rules = { ...this.#rules, epoch: options.epoch ?? "milliseconds" };
+    if (schema.maker === "prisma") this.#rules = { ...this.#rules, epoch: options.epoch ?? "milliseconds" };
     if (!options.dryRun) await target.begin();
-    const plan = await planMove(schema, target, options.dataOnly, {
-      snapshot,
-      rules: this.#rules,
-      findings: result,
-    });
+    const plan = await planMove(schema, target, options.dataOnly, this.#context);
+    if (
+      !options.dataOnly &&
+      schema.tables.some(({ columns }) => columns.some(({ type }) => type.kind === "text"))
+    )
+      result.notes.add("SQLite's LIKE ignores case. For that on the server, put lower() on both sides.");
     result.ddl.push(...plan.design.ddl);
     const moved = new Set([...plan.design.loads, ...plan.fills, ...plan.present].map(({ table }) => table));
     for (const { name } of schema.tables.filter((table) => moved.has(table))) {
-      const rows = Number(snapshot.value(`SELECT count(*) FROM ${quoted(name)}`));
+      const rows = Number(snapshot.value(`SELECT count(*) FROM ${quoted(name)} NOT INDEXED`));
       result.tables.push({ name, rows, verified: false });
     }
     return plan;
@@ -137,11 +161,11 @@ class Move {
   async #write({ design, fills, present }: Plan): Promise<void> {
     const { target } = this;
     const result = this.#result;
-    for (const statement of design.beforeRows) await this.#run(statement);
+    for (const statement of design.beforeRows) await this.#run(statement, design.loads);
     for (const load of design.loads) await this.#load(load);
     for (const statement of design.afterRows) {
       this.options.onProgress({ step: "indexing", table: statement.table, done: 0, rows: 0 });
-      await this.#run(statement);
+      await this.#run(statement, design.loads);
     }
     if (fills.length > 0) await target.fill(fills, (load) => this.#load(load));
     // Only now, since loading one table can change another through a trigger.
@@ -152,20 +176,33 @@ class Move {
       if (difference) throw new MoveStopped(difference);
     }
     await target.prepareCommit(loads);
-    if (this.snapshot.endAndCheckChanged()) {
-      const reason = `${this.snapshot.file} was written to during the move. Stop its writers, and run this again`;
-      throw new MoveStopped({ reason });
-    }
+    const written = `${this.snapshot.file} was written to during the move`;
+    if (this.snapshot.endAndCheckChanged())
+      throw new MoveStopped({ reason: `${written}. Stop its writers, and run this again` });
     result.outcome = "unknown";
     await target.commit(loads);
+    result.outcome = "stale";
+    if (this.snapshot.endAndCheckChanged()) throw new MoveStopped({ reason: written });
     result.outcome = wrote ? "moved" : "found";
     for (const table of result.tables) table.verified = true;
   }
 
-  async #run({ table, sql }: Statement): Promise<void> {
+  /** The server does not say which row an index refused, so the file is searched for it. */
+  async #run({ table, sql, index }: Statement, loads: readonly Load[]): Promise<void> {
     await this.target.run(sql).catch((error: unknown) => {
       const start = sql.split("\n", 1).join().replace(/ \($/, "");
-      throw new MoveStopped({ table, reason: `${this.#problemOf(error).reason} (in ${start})` });
+      const reason = `${this.#problemOf(error).reason} (in ${start})`;
+      const load = loads.find((candidate) => candidate.table.name === table);
+      if (!load || !index) throw new MoveStopped({ table, reason });
+      if (codeOf(error) === keyTooLong)
+        throw new MoveStopped({
+          ...longestKey(load, index, this.snapshot),
+          reason: `${reason}. This row has the longest key`,
+        });
+      const [duplicate] = duplicateCodes.includes(codeOf(error))
+        ? duplicates(load, index, this.#context)
+        : [];
+      throw new MoveStopped(duplicate ?? { table, reason });
     });
   }
 
@@ -249,7 +286,8 @@ class Move {
     if (codeOf(error).startsWith("SQLITE_"))
       return { reason: `${this.snapshot.file} cannot be read: ${reason}` };
     // PostgreSQL gives the key of a duplicate, or of an orphan, apart from its message.
-    const { detail } = error as { detail?: string };
-    return { reason: detail ? `${reason}: ${reasonOf(this.address, new Error(detail))}` : reason };
+    const { detail, hint } = error as { detail?: string; hint?: string };
+    const more = [detail, hint].flatMap((text) => (text ? reasonOf(this.address, new Error(text)) : []));
+    return { reason: [reason, ...more].join(". ") };
   }
 }

@@ -1,5 +1,5 @@
 /** Decides, for each table of the file, whether it is created, filled or only compared. It writes nothing. */
-import { fold, named, type Reference, type Table } from "./model.js";
+import { fold, named, type Reference, referenceLabel, type Table } from "./model.js";
 import { orphans } from "./source/foreign-keys.js";
 import type { Schema } from "./source/schema.js";
 import type { Design, DesignContext, Field, Load, Target, TargetTable } from "./target.js";
@@ -61,13 +61,18 @@ export async function planMove(
 
   if (creates.length > 0 && target.cannotCreate) problems.push({ reason: target.cannotCreate });
   if (!dataOnly) skipped.push(...schema.skippedParts);
-  if (!dataOnly && schema.isDjango && target.dialect === "postgres")
+  if (!dataOnly && schema.maker === "django" && target.dialect === "postgres")
     context.findings.notes.add(
       "A file does not show which bigint is a DurationField. If a model has one, use --data-only on Django's own tables.",
     );
   const exactCase = target.dialect === "postgres";
   for (const table of creates) {
-    for (const key of table.foreignKeys) problems.push(...orphans(context.snapshot, table, key, exactCase));
+    for (const key of table.foreignKeys) {
+      // Of SQLite's collations, MySQL is given only NOCASE.
+      const parent = named(schema.tables, key.parent)?.columns ?? [];
+      const isCaseless = key.parentColumns.some((name) => named(parent, name)?.collation === "nocase");
+      problems.push(...orphans(context.snapshot, table, key, exactCase || !isCaseless));
+    }
   }
   for (const load of fills) {
     for (const reference of named(existing, load.name)?.references ?? []) {
@@ -82,6 +87,17 @@ export async function planMove(
   }
   // A finished move is designed again, so that running it again lists all that it left out.
   if (hasAll && !dataOnly) target.design(schema.tables, context);
+  for (const load of dataOnly ? [] : present) {
+    const has = named(existing, load.name)?.references.map((key) => fold(referenceLabel(load.name, key)));
+    for (const name of load.table.foreignKeys.map((key) => referenceLabel(load.table.name, key))) {
+      if (!has?.includes(fold(name)))
+        skipped.push({
+          kind: "foreign key",
+          name,
+          reason: "the server had this table already, without the key",
+        });
+    }
+  }
   return { design: target.design(creates, context), fills, present };
 }
 
@@ -106,7 +122,8 @@ function loadInto(
       return [];
     }
     let { type } = column;
-    if (type.kind === "microseconds" && !(schema.isDjango && own.kind === "integer")) type = { kind: "text" };
+    if (type.kind === "microseconds" && !(schema.maker === "django" && own.kind === "integer"))
+      type = { kind: "text" };
     // MySQL's BOOLEAN is a small integer.
     if (rules.dialect === "mysql" && type.kind === "integer" && own.kind === "boolean") type = own;
     return [{ ...column, type, source }];

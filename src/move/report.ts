@@ -55,6 +55,8 @@ export function conclusion({ outcome, tables, problems, server }: MoveResult): s
       return `Nothing was written. ${problems.length > 0 ? "The move would stop." : `${all} would be moved.`}`;
     case "stopped":
       return `Nothing was moved to ${server}.${problems.some(({ row }) => row) ? " --dry-run lists every such row." : ""}`;
+    case "stale":
+      return `${server} has the rows as they were before that write. Stop the writers, and move to an empty database.`;
     case "unknown":
       return `The move to ${server} may have been committed. Run the same command again, to finish it.`;
   }

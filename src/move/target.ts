@@ -1,6 +1,6 @@
 /** What a move needs of a server. */
 import { createHash } from "node:crypto";
-import type { Findings, Reference, Table, Type } from "./model.js";
+import { type Findings, type Index, MoveStopped, type Reference, type Table, type Type } from "./model.js";
 import type { Snapshot } from "./source/snapshot.js";
 import type { Rules } from "./values.js";
 
@@ -40,6 +40,8 @@ export interface Load {
 export interface Statement {
   readonly table: string;
   readonly sql: string;
+  /** The index that it builds. */
+  readonly index?: Index;
 }
 
 /** The tables that a move creates. */
@@ -94,7 +96,13 @@ export interface Target {
 /** How long a move waits for a lock, or for another move to end. */
 export const lockTimeoutSeconds = 30;
 
-export const connectTimeoutMs = 10_000;
+/** `holder` says how to end it, where that is known. */
+export function anotherMove(holder: string | undefined): MoveStopped {
+  const advice = holder === undefined ? "" : `. If its command has ended, end its session with ${holder}`;
+  return new MoveStopped({
+    reason: `another move to this database is still running after ${lockTimeoutSeconds} s${advice}`,
+  });
+}
 
 /** An index's name in at most 63 bytes, which both servers take. */
 export function shortName(name: string): string {

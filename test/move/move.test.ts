@@ -1,10 +1,13 @@
 import { readFileSync } from "node:fs";
 import Database from "better-sqlite3";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { designForMysql } from "../../dist/move/mysql/design.js";
+import { readSchema } from "../../dist/move/source/schema.js";
+import { Snapshot } from "../../dist/move/source/snapshot.js";
 import { fairgate } from "../cli/fairgate.js";
 import { startNode } from "../support/processes.js";
 import { scratchFile } from "../support/scratch.js";
-import { fileWith, move, series, type Server, servers } from "./support.js";
+import { fileWith, move, relayed, series, type Server, servers } from "./support.js";
 
 const moved = { outcome: "moved", problems: [] };
 const placesOf = ({ problems }: { problems: any[] }) =>
@@ -13,7 +16,7 @@ const placesOf = ({ problems }: { problems: any[] }) =>
 describe.each(servers())("to $name", ({ name, start }) => {
   const isPostgres = name === "PostgreSQL";
   let server: Server;
-  beforeAll(async () => void (server = await start()), 15000);
+  beforeAll(async () => void (server = await start()), 120_000);
   afterAll(() => server.remove());
 
   test("keys, indexes, defaults and identities work afterwards, whatever the names", async () => {
@@ -172,6 +175,41 @@ describe.each(servers())("to $name", ({ name, start }) => {
     expect(await tables()).toEqual([]);
   });
 
+  test("keys that differ in SQLite and not on the server stop the move, with both rows", async () => {
+    const { url, tables } = await server.database();
+    const times = fileWith(`CREATE TABLE t (id INTEGER PRIMARY KEY, n INT, at DATETIME, UNIQUE (n, at));
+      INSERT INTO t VALUES (1, 1, '2024-01-01 01:00'), (2, 1, NULL), (3, 1, NULL), (4, 2, '2024-01-01 01:00'),
+        (5, 1, '2024-01-01T02:00+01:00')`);
+    const letters = fileWith(
+      `CREATE TABLE t (k TEXT PRIMARY KEY COLLATE NOCASE); INSERT INTO t VALUES ('É'), ('e'), ('é')`,
+    );
+    for (const dryRun of [true, false]) {
+      expect((await move(times, url, { dryRun })).problems).toEqual([
+        { table: "t", column: "n, at", row: "id = 5", reason: expect.stringContaining("row id = 1") },
+      ]);
+      expect(await tables()).toEqual([]);
+      expect(placesOf(await move(letters, url, { dryRun }))).toEqual(isPostgres ? [] : ["t.k k = 'é'"]);
+    }
+  });
+
+  test("a child that only its parent's collation matches is an orphan", async () => {
+    const { url } = await server.database();
+    const file = fileWith(`CREATE TABLE p (k TEXT PRIMARY KEY COLLATE RTRIM); INSERT INTO p VALUES ('a');
+      CREATE TABLE c (k TEXT REFERENCES p); INSERT INTO c VALUES ('a'), ('a ')`);
+    expect(placesOf(await move(file, url))).toEqual(["c.k rowid = 2"]);
+  });
+
+  test("tables that another tool filled are compared, and the keys that it dropped are listed", async () => {
+    const { url, query } = await server.database();
+    const schema = (key: string) =>
+      `CREATE TABLE p (id INT PRIMARY KEY); CREATE TABLE c (p INT${key}); INSERT INTO p VALUES (1)`;
+    await query(schema(""));
+    expect(await move(fileWith(schema(" REFERENCES p")), url)).toMatchObject({
+      outcome: "found",
+      skipped: [{ kind: "foreign key", name: "c (p) → p" }],
+    });
+  });
+
   test("what is not translated is listed by name, and a dry run's script runs as it is", async () => {
     const { url, query, tables } = await server.database();
     const file = fileWith(`
@@ -179,7 +217,7 @@ describe.each(servers())("to $name", ({ name, start }) => {
         u INT UNIQUE ON CONFLICT REPLACE, g AS (a + 1), lost REFERENCES gone, CHECK (a <> 5));
       CREATE INDEX some ON t (a) WHERE a > 1; CREATE UNIQUE INDEX lowered ON t (lower("check"));
       CREATE VIEW seen AS SELECT * FROM t; CREATE TRIGGER fired AFTER INSERT ON t BEGIN SELECT 1; END;
-      CREATE VIRTUAL TABLE search USING fts5(body)`);
+      CREATE VIRTUAL TABLE search USING fts5(body); PRAGMA user_version = 3`);
     const script = await fairgate("move", "--dry-run", file, url);
     expect([script.status, await tables()]).toEqual([0, []]);
     await query(script.stdout.replace(/\n\n--.*/s, ""));
@@ -200,6 +238,7 @@ describe.each(servers())("to $name", ({ name, start }) => {
       "generated column t.g",
       "index lowered",
       "index some",
+      "pragma user_version",
       "trigger fired",
       "view seen",
       "virtual table search",
@@ -325,6 +364,60 @@ describe.each(servers())("to $name", ({ name, start }) => {
     },
   );
 
+  test("a write to the file during the commit is reported", async () => {
+    const { url } = await server.database();
+    const file = fileWith("CREATE TABLE t (n INT)");
+    const write = () => void new Database(file).exec("INSERT INTO t VALUES (1)").close();
+    const relay = await relayed(url, isPostgres ? "COMMIT\0" : "RENAME", write);
+    expect(await move(file, relay.url)).toMatchObject({
+      outcome: "stale",
+      tables: [{ verified: false }],
+      problems: [{ reason: expect.stringContaining("was written to") }],
+    });
+  });
+
+  const sent = {
+    loading: "marker",
+    comparing: isPostgres ? "TO STDOUT" : "SELECT `v` FROM",
+    committing: isPostgres ? "COMMIT\0" : "RENAME",
+  };
+  test.each([
+    ["cut", "loading"],
+    ["cut", "comparing"],
+    ["silent", "comparing"],
+    ["silent", "committing"],
+    ["host silent", "loading"],
+  ] as const)("the same command finishes a move that was stopped by: %s while %s", async (fault, step) => {
+    const { url, query, tables } = await server.database();
+    const file = fileWith(
+      `CREATE TABLE t (v TEXT); INSERT INTO t ${series(3000)} SELECT 'marker' FROM series`,
+    );
+    const relay = await relayed(url, sent[step], () => fault);
+    const silence = { quietMs: 20, answerMs: fault === "host silent" ? 1000 : 10_000 };
+    expect(await move(file, relay.url, { silence })).toMatchObject({
+      outcome: step === "committing" ? "unknown" : "stopped",
+      problems: [{ reason: expect.stringContaining(fault === "cut" ? "" : "nothing came for") }],
+    });
+    // Otherwise the move has ended its own session, which held the lock.
+    if (fault === "host silent") relay.remove();
+    expect(await move(file, url)).toMatchObject({ problems: [], tables: [{ verified: true }] });
+    expect([await tables(), await query("SELECT count(*) AS n FROM t")]).toEqual([["t"], [{ n: 3000 }]]);
+  });
+
+  test("a server that is at work is waited for", async () => {
+    const { url, query } = await server.database();
+    await query("CREATE TABLE t (n INT)");
+    await query(isPostgres ? "BEGIN; LOCK t" : "LOCK TABLES t WRITE");
+    let questions = 0;
+    const relay = await relayed(url, isPostgres ? "AS working" : "processlist", () => {
+      if (++questions === 4) void query(isPostgres ? "COMMIT" : "UNLOCK TABLES");
+      return undefined;
+    });
+    const file = fileWith("CREATE TABLE t (n INT); INSERT INTO t VALUES (1)");
+    const silence = { quietMs: 50, answerMs: 10_000 };
+    expect(await move(file, relay.url, { dataOnly: true, silence })).toMatchObject(moved);
+  });
+
   test("of two moves at once, one loads and the other compares", async () => {
     const { url } = await server.database();
     const file = fileWith(`CREATE TABLE t (n INT); INSERT INTO t ${series(5000)} SELECT n FROM series`);
@@ -343,6 +436,62 @@ describe.each(servers())("to $name", ({ name, start }) => {
     expect(await query("SELECT ref, facts FROM t")).toEqual([
       { ref: name === "MySQL" ? hex : "6ba7b810-9dad-11d1-80b4-00c04fd430c8", facts: { a: 1 } },
     ]);
+  });
+
+  test.runIf(isPostgres)(
+    "a file of Alembic's keeps its times without a zone, and Django's addresses are inet",
+    async () => {
+      const { url, query } = await server.database();
+      const alembic = fileWith(`CREATE TABLE alembic_version (v TEXT);
+      CREATE TABLE t (at DATETIME DEFAULT CURRENT_TIMESTAMP); INSERT INTO t VALUES ('2024-01-01 12:00:00.500000')`);
+      const django = fileWith(
+        `CREATE TABLE django_migrations (id INT); CREATE TABLE u (ip char(39)); INSERT INTO u VALUES ('::1')`,
+      );
+      for (const file of [alembic, django]) expect(await move(file, url)).toMatchObject(moved);
+      expect(await query("SELECT at::text FROM t, u WHERE ip = '::1'::inet")).toEqual([
+        { at: "2024-01-01 12:00:00.5" },
+      ]);
+      const isUtc = "at = now() AT TIME ZONE 'UTC' AS utc";
+      expect(await query(`INSERT INTO t DEFAULT VALUES RETURNING ${isUtc}`)).toEqual([{ utc: true }]);
+    },
+  );
+
+  test.runIf(isPostgres)("a value too long for an index is named", async () => {
+    const file = fileWith(`CREATE TABLE t (id INTEGER PRIMARY KEY, v TEXT); CREATE INDEX i ON t (v);
+      INSERT INTO t VALUES (1, 'a'), (2, hex(randomblob(5000))), (3, NULL)`);
+    expect(placesOf(await move(file, (await server.database()).url))).toEqual(["t.v id = 2"]);
+  });
+
+  test.runIf(name === "MySQL")("TiDB's foreign keys have equal lengths, and need no renaming", async () => {
+    const { query } = await server.database();
+    const snapshot = new Snapshot(
+      fileWith("CREATE TABLE p (k VARCHAR(9) PRIMARY KEY); CREATE TABLE c (k VARCHAR(20) REFERENCES p)"),
+    );
+    onTestFinished(() => snapshot.close());
+    const tidb = {
+      flavor: "tidb",
+      binary: "utf8mb4_0900_bin",
+      caseless: "utf8mb4_general_ci",
+      hasUuid: false,
+    } as const;
+    const findings = { skipped: [], problems: [], notes: new Set<string>() };
+    const rules = { dialect: "mysql", epoch: undefined, notes: findings.notes } as const;
+    const { beforeRows, afterRows } = designForMysql(readSchema(snapshot).tables, tidb, {
+      snapshot,
+      rules,
+      findings,
+    });
+    const script = [...beforeRows, ...afterRows].map(({ sql }) => sql).join(";");
+    expect(script.match(/VARCHAR\(\d+\)|REFERENCES \S+/g)).toEqual([
+      "VARCHAR(20)",
+      "VARCHAR(20)",
+      "REFERENCES `p`",
+    ]);
+    await query(
+      `SET foreign_key_checks = 0; ${script}; RENAME TABLE _fairgate_move_1 TO p, _fairgate_move_2 TO c`,
+    );
+    await query("SET foreign_key_checks = 1; INSERT INTO p VALUES ('a'); INSERT INTO c VALUES ('a')");
+    await expect(query("INSERT INTO c VALUES ('b')")).rejects.toThrow("foreign key");
   });
 
   test.runIf(!isPostgres)("NUL arrives, and a row or a key too long for the server is named", async () => {

@@ -1,3 +1,5 @@
+import { once } from "node:events";
+import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 import Database from "better-sqlite3";
 import mysql from "mysql2/promise";
 import pg from "pg";
@@ -61,6 +63,41 @@ export const servers = () => [
   ...(lacks("PostgreSQL", postgresBin) ? [] : [{ name: "PostgreSQL", start: postgres }]),
   ...mysqlFamily().map(({ name, start }) => ({ name, start: () => mysqlServer(start) })),
 ];
+
+type Fault = "cut" | "silent" | "host silent";
+
+/**
+ * A URL that reaches `url` through a relay, without TLS. Once a client has sent `text`, `then` may name a fault. The
+ * server gets that text, and is never told that a silent connection has closed.
+ */
+export async function relayed(url: string, text: string, then: () => Fault | undefined) {
+  const through = new URL(url);
+  const serverPort = Number(through.port);
+  const sockets: Socket[] = [];
+  let fault: Fault | undefined;
+  const relay = createServer((client) => {
+    sockets.push(client.on("error", () => undefined));
+    if (fault === "host silent") return;
+    const server = connect(serverPort, "127.0.0.1").on("error", () => undefined);
+    sockets.push(server);
+    client.pipe(server).pipe(client);
+    client.on("data", (chunk: Buffer) => {
+      if (fault || !chunk.includes(text) || !(fault = then())) return;
+      client.unpipe(server);
+      server.unpipe(client);
+      if (fault === "cut") for (const socket of [client, server]) socket.destroySoon();
+    });
+  }).listen(0, "127.0.0.1");
+  await once(relay, "listening");
+  const remove = () => {
+    relay.close();
+    for (const socket of sockets) socket.destroy();
+  };
+  onTestFinished(remove);
+  through.port = String((relay.address() as AddressInfo).port);
+  if (through.protocol === "mysql:") through.search = "ssl-mode=DISABLED&get-server-public-key=true";
+  return { url: through.href, remove };
+}
 
 /** A SQLite file that `sql` made, with foreign keys unchecked. */
 export function fileWith(sql: string) {

@@ -27,9 +27,15 @@ export function shareOf({ parts }: Index, column: Column): number {
 /**
  * The lengths of the columns that get one. A key's column must have one, and a longer value stops the move. A column
  * in a plain index has one if its values fit, since an index of a prefix cannot serve ORDER BY.
+ * With `equalAcrossKeys`, which TiDB asks for, both sides of a foreign key get one length.
  */
-export function lengthsOf(tables: readonly Table[], { snapshot }: DesignContext): Map<Column, number> {
+export function lengthsOf(
+  tables: readonly Table[],
+  { snapshot }: DesignContext,
+  equalAcrossKeys: boolean,
+): Map<Column, number> {
   const lengths = new Map<Column, number>();
+  const limits = new Map<Column, number>();
   for (const table of tables) {
     const indexes = [
       ...table.indexes,
@@ -60,7 +66,14 @@ export function lengthsOf(tables: readonly Table[], { snapshot }: DesignContext)
       const declared = column.declaredLength ?? Infinity;
       const most = room(keys.length > 0 ? keys : indexesOf(column));
       lengths.set(column, declared >= longest ? Math.min(declared, most) : most);
+      limits.set(column, most);
     }
+  }
+  for (const linked of equalAcrossKeys ? linkedColumns(tables) : []) {
+    const group = linked.filter((column) => lengths.has(column));
+    const longest = Math.max(...group.map((column) => lengths.get(column) ?? 0));
+    const length = Math.min(longest, ...group.map((column) => limits.get(column) ?? 0));
+    for (const column of group) lengths.set(column, length);
   }
   return lengths;
 }

@@ -11,7 +11,7 @@ import {
   type Table,
   type Type,
 } from "../model.js";
-import { type Design, type DesignContext, shortName } from "../target.js";
+import { type Design, type DesignContext, shortName, type Statement } from "../target.js";
 import { caselessColumns, hasLength, lengthsOf, onServer, shareOf, typeName } from "./columns.js";
 import { backquoted, literal, nameList } from "./sql.js";
 
@@ -35,6 +35,8 @@ export function designForMysql(
   const writer = new Writer(tables, server, context);
   const staging = new Map(tables.map(({ name }, at) => [name, `${stagingPrefix}${at + 1}`]));
   const statements = (nameOf: (table: string) => string) => {
+    // TiDB can leave a key on its parent's old name when both are renamed at once, so there it has the final one.
+    const parentOf = (table: string) => (server.flavor === "tidb" ? table : nameOf(table));
     const each = (make: (table: Table, name: string) => string[]) =>
       tables.flatMap((table) =>
         make(table, backquoted(nameOf(table.name))).map((sql) => ({ table: table.name, sql })),
@@ -42,12 +44,15 @@ export function designForMysql(
     return {
       beforeRows: each((table, name) => [writer.createTable(table, name)]),
       afterRows: [
-        ...each((table, name) =>
-          namedFirst(table.indexes).flatMap((index) => writer.addIndex(table, name, index) ?? []),
+        ...tables.flatMap((table) =>
+          namedFirst(table.indexes).flatMap((index): Statement[] => {
+            const sql = writer.addIndex(table, backquoted(nameOf(table.name)), index);
+            return sql === undefined ? [] : [{ table: table.name, sql, index }];
+          }),
         ),
         ...each((table, name) =>
           table.foreignKeys.map((key) =>
-            writer.addForeignKey(table, name, key, backquoted(nameOf(key.parent))),
+            writer.addForeignKey(table, name, key, backquoted(parentOf(key.parent))),
           ),
         ),
       ],
@@ -81,7 +86,7 @@ class Writer {
     readonly server: MysqlServer,
     readonly context: DesignContext,
   ) {
-    this.#lengths = lengthsOf(tables, context);
+    this.#lengths = lengthsOf(tables, context, server.flavor === "tidb");
     this.#caseless = caselessColumns(tables);
   }
 

@@ -29,7 +29,10 @@ export async function insertRows(
       const column = fields.find(
         ({ name }) => reason.includes(`'${name}'`) || reason.endsWith(backquoted(name)),
       );
-      if (tuples.length === 1) throw new RowRefused(reason, first, column?.source);
+      const key =
+        /for key '(.*\.)?PRIMARY'$/.test(reason) && load.table.indexes.find(({ kind }) => kind === "primary");
+      const names = key ? key.parts.map((part) => part.column.name).join(", ") : column?.source;
+      if (tuples.length === 1) throw new RowRefused(reason, first, names);
       for (const [at, tuple] of tuples.entries()) await send([tuple], first + at);
       throw error;
     }

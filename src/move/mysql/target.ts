@@ -3,13 +3,16 @@
  * and one RENAME TABLE gives them their own; the next move drops whatever a killed one left. Tables that were there
  * already are filled in one transaction, which opens only after the last DDL.
  */
+import type { Socket } from "node:net";
 import type { Connection } from "mysql2";
 import type { Address } from "../../servers/address.js";
 import { cannotRead, ifAllowed } from "../../servers/failure.js";
 import { connectMysql, type MysqlSession } from "../../servers/mysql.js";
+import type { SqlSession } from "../../servers/session.js";
 import { MoveStopped, type Reference, type Table } from "../model.js";
+import { type Inquiry, type SilenceLimits, watchForSilence } from "../silence.js";
 import {
-  connectTimeoutMs,
+  anotherMove,
   type DesignContext,
   type Load,
   lockTimeoutSeconds,
@@ -31,19 +34,32 @@ const settings = `SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZER
 const binaryCollations = ["utf8mb4_nopad_bin", "utf8mb4_0900_bin"];
 const caselessCollations = ["utf8mb4_uca1400_nopad_as_ci", "utf8mb4_0900_as_ci"];
 
-export async function mysqlTarget(address: Address): Promise<Target> {
-  const session = await connectMysql(address, connectTimeoutMs, {
-    charset: "utf8mb4_general_ci",
-    namedPlaceholders: false,
-  });
+/** A lock's name is for the whole server, and has at most 64 characters. */
+const lockName = "CONCAT('fairgate_move ', LEFT(DATABASE(), 50))";
+const serverName = "CONCAT(@@hostname, ':', @@port)";
+
+/** The server shows nothing of a statement until all of it has come. This is the slowest network allowed for. */
+const slowestBytesPerMs = 100;
+
+interface Opened {
+  name: string | null;
+  packetBytes: number;
+  id: string;
+  server: string;
+}
+
+export async function mysqlTarget(address: Address, limits: SilenceLimits): Promise<Target> {
+  const connect = () =>
+    connectMysql(address, limits.answerMs, { charset: "utf8mb4_general_ci", namedPlaceholders: false });
+  const session = await connect();
   try {
     const { flavor } = session;
     await session.query("SET NAMES utf8mb4");
     await session.query(
       `${settings}, ${flavor === "mariadb" ? "max_statement_time" : "max_execution_time"} = 0`,
     );
-    const [server] = await session.query<{ name: string | null; packetBytes: number }>(
-      "SELECT DATABASE() AS name, @@max_allowed_packet AS packetBytes",
+    const [server] = await session.query<Opened>(
+      `SELECT DATABASE() AS name, @@max_allowed_packet AS packetBytes, CONCAT(CONNECTION_ID()) AS id, ${serverName} AS server`,
     );
     if (!server?.name) throw new Error("the URL names no database. End it with /NAME");
     const firstKnown = async (names: readonly string[]) => {
@@ -55,7 +71,9 @@ export async function mysqlTarget(address: Address): Promise<Target> {
     const binary = (await firstKnown(binaryCollations)) ?? "utf8mb4_bin";
     const caseless = (await firstKnown(caselessCollations)) ?? "utf8mb4_general_ci";
     const hasUuid = (await ifAllowed(session.query("SELECT CAST(NULL AS UUID)"))) !== undefined;
-    return new MysqlTarget(session, { flavor, binary, caseless, hasUuid }, server.packetBytes);
+    const target = new MysqlTarget(session, { flavor, binary, caseless, hasUuid }, server);
+    watchForSilence(target.connection.stream, target.inquiry(connect), limits);
+    return target;
   } catch (error) {
     await session.close();
     throw cannotRead(address, error);
@@ -67,16 +85,50 @@ class MysqlTarget implements Target {
   readonly cannotCreate = undefined;
   #existing: TargetTable[] = [];
   #holdsLock = false;
+  /** By then the last statement has reached the server. */
+  #sentBy = 0;
 
   constructor(
     readonly session: MysqlSession,
     readonly server: MysqlServer,
-    readonly packetBytes: number,
+    readonly opened: Opened,
   ) {}
 
-  /** An index on a large table can take hours, so only a dead peer ends the wait for a statement. */
-  readonly #query: Query = async <Result>(sql: string) =>
-    (await this.session.connection.query(sql))[0] as Result[];
+  /** mysql2's own, beneath its promises. */
+  get connection() {
+    return (this.session.connection as unknown as { connection: Connection & { stream: Socket } }).connection;
+  }
+
+  readonly #query: Query = async <Result>(sql: string) => {
+    this.#sentBy = performance.now() + sql.length / slowestBytesPerMs;
+    return (await this.session.connection.query(sql))[0] as Result[];
+  };
+
+  /** On another server, or after a restart, the id is somebody else's. So only the holder of the move's lock is ended. */
+  inquiry(connect: Inquiry["connect"]): Inquiry {
+    const { id, server } = this.opened;
+    return {
+      connect,
+      isWorking: async (other) => {
+        const [row] = await other.query<{ server: string; command: string | null }>(
+          `SELECT ${serverName} AS server, (SELECT command FROM information_schema.processlist WHERE id = ${id}) AS command`,
+        );
+        if (row?.server !== server) return true;
+        return row.command !== null && (row.command !== "Sleep" || performance.now() < this.#sentBy);
+      },
+      end: async (other) => {
+        if (this.#holdsLock && (await this.#lockHolder(other)) === id) await other.query(`KILL ${id}`);
+      },
+    };
+  }
+
+  /** TiDB gives 1 where it cannot tell. */
+  async #lockHolder(session: SqlSession): Promise<string | undefined> {
+    const [row] = await session.query<{ id: string | null }>(
+      `SELECT CONCAT(IS_USED_LOCK(${lockName})) AS id`,
+    );
+    return this.server.flavor === "tidb" && row?.id === "1" ? undefined : (row?.id ?? undefined);
+  }
 
   async run(sql: string): Promise<void> {
     await this.#query(sql);
@@ -84,12 +136,12 @@ class MysqlTarget implements Target {
 
   async begin(): Promise<void> {
     const [lock] = await this.#query<{ taken: unknown }>(
-      `SELECT GET_LOCK(CONCAT('fairgate_move ', LEFT(DATABASE(), 50)), ${lockTimeoutSeconds}) AS taken`,
+      `SELECT GET_LOCK(${lockName}, ${lockTimeoutSeconds}) AS taken`,
     );
-    if (Number(lock?.taken) !== 1)
-      throw new MoveStopped({
-        reason: `another move to this database is still running after ${lockTimeoutSeconds} s`,
-      });
+    if (Number(lock?.taken) !== 1) {
+      const holder = await this.#lockHolder(this.session);
+      throw anotherMove(holder && `KILL ${holder}`);
+    }
     this.#holdsLock = true;
     await this.#dropStaging();
   }
@@ -121,11 +173,11 @@ class MysqlTarget implements Target {
   }
 
   write(load: Load, rows: Iterable<Row>): Promise<void> {
-    return insertRows(this.#query, load, rows, this.packetBytes);
+    return insertRows(this.#query, load, rows, this.opened.packetBytes);
   }
 
   read({ name, fields }: Load, onRow: (row: Row) => void): Promise<void> {
-    const { connection } = this.session.connection as unknown as { connection: Connection };
+    const { connection } = this;
     const encodings = fields.map(({ type }) => (type.kind === "blob" ? "hex" : "utf8"));
     const sql = `SELECT ${nameList(fields.map((field) => field.name))} FROM ${backquoted(name)}`;
     return new Promise((resolve, reject) => {
@@ -180,7 +232,10 @@ class MysqlTarget implements Target {
     const field = fields.find(({ source }) =>
       table.columns.some((column) => column.identity && column.name === source),
     );
-    if (!field || table.lastId === 0n) return;
+    if (!field) return;
+    // Each of TiDB's servers may hold a range of ids from before the load. This makes them all take new ones.
+    if (this.server.flavor === "tidb") await this.run(`ALTER TABLE ${backquoted(name)} AUTO_INCREMENT = 0`);
+    if (table.lastId === 0n) return;
     const [behind] = await this.#query(
       `SELECT 1 FROM ${backquoted(name)} HAVING COALESCE(MAX(${backquoted(field.name)}), 0) < ${table.lastId.toString()}`,
     );

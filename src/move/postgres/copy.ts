@@ -28,19 +28,23 @@ function* chunksOf(fields: readonly Field[], rows: Iterable<Row>): Generator<Buf
       chunk += (text === null ? "\\N" : encode ? encode(text) : text) + (at + 1 < row.length ? "\t" : "\n");
     }
     if (chunk.length < chunkLength) continue;
-    yield Buffer.from(chunk);
+    // In pieces, so that a large value on a slow network shows as traffic all the way.
+    const bytes = Buffer.from(chunk);
+    for (let at = 0; at < bytes.length; at += 4 * chunkLength) yield bytes.subarray(at, at + 4 * chunkLength);
     chunk = "";
   }
   if (chunk !== "") yield Buffer.from(chunk);
 }
 
+/** The rows of a table that this transaction made are written frozen, which spares their first reader a rewrite. */
 export async function copyIn(
   client: pg.Client,
   table: string,
   fields: readonly Field[],
   rows: Iterable<Row>,
+  isNew: boolean,
 ): Promise<void> {
-  const sql = `COPY ${table} (${fields.map(({ name }) => quoted(name)).join(", ")}) FROM STDIN`;
+  const sql = `COPY ${table} (${fields.map(({ name }) => quoted(name)).join(", ")}) FROM STDIN${isNew ? " (FREEZE)" : ""}`;
   try {
     await pipeline(chunksOf(fields, rows), client.query(copyStreams.from(sql)));
   } catch (error) {

@@ -1,12 +1,14 @@
 /** A move to PostgreSQL is one transaction, so a move that does not commit leaves nothing. */
+import type { Socket } from "node:net";
 import type pg from "pg";
 import { codeOf } from "../../core/errors.js";
 import type { Address } from "../../servers/address.js";
 import { cannotRead } from "../../servers/failure.js";
 import { connectPostgres, type PostgresSession } from "../../servers/postgres.js";
-import { MoveStopped, quoted, type Table } from "../model.js";
+import { quoted, type Table } from "../model.js";
+import { type Inquiry, type SilenceLimits, watchForSilence } from "../silence.js";
 import {
-  connectTimeoutMs,
+  anotherMove,
   type DesignContext,
   type Load,
   lockTimeoutSeconds,
@@ -24,19 +26,56 @@ const opening = `BEGIN ISOLATION LEVEL READ COMMITTED;
   SET LOCAL lock_timeout = '${lockTimeoutSeconds}s'; SET LOCAL synchronous_commit = on;
   SELECT set_config(name, '0', true) FROM pg_settings
     WHERE name IN ('statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout');
-  SELECT current_schema() AS schema, has_schema_privilege(current_schema(), 'CREATE') AS "canCreate",
+  SELECT set_config(name, '10', true) FROM pg_settings
+    WHERE name IN ('tcp_keepalives_idle', 'tcp_keepalives_interval');
+  SELECT pg_backend_pid() AS pid, now()::text AS began, current_schema() AS schema, has_schema_privilege(current_schema(), 'CREATE') AS "canCreate",
     (SELECT json_agg(word) FROM pg_get_keywords() WHERE catcode IN ('R', 'T')) AS reserved`;
 
-/** "fairmove" in ASCII. */
-const lock = "SELECT pg_advisory_xact_lock(x'666169726d6f7665'::bigint)";
+/** The server then drops an index half built when its client is killed. It takes version 14, and is refused on Windows. */
+const checkClient = `DO $$ BEGIN SET LOCAL client_connection_check_interval = '1s';
+  EXCEPTION WHEN undefined_object OR invalid_parameter_value THEN NULL; END $$`;
 
-export async function postgresTarget(address: Address): Promise<Target> {
-  const session = await connectPostgres(address, connectTimeoutMs, "fairgate move");
+/** "fair" and "move" in ASCII. */
+const lock = "SELECT pg_advisory_xact_lock(x'66616972'::int, x'6d6f7665'::int)";
+const lockHolder = `SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted
+  AND (classid, objid) = (x'66616972'::int, x'6d6f7665'::int)
+  AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`;
+
+interface Opened {
+  pid: number;
+  began: string;
+  schema: string | null;
+  canCreate: boolean;
+  reserved: string[];
+}
+
+/** Behind a pooler the backend is the move's only while its transaction lasts, so that is what is looked for. */
+function inquiryAbout({ pid, began }: Opened, connect: Inquiry["connect"]): Inquiry {
+  const backend = `FROM pg_stat_activity WHERE pid = ${pid}`;
+  const isOurs = `xact_start = '${began}'`;
+  return {
+    connect,
+    async isWorking(other) {
+      // A standby knows nothing of it, and a server may hide what a backend does.
+      const [row] = await other.query<{ working: boolean }>(
+        `SELECT pg_is_in_recovery() OR EXISTS (SELECT ${backend} AND (coalesce(state, 'disabled') = 'disabled'
+           OR ${isOurs} AND wait_event_type IS DISTINCT FROM 'Client')) AS working`,
+      );
+      return row?.working !== false;
+    },
+    end: (other) => other.query(`SELECT pg_terminate_backend(pid) ${backend} AND ${isOurs}`),
+  };
+}
+
+export async function postgresTarget(address: Address, limits: SilenceLimits): Promise<Target> {
+  const connect = () => connectPostgres(address, limits.answerMs, "fairgate move");
+  const session = await connect();
   try {
-    const [server] = await session.query<{ schema: string | null; canCreate: boolean; reserved: string[] }>(
-      opening,
-    );
+    const [server] = await session.query<Opened>(opening);
     if (!server?.schema) throw new Error("no schema on its search_path exists");
+    await session.query(checkClient);
+    const socket = session.client.connection.stream as Socket;
+    watchForSilence(socket.setKeepAlive(true, 10_000), inquiryAbout(server, connect), limits);
     const { schema, canCreate, reserved } = server;
     const cannotCreate = canCreate
       ? undefined
@@ -66,11 +105,10 @@ class PostgresTarget implements Target {
   }
 
   async begin(): Promise<void> {
-    await this.run(lock).catch((error: unknown) => {
+    await this.run(lock).catch(async (error: unknown) => {
       if (codeOf(error) !== "55P03") throw error;
-      throw new MoveStopped({
-        reason: `another move to this database is still running after ${lockTimeoutSeconds} s`,
-      });
+      const [holder] = await this.session.query<{ pid: number }>(`ROLLBACK; ${lockHolder}`);
+      throw anotherMove(holder && `SELECT pg_terminate_backend(${holder.pid})`);
     });
   }
 
@@ -124,6 +162,7 @@ class PostgresTarget implements Target {
       this.#qualified(name),
       fields.filter(({ computed }) => !computed),
       rows,
+      !this.#existing.some((table) => table.name === name),
     );
   }
 

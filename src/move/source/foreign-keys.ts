@@ -11,7 +11,7 @@ import {
   type Table,
 } from "../model.js";
 import { examplesPerProblem, rowLabel, shown } from "./rows.js";
-import type { Snapshot, Value } from "./snapshot.js";
+import type { Snapshot } from "./snapshot.js";
 
 interface Part {
   id: bigint;
@@ -55,9 +55,8 @@ export function addForeignKeys(
   // A server wants one type on both sides of a key.
   for (const [root, ...others] of linkedColumns(tables)) {
     for (const column of others) {
-      if (root && !column.identity && column.type.kind !== root.type.kind)
-        column.type = { ...root.type, strict: false };
-      else if (root && !column.identity) column.type = root.type;
+      if (!root || column.identity) continue;
+      column.type = column.type.kind === root.type.kind ? root.type : { ...root.type, strict: false };
     }
   }
 }
@@ -100,7 +99,7 @@ export function linkedColumns(tables: readonly Table[]): Column[][] {
   return [...new Set(groups.values())];
 }
 
-/** With `exactCase`, a NOCASE parent does not match a child that spells it otherwise. */
+/** With `exactCase`, a child must spell its key as the parent does, whatever the parent's collation. */
 export function orphans(snapshot: Snapshot, table: Table, key: Reference, exactCase: boolean): Problem[] {
   const values = key.columns.map((name) => `child.${quoted(name)}`);
   // The + leaves the parent's affinity to decide, as it does in SQLite's own check.
@@ -109,10 +108,7 @@ export function orphans(snapshot: Snapshot, table: Table, key: Reference, exactC
   const from = `FROM ${quoted(table.name)} child WHERE ${values.map((value) => `${value} IS NOT NULL`).join(" AND ")}
     AND NOT EXISTS (SELECT 1 FROM ${quoted(key.parent)} parent WHERE ${matches.join(" AND ")})`;
   const locator = table.locator.map((name) => `child.${quoted(name)}`);
-  const rows = snapshot
-    .prepare(`SELECT ${[...values, ...locator].join()} ${from} LIMIT ${examplesPerProblem}`)
-    .raw()
-    .all() as Value[][];
+  const rows = snapshot.rows(`SELECT ${[...values, ...locator].join()} ${from} LIMIT ${examplesPerProblem}`);
   const place = { table: table.name, column: key.columns.join(", ") };
   const problems: Problem[] = rows.map((row) => ({
     ...place,

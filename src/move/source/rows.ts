@@ -47,7 +47,8 @@ export class RowReader {
       const asBytes = type.kind === "blob" && !type.strict && isUtf8;
       return asBytes ? `iif(typeof(${name}) = 'text', CAST(${name} AS BLOB), ${name})` : name;
     });
-    this.#select = `SELECT ${[...columns, ...load.table.locator.map(quoted)].join()} FROM ${quoted(load.table.name)}`;
+    // The table itself is read, so that rows go in their own order, and a damaged index hides none.
+    this.#select = `SELECT ${[...columns, ...load.table.locator.map(quoted)].join()} FROM ${quoted(load.table.name)} NOT INDEXED`;
   }
 
   /** The row that `rows` is at. */

@@ -3,12 +3,13 @@ import { messageOf } from "../../core/errors.js";
 import { type Column, type Index, MoveStopped, named, type Skipped, type Table } from "../model.js";
 import { clausesOf } from "./clauses.js";
 import { addForeignKeys } from "./foreign-keys.js";
+import { isDjangoJson, type Maker, makerOf, typeFor } from "./makers.js";
 import type { Snapshot } from "./snapshot.js";
-import { djangoTypeOf, sizesOf, typeOf } from "./types.js";
+import { sizesOf, typeOf } from "./types.js";
 
 export interface Schema {
   readonly tables: readonly Table[];
-  readonly isDjango: boolean;
+  readonly maker: Maker | undefined;
   /** Triggers, views, and tables that do not move. */
   readonly skippedObjects: readonly Skipped[];
   /** What the tables lose if the move creates them. */
@@ -40,7 +41,7 @@ export function readSchema(snapshot: Snapshot): Schema {
      LEFT JOIN pragma_table_list list ON s.type = 'table' AND list.schema = 'main' AND list.name = s.name
      WHERE s.type <> 'index' AND s.name NOT LIKE 'sqlite\\_%' ESCAPE '\\' ORDER BY s.rowid`,
   );
-  const isDjango = entries.some(({ name }) => name === "django_migrations");
+  const maker = makerOf(entries);
   const skippedObjects: Skipped[] = [];
   const skippedParts: Skipped[] = [];
   const deferred = new Map<Table, readonly boolean[]>();
@@ -53,13 +54,21 @@ export function readSchema(snapshot: Snapshot): Schema {
       continue;
     }
     try {
-      deferred.set(readTable(snapshot, entry, isDjango, skippedParts), clausesOf(entry.sql).deferred);
+      deferred.set(readTable(snapshot, entry, maker, skippedParts), clausesOf(entry.sql).deferred);
     } catch (error) {
       throw new MoveStopped({ table: name, reason: `it cannot be read: ${messageOf(error)}` });
     }
   }
   addForeignKeys(snapshot, deferred, skippedParts);
-  return { tables: [...deferred.keys()], skippedObjects, skippedParts, isDjango };
+  // Programs keep the number of their last migration here.
+  const version = Number(snapshot.value("PRAGMA user_version"));
+  if (version !== 0)
+    skippedObjects.push({
+      kind: "pragma",
+      name: "user_version",
+      reason: `it is ${version}, and a server has no place for it`,
+    });
+  return { tables: [...deferred.keys()], skippedObjects, skippedParts, maker };
 }
 
 interface ColumnInfo {
@@ -81,7 +90,7 @@ interface IndexInfo {
 function readTable(
   snapshot: Snapshot,
   { name, sql, withoutRowid }: Entry,
-  isDjango: boolean,
+  maker: Maker | undefined,
   skipped: Skipped[],
 ): Table {
   const clauses = clausesOf(sql);
@@ -89,6 +98,7 @@ function readTable(
   const indexInfos = snapshot.all<IndexInfo>("SELECT * FROM pragma_index_list(?) ORDER BY seq DESC", name);
   // Only a key that is the rowid has no index of its own.
   const keyIsRowid = !indexInfos.some(({ origin }) => origin === "pk");
+  const checks = new Set(clauses.checks);
 
   const columns = infos.map((info, position): Column => {
     const generated = info.hidden > 1;
@@ -96,11 +106,13 @@ function readTable(
       const reason = "its values are moved into a plain column, which the server will not compute";
       skipped.push({ kind: "generated column", name: `${name}.${info.name}`, reason });
     }
+    const jsonCheck = maker === "django" && clauses.checks.find((check) => isDjangoJson(info.name, check));
+    if (jsonCheck) checks.delete(jsonCheck);
     return {
       name: info.name,
-      type:
-        (isDjango ? djangoTypeOf(info.name, info.type, clauses.checks) : undefined) ??
-        typeOf(snapshot, name, info.name, info.type),
+      type: jsonCheck
+        ? { kind: "json", parsed: true }
+        : typeFor(maker, info.type, typeOf(snapshot, name, info.name, info.type)),
       declaredLength: sizesOf(info.type)[0],
       notNull: !generated && (info.notnull > 0 || info.pk > 0),
       default: info.dflt_value ?? undefined,
@@ -108,7 +120,7 @@ function readTable(
       identity: keyIsRowid && info.pk > 0,
     };
   });
-  for (const check of clauses.checks) {
+  for (const check of checks) {
     const label = check.name === undefined ? `${name}: ${check.sql}` : `${name}.${check.name}`;
     skipped.push({ kind: "check", name: label, reason: "its expression is not translated" });
   }

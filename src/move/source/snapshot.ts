@@ -42,6 +42,16 @@ export class Snapshot {
     return this.prepare(sql).all(...params) as Row[];
   }
 
+  rows(sql: string): Value[][] {
+    return this.prepare(sql).raw().all() as Value[][];
+  }
+
+  /** A SQL function, in place of any of that name. */
+  define(name: string, compute: (values: Value[]) => Value): void {
+    const options = { varargs: true, directOnly: true, safeIntegers: true };
+    this.#db.function(name, options, (...values) => compute(values as Value[]));
+  }
+
   /** The first column of the first row, or null. */
   value(sql: string, ...params: Value[]): Value {
     const statement = this.prepare(sql).pluck();
@@ -50,7 +60,7 @@ export class Snapshot {
 
   /** Ends the snapshot, and says whether anybody has committed to the file, or replaced it, since it began. */
   endAndCheckChanged(): boolean {
-    this.#db.exec("COMMIT");
+    if (this.#db.inTransaction) this.#db.exec("COMMIT");
     if (fileIdOf(this.file) !== this.#fileId) return true;
     try {
       return this.value("PRAGMA data_version") !== this.#version;

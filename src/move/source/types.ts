@@ -30,26 +30,13 @@ export function typeOf(snapshot: Snapshot, table: string, column: string, declar
   return kind === "decimal" && precision ? { kind, precision, scale } : { kind };
 }
 
-/** Django's UUIDField and JSONField are text in SQLite, and on a server its SQL needs their own types. */
-export function djangoTypeOf(
-  column: string,
-  declared: string,
-  checks: readonly { sql: string }[],
-): Type | undefined {
-  if (declared === "char(32)") return { kind: "uuid" };
-  const isJson = checks.some(({ sql }) => sql.startsWith(`CHECK ((JSON_VALID(${quoted(column)})`));
-  return isJson ? { kind: "json", parsed: true } : undefined;
-}
-
 /** A column with no type, or an unknown one, takes that of most of its values. The rest then stop the move. */
 function typeOfValues(snapshot: Snapshot, table: string, column: string): Type {
   const count = (classes: string) => `count(*) FILTER (WHERE typeof(${quoted(column)}) IN (${classes}))`;
-  const [texts, blobs, numbers, reals] = snapshot
-    .prepare(
-      `SELECT ${["'text'", "'blob'", "'integer', 'real'", "'real'"].map(count).join()} FROM ${quoted(table)}`,
-    )
-    .raw()
-    .get() as [bigint, bigint, bigint, bigint];
+  const counts = ["'text'", "'blob'", "'integer', 'real'", "'real'"].map(count);
+  const [texts, blobs, numbers, reals] = snapshot.rows(
+    `SELECT ${counts.join()} FROM ${quoted(table)}`,
+  )[0] as [bigint, bigint, bigint, bigint];
   if (texts >= blobs && texts >= numbers) return { kind: "text", strict: true };
   if (blobs >= numbers) return { kind: "blob", strict: true };
   return { kind: reals > 0 ? "float" : "integer", strict: true };

@@ -1,0 +1,29 @@
+/** What the framework that made a file tells of its columns. Its SQL on a server needs the types that it would make. */
+import { quoted, type Type } from "../model.js";
+
+export type Maker = "django" | "rails" | "alembic" | "prisma";
+
+const signs = new Map<string, Maker>([
+  ["django_migrations", "django"],
+  ["ar_internal_metadata", "rails"],
+  ["alembic_version", "alembic"],
+  ["_prisma_migrations", "prisma"],
+]);
+
+export function makerOf(tables: readonly { name: string }[]): Maker | undefined {
+  return tables.map(({ name }) => signs.get(name)).find((maker) => maker !== undefined);
+}
+
+/** Django's JSONField is text with this check, which the server's JSON type stands for. */
+export function isDjangoJson(column: string, { sql }: { sql: string }): boolean {
+  return sql.startsWith(`CHECK ((JSON_VALID(${quoted(column)})`);
+}
+
+export function typeFor(maker: Maker | undefined, declared: string, type: Type): Type {
+  if (maker === "django") {
+    if (declared === "char(32)") return { kind: "uuid" };
+    return declared === "char(39)" ? { kind: "text", postgresName: "inet" } : type;
+  }
+  // Given times with a zone, Python could not subtract them from its own, which have none.
+  return maker && type.kind === "timestamp" ? { ...type, postgresName: "timestamp" } : type;
+}
