@@ -11,6 +11,7 @@ import { gateMemory, waitingCost } from "./gate/footprint.js";
 import { readsBesideCrowd } from "./gate/reads.js";
 import { runRows } from "./gate/run.js";
 import { mysqlRows } from "./mysql.js";
+import { moveRows } from "./move.js";
 import { openCost } from "./open-cost.js";
 import { planTime } from "./plan.js";
 import { poolRows } from "./pool.js";
@@ -37,6 +38,7 @@ const rows = new Map(
     ...mysqlRows,
     ...proxyRows,
     ...failoverRows,
+    ...moveRows,
     plan: planTime,
     ...doctorRows,
   }),

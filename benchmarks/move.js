@@ -1,5 +1,4 @@
-// `fairgate move` beside pgloader, on a table of ten columns: node benchmarks/move.js [ROWS] [ROUNDS] [CONTENDER…]
-// It needs Debian's pgloader and GNU time.
+// `fairgate move` beside pgloader, on a table of ten columns. It needs Debian's pgloader and GNU time.
 import { execFile } from "node:child_process";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -8,13 +7,13 @@ import { promisify } from "node:util";
 import Database from "better-sqlite3";
 import { importSupport, withPostgres } from "./test-servers.js";
 
-const [rows = 1_000_000, rounds = 3] = process.argv.slice(2, 4).map(Number);
-const contenders = process.argv.length > 4 ? process.argv.slice(4) : ["fairgate", "pgloader"];
 const main = join(import.meta.dirname, "../dist/cli/main.js");
-const folder = mkdtempSync(join(tmpdir(), "fairgate-move-"));
-const file = join(folder, "source.db");
+const postgresOptions = { settings: { shared_buffers: "128MB", fsync: "on" } };
+const million = 1_000_000;
 
-function makeFile() {
+async function withFile(rows, work) {
+  const folder = mkdtempSync(join(tmpdir(), "fairgate-move-"));
+  const file = join(folder, "source.db");
   const sql = `PRAGMA journal_mode = OFF;
     CREATE TABLE orders (id INTEGER PRIMARY KEY, customer INTEGER NOT NULL, quantity INTEGER, cents INTEGER,
       weight DOUBLE, paid BOOLEAN, state TEXT, email TEXT, note TEXT, created_at DATETIME);
@@ -22,49 +21,100 @@ function makeFile() {
     INSERT INTO orders SELECT n, n * 7919 % 100003, n % 9, n * 104729 % 1000003, n / 7.0, n % 2,
       iif(n % 3, 'shipped', 'open'), 'user' || n || '@example.com', iif(n % 5, 'Leave it at door ' || n, NULL),
       datetime(1600000000 + n * 7, 'unixepoch') FROM series`;
-  new Database(file).exec(sql).close();
+  try {
+    new Database(file).exec(sql).close();
+    return await work({ file, folder, rows });
+  } finally {
+    rmSync(folder, { recursive: true, force: true });
+  }
 }
 
-async function measure(label, command, count) {
-  const { stderr } = await promisify(execFile)("/usr/bin/time", ["-f", "%e %M", ...command]);
+/** Times the whole command, checks that the rows arrived, and drops them. */
+async function run(tool, { file, folder, rows }, server, table = "orders") {
+  const command =
+    tool === "pgloader" ? [tool, "--quiet", "--root-dir", folder] : [process.execPath, main, "move"];
+  const { stderr } = await promisify(execFile)("/usr/bin/time", [
+    "-f",
+    "%e %M",
+    ...command,
+    file,
+    server.url,
+  ]);
   const [seconds, kilobytes] = stderr.trim().split("\n").at(-1).split(" ").map(Number);
-  const [{ n }] = await count("SELECT count(*) AS n FROM orders");
-  if (Number(n) !== rows) throw new Error(`${label} moved ${n} of ${rows} rows.`);
-  console.log(`${label}: ${rows} rows in ${seconds} s, at most ${Math.round((kilobytes * 1024) / 1e6)} MB`);
+  const [{ n }] = await server.admin(`SELECT count(*) AS n FROM ${table}`);
+  if (Number(n) !== rows) throw new Error(`${tool} moved ${n} of ${rows} rows.`);
+  await server.admin(`DROP TABLE ${table}`);
+  return { seconds, megabytes: Math.round((kilobytes * 1024) / 1e6) };
 }
 
-async function toPostgres(server) {
-  const commands = {
-    fairgate: [process.execPath, main, "move", file, server.url],
-    pgloader: ["pgloader", "--quiet", "--root-dir", folder, file, server.url],
-  };
-  for (let round = 0; round < rounds; round++) {
-    for (const name of contenders.filter((contender) => contender in commands)) {
-      await measure(`${name} to PostgreSQL`, commands[name], server.admin);
-      await server.admin("DROP TABLE orders");
+async function race(source, server) {
+  const runs = { fairgate: [], pgloader: [] };
+  for (let round = 0; round < 3; round++) {
+    for (const [tool, results] of Object.entries(runs)) {
+      results.push(await run(tool, source, server));
       await server.admin("CHECKPOINT");
     }
   }
+  const [ours, theirs] = Object.values(runs).map((results) => ({
+    seconds: results.map(({ seconds }) => seconds).sort((a, b) => a - b)[1],
+    megabytes: Math.max(...results.map(({ megabytes }) => megabytes)),
+  }));
+  const checks = [
+    {
+      target: "no slower than pgloader",
+      measured: `${ours.seconds} s against ${theirs.seconds} s`,
+      met: ours.seconds <= theirs.seconds,
+    },
+    {
+      target: "under 300 MB",
+      measured: `${ours.megabytes} MB against ${theirs.megabytes} MB`,
+      met: ours.megabytes < 300,
+    },
+  ];
+  const lines = Object.entries(runs).map(
+    ([tool, results]) => `- ${tool}: ${results.map(({ seconds }) => `${seconds} s`).join(", ")}`,
+  );
+  return { checks, details: lines.join("\n") };
 }
 
-async function toMysql(name, start) {
-  const server = await start({ "innodb-buffer-pool-size": "256M" });
-  try {
-    for (let round = 0; round < rounds; round++) {
-      await server.admin("USE appdb; DROP TABLE IF EXISTS orders");
-      await measure(`fairgate to ${name}`, [process.execPath, main, "move", file, server.url], server.admin);
-    }
-  } finally {
-    await server.remove();
+async function toMysql(source) {
+  const checks = [];
+  for (const { name, start } of (await importSupport("mysql")).mysqlFamily()) {
+    const server = await start({ "innodb-buffer-pool-size": "256M" });
+    const { seconds, megabytes } = await run("fairgate", source, server, "appdb.orders").finally(
+      server.remove,
+    );
+    checks.push({
+      target: `${name}: under 300 MB`,
+      measured: `${megabytes} MB, in ${seconds} s`,
+      met: megabytes < 300,
+    });
   }
+  return { checks, details: "One run on each server." };
 }
 
-try {
-  makeFile();
-  await withPostgres(toPostgres, { settings: { shared_buffers: "128MB" } });
-  if (contenders.includes("mysql")) {
-    for (const { name, start } of (await importSupport("mysql")).mysqlFamily()) await toMysql(name, start);
-  }
-} finally {
-  rmSync(folder, { recursive: true, force: true });
+async function growth(server) {
+  const peak = async (rows) => (await withFile(rows, (source) => run("fairgate", source, server))).megabytes;
+  const [small, large] = [await peak(million), await peak(10 * million)];
+  const measured = `${large} MB, and ${small} MB for a million`;
+  return {
+    checks: [{ target: "flat memory", measured, met: large < 1.25 * small }],
+    details: "Peak resident memory.",
+  };
 }
+
+export const moveRows = {
+  "move-postgres": {
+    load: "`move`, a million rows to PostgreSQL",
+    measure: () =>
+      withFile(million, (source) => withPostgres((server) => race(source, server), postgresOptions)),
+  },
+  "move-mysql": {
+    load: "`move`, a million rows to MySQL and MariaDB",
+    measure: () => withFile(million, toMysql),
+  },
+  "move-memory": {
+    load: "`move`, ten million rows to PostgreSQL",
+    measure: () => withPostgres(growth, postgresOptions),
+  },
+};

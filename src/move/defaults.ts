@@ -4,7 +4,7 @@ import { unquoted } from "./source/clauses.js";
 import type { DesignContext } from "./target.js";
 import { converterFor } from "./values.js";
 
-export type Now = "timestamp" | "date" | "time" | "epoch";
+export type Now = "timestamp" | "instant" | "date" | "time" | "epoch";
 
 export interface DefaultSyntax {
   /** `value` is in the spelling of values.ts. Undefined if the server cannot have such a default. */
@@ -14,6 +14,8 @@ export interface DefaultSyntax {
 
 const nows: readonly (readonly [RegExp, Now])[] = [
   [/^(current_timestamp|datetime\(('now')?\))$/i, "timestamp"],
+  // With milliseconds, as Django and Rails write it.
+  [/^(strftime|STRFTIME)\('%Y-%m-%d %H:%M:%f', ?'(now|NOW)'\)$/, "instant"],
   [/^(current_date|date\(('now')?\))$/i, "date"],
   [/^(current_time|time\(('now')?\))$/i, "time"],
   [/^(unixepoch\(('now')?\)|strftime\('%s', ?'now'\))$/, "epoch"],
@@ -47,6 +49,7 @@ function translate(
 ) {
   const now = nows.find(([pattern]) => pattern.test(sql))?.[1];
   if (now === "epoch" && type.kind === "timestamp") return syntax.now("timestamp");
+  if (now === "instant") return type.kind === "timestamp" ? syntax.now(now) : undefined;
   if (now) {
     const fits = now === "epoch" ? type.kind === "integer" : type.kind === now || type.kind === "text";
     return fits ? syntax.now(now) : undefined;

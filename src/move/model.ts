@@ -35,8 +35,8 @@ export interface Type {
 export interface Column {
   readonly name: string;
   type: Type;
-  /** The `n` of `VARCHAR(n)`, which SQLite does not enforce. */
-  readonly declaredLength: number | undefined;
+  /** Its type as written, such as `VARCHAR(20)`, which SQLite does not enforce. */
+  readonly declared: string;
   readonly notNull: boolean;
   /** In SQLite's SQL. */
   readonly default: string | undefined;
@@ -73,6 +73,7 @@ export interface Table {
   readonly foreignKeys: ForeignKey[];
   /** The columns that find one row: the rowid, where there is one. */
   readonly locator: readonly string[];
+  readonly rows: number;
   /** The highest id that AUTOINCREMENT has given, even to a row since deleted. */
   readonly lastId: bigint;
 }

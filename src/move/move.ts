@@ -10,7 +10,7 @@ import { type Address, isServerUrl, parseAddress } from "../servers/address.js";
 import { reasonOf } from "../servers/failure.js";
 import { compare, Digest } from "./compare.js";
 import type { EpochUnit } from "./dates.js";
-import { type Findings, MoveStopped, named, type Problem, quoted } from "./model.js";
+import { type Findings, MoveStopped, type Problem } from "./model.js";
 import { alreadyExists, alreadyHasRows, type Plan, planMove } from "./plan.js";
 import { type SilenceLimits, silenceLimits } from "./silence.js";
 import { duplicates, longestKey } from "./source/keys.js";
@@ -151,10 +151,8 @@ class Move {
       result.notes.add("SQLite's LIKE ignores case. For that on the server, put lower() on both sides.");
     result.ddl.push(...plan.design.ddl);
     const moved = new Set([...plan.design.loads, ...plan.fills, ...plan.present].map(({ table }) => table));
-    for (const { name } of schema.tables.filter((table) => moved.has(table))) {
-      const rows = Number(snapshot.value(`SELECT count(*) FROM ${quoted(name)} NOT INDEXED`));
+    for (const { name, rows } of schema.tables.filter((table) => moved.has(table)))
       result.tables.push({ name, rows, verified: false });
-    }
     return plan;
   }
 
@@ -207,8 +205,7 @@ class Move {
   }
 
   /** Counts rows, and reports now and then. */
-  #counter(step: Progress["step"], { table: { name } }: Load): () => void {
-    const rows = named(this.#result.tables, name)?.rows ?? 0;
+  #counter(step: Progress["step"], { table: { name, rows } }: Load): () => void {
     let done = 0;
     this.options.onProgress({ step, table: name, done, rows });
     return () => {

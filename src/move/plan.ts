@@ -1,6 +1,7 @@
 /** Decides, for each table of the file, whether it is created, filled or only compared. It writes nothing. */
 import { fold, named, type Reference, referenceLabel, type Table } from "./model.js";
 import { orphans } from "./source/foreign-keys.js";
+import { djangoNotes } from "./source/makers.js";
 import type { Schema } from "./source/schema.js";
 import type { Design, DesignContext, Field, Load, Target, TargetTable } from "./target.js";
 
@@ -61,17 +62,13 @@ export async function planMove(
 
   if (creates.length > 0 && target.cannotCreate) problems.push({ reason: target.cannotCreate });
   if (!dataOnly) skipped.push(...schema.skippedParts);
-  if (!dataOnly && schema.maker === "django" && target.dialect === "postgres")
-    context.findings.notes.add(
-      "A file does not show which bigint is a DurationField. If a model has one, use --data-only on Django's own tables.",
-    );
-  const exactCase = target.dialect === "postgres";
+  if (!dataOnly && schema.maker === "django") {
+    for (const note of djangoNotes(schema.tables, target.dialect)) context.findings.notes.add(note);
+  }
   for (const table of creates) {
     for (const key of table.foreignKeys) {
-      // Of SQLite's collations, MySQL is given only NOCASE.
-      const parent = named(schema.tables, key.parent)?.columns ?? [];
-      const isCaseless = key.parentColumns.some((name) => named(parent, name)?.collation === "nocase");
-      problems.push(...orphans(context.snapshot, table, key, exactCase || !isCaseless));
+      const parent = named(schema.tables, key.parent);
+      if (parent) problems.push(...orphans(table, key, parent, context));
     }
   }
   for (const load of fills) {
@@ -81,8 +78,9 @@ export async function planMove(
       const isText = load.fields.some(
         ({ source, type }) => key?.columns.includes(source) && type.kind !== "integer",
       );
-      if (key && (exactCase || !isText))
-        problems.push(...orphans(context.snapshot, load.table, key, exactCase));
+      const parent = key && named(schema.tables, key.parent);
+      if (parent && (target.dialect === "postgres" || !isText))
+        problems.push(...orphans(load.table, key, parent, context));
     }
   }
   // A finished move is designed again, so that running it again lists all that it left out.

@@ -54,7 +54,7 @@ export function conclusion({ outcome, tables, problems, server }: MoveResult): s
     case "checked":
       return `Nothing was written. ${problems.length > 0 ? "The move would stop." : `${all} would be moved.`}`;
     case "stopped":
-      return `Nothing was moved to ${server}.${problems.some(({ row }) => row) ? " --dry-run lists every such row." : ""}`;
+      return `Nothing was moved to ${server}.${problems.some(({ row }) => row) ? " --dry-run checks the rest of the file." : ""}`;
     case "stale":
       return `${server} has the rows as they were before that write. Stop the writers, and move to an empty database.`;
     case "unknown":

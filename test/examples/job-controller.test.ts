@@ -18,16 +18,15 @@ async function runThenCancel(target: string) {
   ).toBe("3 cancelled, 8 done\nEvery job ran exactly once.");
   const db = await open(target);
   onTestFinished(() => db.close());
-  expect(await db.get("SELECT count(DISTINCT worker) AS workers, sum(claims) AS claims FROM jobs")).toEqual({
+  expect(await db.get("SELECT count(DISTINCT worker) AS workers FROM jobs WHERE claims = 1")).toEqual({
     workers: 11,
-    claims: 11,
   });
 }
 
 test("on SQLite every job runs once, to its end or until it is cancelled", () =>
   runThenCancel(scratchFile()));
 
-describe.each(servers().filter(({ name }) => name === "PostgreSQL"))("on $name", ({ start }) => {
+describe.each(servers())("on $name", ({ start }) => {
   let server: Server;
   beforeAll(async () => void (server = await start()), 120_000);
   afterAll(() => server.remove());

@@ -199,6 +199,20 @@ describe.each(servers())("to $name", ({ name, start }) => {
     expect(placesOf(await move(file, url))).toEqual(["c.k rowid = 2"]);
   });
 
+  test("a file with a collation of its program's own moves, and bad UTF-16 does not", async () => {
+    const { url } = await server.database();
+    const file =
+      fileWith(`CREATE TABLE p (k TEXT COLLATE RTRIM UNIQUE); CREATE TABLE c (k TEXT REFERENCES p (k));
+      INSERT INTO p VALUES ('a'); INSERT INTO c VALUES ('a')`);
+    const rename =
+      "PRAGMA writable_schema = ON; UPDATE sqlite_schema SET sql = replace(sql, 'RTRIM', 'unicase')";
+    new Database(file).unsafeMode().exec(rename).close();
+    expect(await move(file, url)).toMatchObject(moved);
+    const wide = fileWith(`PRAGMA encoding = 'UTF-16le'; CREATE TABLE t (v TEXT);
+      INSERT INTO t VALUES ('😀'), (CAST(x'00d84100' AS TEXT))`);
+    expect(placesOf(await move(wide, url))).toEqual(["t.v rowid = 2"]);
+  });
+
   test("tables that another tool filled are compared, and the keys that it dropped are listed", async () => {
     const { url, query } = await server.database();
     const schema = (key: string) =>
@@ -429,10 +443,15 @@ describe.each(servers())("to $name", ({ name, start }) => {
     const { url, query } = await server.database();
     const hex = "6ba7b8109dad11d180b400c04fd430c8";
     const file = fileWith(`CREATE TABLE django_migrations (id integer NOT NULL PRIMARY KEY AUTOINCREMENT);
-      CREATE TABLE t ("ref" char(32) NOT NULL UNIQUE, "facts" text NOT NULL CHECK ((JSON_VALID("facts") OR "facts" IS NULL)));
-      INSERT INTO t VALUES ('${hex}', '{"a": 1}');
+      CREATE TABLE t ("ref" char(32) NOT NULL UNIQUE, "facts" text NOT NULL CHECK ((JSON_VALID("facts") OR "facts" IS NULL)),
+        "took" bigint, "made" datetime DEFAULT (STRFTIME('%Y-%m-%d %H:%M:%f', 'NOW')) NOT NULL);
+      INSERT INTO t (ref, facts) VALUES ('${hex}', '{"a": 1}');
       CREATE TABLE __drizzle_migrations (id SERIAL PRIMARY KEY, hash text); INSERT INTO __drizzle_migrations (hash) VALUES ('x')`);
-    expect(await move(file, url)).toMatchObject(moved);
+    const result = await move(file, url);
+    expect(result).toMatchObject({ ...moved, skipped: [{ name: "__drizzle_migrations" }] });
+    expect([...result.notes].join()).toContain(isPostgres ? "t.took arrives as a number" : "icontains");
+    await query("UPDATE t SET made = DEFAULT");
+    expect(Math.abs((await query("SELECT made FROM t"))[0].made - Date.now())).toBeLessThan(600_000);
     expect(await query("SELECT ref, facts FROM t")).toEqual([
       { ref: name === "MySQL" ? hex : "6ba7b810-9dad-11d1-80b4-00c04fd430c8", facts: { a: 1 } },
     ]);

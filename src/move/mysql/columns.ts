@@ -1,6 +1,7 @@
 /** The type of each column on MySQL. Text is LONGTEXT, except in an index, where MySQL needs a length. */
 import { type Column, type Index, quoted, type Table, type Type } from "../model.js";
 import { linkedColumns } from "../source/foreign-keys.js";
+import { sizesOf } from "../source/types.js";
 import type { DesignContext } from "../target.js";
 
 /** InnoDB's and TiDB's limit on an index's key. */
@@ -63,7 +64,7 @@ export function lengthsOf(
       const length = `length(iif(instr(${name}, char(0)), CAST(${name} AS BLOB), ${name}))`;
       const longest = Number(snapshot.value(`SELECT max(${length}) FROM ${quoted(table.name)}`));
       if (keys.length === 0 && longest > room(indexesOf(column))) continue;
-      const declared = column.declaredLength ?? Infinity;
+      const declared = sizesOf(column.declared)[0] ?? Infinity;
       const most = room(keys.length > 0 ? keys : indexesOf(column));
       lengths.set(column, declared >= longest ? Math.min(declared, most) : most);
       limits.set(column, most);

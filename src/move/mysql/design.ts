@@ -148,13 +148,17 @@ class Writer {
       },
       now(what) {
         if (flavor === "tidb") return kind === "timestamp" ? "CURRENT_TIMESTAMP(6)" : undefined;
-        return `(${nows[what]}())`;
+        return what === "instant" ? "(UTC_TIMESTAMP(3))" : `(${nows[what]}())`;
       },
     };
   }
 
   #keyParts(table: Table, index: Index): string {
-    const parts = index.parts.map(({ column, descending, collation }) => {
+    // MySQL refuses a column that is named twice.
+    const distinct = index.parts.filter(
+      (part) => part === index.parts.find(({ column }) => column === part.column),
+    );
+    const parts = distinct.map(({ column, descending, collation }) => {
       const isKept = collation === (this.#caseless.has(column) ? "nocase" : "binary");
       if (index.kind !== "plain" && column.type.kind === "text" && !isKept) {
         const reason = `an index cannot have its own collation, so ${collation.toUpperCase()} gives way to the column's`;

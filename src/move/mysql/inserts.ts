@@ -27,7 +27,8 @@ export async function insertRows(
       if (!isAboutRow(error)) throw error;
       const reason = messageOf(error).replace(/ at row \d+$/, "");
       const column = fields.find(
-        ({ name }) => reason.includes(`'${name}'`) || reason.endsWith(backquoted(name)),
+        ({ name }) =>
+          reason.includes(`'${name}'`) || reason.includes(`.${name}'`) || reason.endsWith(backquoted(name)),
       );
       const key =
         /for key '(.*\.)?PRIMARY'$/.test(reason) && load.table.indexes.find(({ kind }) => kind === "primary");

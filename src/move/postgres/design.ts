@@ -113,7 +113,8 @@ function defaultSyntax({ kind, postgresName }: Type): DefaultSyntax {
       const text = kind === "blob" ? `\\x${value}` : kind === "timestamp" ? `${value}+00` : value;
       return `${text.includes("\\") ? "E" : ""}'${text.replace(/['\\]/g, "$&$&")}'`;
     },
-    now(what) {
+    now(given) {
+      const what = given === "instant" ? "timestamp" : given;
       if (what === "epoch") return "floor(extract(epoch FROM CURRENT_TIMESTAMP))";
       if (kind === "text") return `to_char(${utcNow}, '${formats[what]}')`;
       return what === "timestamp" && !postgresName ? "CURRENT_TIMESTAMP" : `CAST(${utcNow} AS ${what})`;

@@ -10,6 +10,7 @@ import {
   type Skipped,
   type Table,
 } from "../model.js";
+import type { DesignContext } from "../target.js";
 import { examplesPerProblem, rowLabel, shown } from "./rows.js";
 import type { Snapshot } from "./snapshot.js";
 
@@ -99,12 +100,21 @@ export function linkedColumns(tables: readonly Table[]): Column[][] {
   return [...new Set(groups.values())];
 }
 
-/** With `exactCase`, a child must spell its key as the parent does, whatever the parent's collation. */
-export function orphans(snapshot: Snapshot, table: Table, key: Reference, exactCase: boolean): Problem[] {
+/** A child must spell its key as the parent does, except under NOCASE on MySQL, the one collation that is carried. */
+export function orphans(
+  table: Table,
+  key: Reference,
+  parent: Table,
+  { snapshot, rules }: DesignContext,
+): Problem[] {
   const values = key.columns.map((name) => `child.${quoted(name)}`);
-  // The + leaves the parent's affinity to decide, as it does in SQLite's own check.
-  const equal = key.parentColumns.map((name, at) => `parent.${quoted(name)} = +${values[at] ?? ""}`);
-  const matches = exactCase ? equal.flatMap((test) => [test, `${test} COLLATE BINARY`]) : equal;
+  const matches = key.parentColumns.flatMap((name, at) => {
+    // The + leaves the parent's affinity to decide, as it does in SQLite's own check.
+    const equal = `parent.${quoted(name)} = +${values[at] ?? ""}`;
+    const exact = `${equal} COLLATE BINARY`;
+    if (named(parent.columns, name)?.collation !== "nocase") return exact;
+    return rules.dialect === "mysql" ? equal : [equal, exact];
+  });
   const from = `FROM ${quoted(table.name)} child WHERE ${values.map((value) => `${value} IS NOT NULL`).join(" AND ")}
     AND NOT EXISTS (SELECT 1 FROM ${quoted(key.parent)} parent WHERE ${matches.join(" AND ")})`;
   const locator = table.locator.map((name) => `child.${quoted(name)}`);

@@ -1,5 +1,5 @@
 /** What the framework that made a file tells of its columns. Its SQL on a server needs the types that it would make. */
-import { quoted, type Type } from "../model.js";
+import { quoted, type Table, type Type } from "../model.js";
 
 export type Maker = "django" | "rails" | "alembic" | "prisma";
 
@@ -17,6 +17,22 @@ export function makerOf(tables: readonly { name: string }[]): Maker | undefined 
 /** Django's JSONField is text with this check, which the server's JSON type stands for. */
 export function isDjangoJson(column: string, { sql }: { sql: string }): boolean {
   return sql.startsWith(`CHECK ((JSON_VALID(${quoted(column)})`);
+}
+
+/** What Django will find amiss in tables that it did not make. */
+export function djangoNotes(tables: readonly Table[], dialect: "postgres" | "mysql"): string[] {
+  const cure = "let Django make the tables, and use --data-only.";
+  if (dialect === "mysql")
+    return [`In these tables Django's iexact and icontains tell case apart. To avoid that, ${cure}`];
+  const doubtful = tables.flatMap(({ name: table, columns, foreignKeys }) =>
+    columns
+      .filter(
+        ({ name, declared }) =>
+          declared === "bigint" && !foreignKeys.some((key) => key.columns.includes(name)),
+      )
+      .map(({ name }) => `${table}.${name}`),
+  );
+  return doubtful.map((label) => `${label} arrives as a number. If it is a DurationField, ${cure}`);
 }
 
 export function typeFor(maker: Maker | undefined, declared: string, type: Type): Type {

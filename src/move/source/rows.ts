@@ -33,6 +33,9 @@ export function rowLabel(snapshot: Snapshot, table: Table, locator: readonly Val
 
 export class RowReader {
   readonly #select: string;
+  readonly #encoding: string;
+  /** Text that may have been changed by its decoding. SQLite joins a lone surrogate to whatever follows it. */
+  readonly #suspect: RegExp;
   #locator: () => Value[] = () => [];
 
   constructor(
@@ -40,7 +43,9 @@ export class RowReader {
     readonly load: Load,
     readonly rules: Rules,
   ) {
-    const isUtf8 = snapshot.value("PRAGMA encoding") === "UTF-8";
+    this.#encoding = String(snapshot.value("PRAGMA encoding"));
+    const isUtf8 = this.#encoding === "UTF-8";
+    this.#suspect = isUtf8 ? /\uFFFD/ : /[\uFFFD\u{10000}-\u{10FFFF}]/u;
     const columns = load.fields.map(({ source, type }) => {
       const name = quoted(source);
       // Programs put bytes in a BLOB as text, and decoding them would spoil them.
@@ -82,8 +87,8 @@ export class RowReader {
         try {
           if (value === null && column.notNull)
             throw new Unfit("is not allowed in this column on the server");
-          if (typeof value === "string" && value.includes("\uFFFD") && !column.isIntact(value))
-            throw new Unfit("is not valid UTF-8");
+          if (typeof value === "string" && this.#suspect.test(value) && !column.isIntact(value))
+            throw new Unfit(`is not valid ${this.#encoding}`);
           row.push(value === null ? null : column.convert(value));
         } catch (error) {
           if (!(error instanceof Unfit)) throw error;

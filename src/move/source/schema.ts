@@ -1,11 +1,11 @@
 /** Reads a file's tables, and lists all that cannot be translated. */
 import { messageOf } from "../../core/errors.js";
-import { type Column, type Index, MoveStopped, named, type Skipped, type Table } from "../model.js";
+import { type Column, type Index, MoveStopped, named, quoted, type Skipped, type Table } from "../model.js";
 import { clausesOf } from "./clauses.js";
 import { addForeignKeys } from "./foreign-keys.js";
 import { isDjangoJson, type Maker, makerOf, typeFor } from "./makers.js";
 import type { Snapshot } from "./snapshot.js";
-import { sizesOf, typeOf } from "./types.js";
+import { typeOf } from "./types.js";
 
 export interface Schema {
   readonly tables: readonly Table[];
@@ -56,7 +56,12 @@ export function readSchema(snapshot: Snapshot): Schema {
     try {
       deferred.set(readTable(snapshot, entry, maker, skippedParts), clausesOf(entry.sql).deferred);
     } catch (error) {
-      throw new MoveStopped({ table: name, reason: `it cannot be read: ${messageOf(error)}` });
+      // So SQLite says of a WITHOUT ROWID table whose key has a collation that it lacks.
+      const cause = messageOf(error).replace(
+        "no query solution",
+        "its key needs a collation of its program's own",
+      );
+      throw new MoveStopped({ table: name, reason: `it cannot be read: ${cause}` });
     }
   }
   addForeignKeys(snapshot, deferred, skippedParts);
@@ -113,7 +118,7 @@ function readTable(
       type: jsonCheck
         ? { kind: "json", parsed: true }
         : typeFor(maker, info.type, typeOf(snapshot, name, info.name, info.type)),
-      declaredLength: sizesOf(info.type)[0],
+      declared: info.type,
       notNull: !generated && (info.notnull > 0 || info.pk > 0),
       default: info.dflt_value ?? undefined,
       collation: clauses.collations.get(position) ?? "binary",
@@ -139,7 +144,8 @@ function readTable(
   const rowid = identity?.name ?? ["rowid", "_rowid_", "oid"].find((alias) => !named(columns, alias));
   const key = indexes.find(({ kind }) => kind === "primary")?.parts.map(({ column }) => column) ?? columns;
   const locator = rowid === undefined || withoutRowid ? key.map((column) => column.name) : [rowid];
-  return { name, columns, indexes, foreignKeys: [], locator, lastId: lastIdOf(snapshot, name) };
+  const rows = Number(snapshot.value(`SELECT count(*) FROM ${quoted(name)} NOT INDEXED`));
+  return { name, columns, indexes, foreignKeys: [], locator, rows, lastId: lastIdOf(snapshot, name) };
 }
 
 function readIndex(
