@@ -274,6 +274,12 @@ class Move {
   #compare(load: Load): Promise<Problem | undefined> {
     const reader = new RowReader(this.snapshot, load, this.#rules);
     const expected = this.#digests.get(load) ?? this.#check(load);
+    const { name: table, rows } = load.table;
+    if (expected.rows !== rows)
+      throw new MoveStopped({
+        table,
+        reason: `it has ${rows} rows, and ${expected.rows} were read. The file may be damaged`,
+      });
     return compare(this.target, reader, expected, this.#counter("comparing", load));
   }
 

@@ -100,6 +100,18 @@ describe.each(servers())("to $name", ({ name, start }) => {
     expect(all("loose")).toEqual([1, 2.5, null]);
   });
 
+  test("a wide table keeps each value in its column", async () => {
+    const { url, query } = await server.database();
+    const numbers = Array.from({ length: 250 }, (_, at) => at);
+    const file = fileWith(`CREATE TABLE t (${numbers.map((at) => `c${at} INT`)});
+      INSERT INTO t ${series(100)} SELECT ${numbers.map((at) => `n * 1000 + ${at}`)} FROM series`);
+    expect(await move(file, url)).toMatchObject(moved);
+    const rows = await query("SELECT * FROM t ORDER BY c0");
+    expect(rows.flatMap(Object.values)).toEqual(
+      numbers.slice(1, 101).flatMap((n) => numbers.map((at) => n * 1000 + at)),
+    );
+  });
+
   test("random doubles and text come back the same", async () => {
     const { url } = await server.database();
     const file = fileWith("CREATE TABLE r (f REAL, t TEXT)");

@@ -32,7 +32,9 @@ export function rowLabel(snapshot: Snapshot, table: Table, locator: readonly Val
 }
 
 export class RowReader {
-  readonly #select: string;
+  /** The fields, and then the locator. */
+  readonly #columns: readonly string[];
+  readonly #from: string;
   readonly #encoding: string;
   /** Text that may have been changed by its decoding. SQLite joins a lone surrogate to whatever follows it. */
   readonly #suspect: RegExp;
@@ -52,8 +54,9 @@ export class RowReader {
       const asBytes = type.kind === "blob" && !type.strict && isUtf8;
       return asBytes ? `iif(typeof(${name}) = 'text', CAST(${name} AS BLOB), ${name})` : name;
     });
+    this.#columns = [...columns, ...load.table.locator.map(quoted)];
     // The table itself is read, so that rows go in their own order, and a damaged index hides none.
-    this.#select = `SELECT ${[...columns, ...load.table.locator.map(quoted)].join()} FROM ${quoted(load.table.name)} NOT INDEXED`;
+    this.#from = `${quoted(load.table.name)} NOT INDEXED`;
   }
 
   /** The row that `rows` is at. */
@@ -62,11 +65,10 @@ export class RowReader {
   }
 
   labelAt(position: number): string {
-    const row = this.snapshot
-      .prepare(`${this.#select} LIMIT 1 OFFSET ?`)
-      .raw()
-      .get(BigInt(position - 1));
-    return rowLabel(this.snapshot, this.load.table, (row as Value[]).slice(this.load.fields.length));
+    const [row = []] = this.snapshot.rows(
+      `SELECT ${this.#columns.join()} FROM ${this.#from} LIMIT 1 OFFSET ${position - 1}`,
+    );
+    return rowLabel(this.snapshot, this.load.table, row.slice(this.load.fields.length));
   }
 
   /** A value that cannot arrive exactly goes to `onUnfit`. If that returns, NULL stands for the value. */
@@ -80,7 +82,7 @@ export class RowReader {
     }));
     let values: Value[] = [];
     this.#locator = () => values.slice(fields.length);
-    for (values of this.snapshot.prepare(this.#select).raw().iterate() as Iterable<Value[]>) {
+    for (values of this.snapshot.scan(this.#columns, this.#from)) {
       const row: Row = [];
       for (const column of columns) {
         const value = values[row.length] ?? null;

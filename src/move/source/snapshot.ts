@@ -7,6 +7,10 @@ import { canonicalFile, fileIdOf, fileProblem } from "../../sqlite/file.js";
 export type Value = null | bigint | number | string | Buffer;
 
 const busyTimeoutMs = 10_000;
+/** Of the values read ahead, in bytes or characters. */
+const batchSize = 65_536;
+/** Some builds of SQLite pass a function at most 127. */
+const argumentsPerCall = 100;
 
 export class Snapshot {
   readonly file: string;
@@ -50,6 +54,37 @@ export class Snapshot {
   define(name: string, compute: (values: Value[]) => Value): void {
     const options = { varargs: true, directOnly: true, safeIntegers: true };
     this.#db.function(name, options, (...values) => compute(values as Value[]));
+  }
+
+  /**
+   * `SELECT columns FROM from`, a row at a time. The values come as a function's arguments, which the driver hands over
+   * three times as fast as a result. The query gives a result only when a batch is full.
+   */
+  *scan(columns: readonly string[], from: string): Generator<Value[], void> {
+    let batch: Value[][] = [];
+    let row: Value[] | undefined;
+    let size = 0;
+    this.define("fairgate_take", (values) => {
+      for (const value of values)
+        size += 8 + (typeof value === "string" || value instanceof Buffer ? value.length : 0);
+      row = row ? row.concat(values) : values;
+      if (row.length < columns.length) return null;
+      batch.push(row);
+      row = undefined;
+      return size < batchSize ? null : 1n;
+    });
+    const calls: string[] = [];
+    for (let at = 0; at < columns.length; at += argumentsPerCall)
+      calls.push(`fairgate_take(${columns.slice(at, at + argumentsPerCall).join()})`);
+    const full = this.prepare(`SELECT 1 FROM ${from} WHERE coalesce(${calls.join()}, 0)`).iterate();
+    try {
+      for (let isLast = false; !isLast; [batch, size] = [[], 0]) {
+        isLast = full.next().done === true;
+        yield* batch;
+      }
+    } finally {
+      full.return?.();
+    }
   }
 
   /** The first column of the first row, or null. */
