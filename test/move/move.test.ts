@@ -541,6 +541,17 @@ describe.each(servers())("to $name", ({ name, start }) => {
   });
 });
 
+test("a file that a dead writer left half written is refused, and stays as it is", async () => {
+  const file = fileWith("CREATE TABLE t (x)");
+  const program = `import Database from "better-sqlite3";
+    new Database(process.argv[1]).exec("PRAGMA cache_size = 1; BEGIN; INSERT INTO t VALUES (zeroblob(1e5))");
+    process.kill(process.pid, 9);`;
+  await startNode(program, [file]).ended;
+  const before = readFileSync(file);
+  expect(() => new Snapshot(file)).toThrow("A writer died");
+  expect(readFileSync(file).equals(before)).toBe(true);
+});
+
 test("wrong use ends with 2, and shows no password", async () => {
   const url = "postgres://app:hunter2@db.invalid/db";
   const file = fileWith("CREATE TABLE t (n)");

@@ -12,6 +12,14 @@ const batchSize = 65_536;
 /** Some builds of SQLite pass a function at most 127. */
 const argumentsPerCall = 100;
 
+function adviceFor(code: string): string {
+  if (code === "SQLITE_READONLY_ROLLBACK")
+    return ". A writer died and left its -journal. Read the file once with its own program, or with sqlite3, to undo that write";
+  return code.startsWith("SQLITE_READONLY")
+    ? ". SQLite must write beside this file to read it. Copy it, with any -wal, to a folder of yours"
+    : "";
+}
+
 export class Snapshot {
   readonly file: string;
   readonly #db: Connection;
@@ -31,10 +39,7 @@ export class Snapshot {
       this.value("SELECT count(*) FROM sqlite_schema");
       this.#version = this.value("PRAGMA data_version");
     } catch (error) {
-      const advice = codeOf(error).startsWith("SQLITE_READONLY")
-        ? ". SQLite must write beside this file to read it. Copy it, with any -wal or -journal, to a folder of yours"
-        : "";
-      throw fileProblem(path, messageOf(error) + advice);
+      throw fileProblem(path, messageOf(error) + adviceFor(codeOf(error)));
     }
   }
 
