@@ -2,7 +2,7 @@
  * An index on a large table can take hours, so no statement of a move has a time limit. When its connection has been
  * quiet for a while, a second login asks the server whether it is still at work.
  */
-import type { Socket } from "node:net";
+import type { Duplex } from "node:stream";
 import { duration } from "../core/text.js";
 import type { SqlSession } from "../servers/session.js";
 
@@ -16,7 +16,9 @@ export interface SilenceLimits {
 export const silenceLimits: SilenceLimits = { quietMs: 10_000, answerMs: 10_000 };
 
 export interface Inquiry {
-  connect(): Promise<SqlSession>;
+  /** Changes whenever a byte comes or goes on the move's connection. */
+  readonly traffic: () => number;
+  readonly connect: () => Promise<SqlSession>;
   /** False only if the move's session is known to be gone, or to be waiting for its client. */
   isWorking(other: SqlSession): Promise<boolean>;
   /** Ends the move's session, so that it does not keep the next move out. */
@@ -27,8 +29,8 @@ export interface Inquiry {
 const signsNeeded = 2;
 
 /** Destroys `socket` with an error if the server is lost. It watches until the socket closes. */
-export function watchForSilence(socket: Socket, inquiry: Inquiry, limits: SilenceLimits): void {
-  const traffic = () => socket.bytesRead + socket.bytesWritten;
+export function watchForSilence(socket: Duplex, inquiry: Inquiry, limits: SilenceLimits): void {
+  const { traffic } = inquiry;
   let seen = traffic();
   let since = performance.now();
   let signs = 0;

@@ -82,5 +82,8 @@ export class LoggedInStream extends Duplex {
     });
     if (this.#link.closed) this.push(null);
     else this.#link.resume();
+    // pg frames for itself, and a COPY is a message for each row.
+    if (this.#link.framer.heldBytes === 0)
+      this.#link.onBytes = (bytes, length) => void pass(bytes, 0, length);
   }
 }

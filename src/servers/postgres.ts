@@ -7,6 +7,7 @@ import { passwordOf, readUrl, type Url } from "../postgres/url/url.js";
 import { firstSuiting } from "../postgres/wire/choose-host.js";
 import { Credentials } from "../postgres/wire/credentials.js";
 import { dial } from "../postgres/wire/dial.js";
+import type { Link } from "../postgres/wire/link.js";
 import { logIn, roleOf } from "../postgres/wire/log-in.js";
 import { ProtocolError } from "../postgres/wire/protocol-error.js";
 import { type Address, isLocalHost } from "./address.js";
@@ -21,6 +22,8 @@ export interface PostgresSession extends SqlSession {
   readonly local: boolean;
   /** pg's own, for work that the timeout must not bound. */
   readonly client: pg.Client;
+  /** The socket beneath `client`. */
+  readonly link: Link;
   query<Row>(sql: string, timeoutMs?: number): Promise<Row[]>;
 }
 
@@ -128,6 +131,7 @@ async function adopt(
     user,
     local: isLocalHost(host),
     client,
+    link,
     async query<Row>(sql: string, limitMs = timeoutMs) {
       const results = [await within(address, limitMs, client.query(sql), abandon)].flat();
       return (results.at(-1)?.rows ?? []) as Row[];

@@ -5,6 +5,7 @@
  */
 import type { Socket } from "node:net";
 import type { Connection } from "mysql2";
+import { unsentBytes } from "../../postgres/wire/handles.js";
 import type { Address } from "../../servers/address.js";
 import { cannotRead, ifAllowed } from "../../servers/failure.js";
 import { connectMysql, type MysqlSession } from "../../servers/mysql.js";
@@ -37,9 +38,6 @@ const caselessCollations = ["utf8mb4_uca1400_nopad_as_ci", "utf8mb4_0900_as_ci"]
 /** A lock's name is for the whole server, and has at most 64 characters. */
 const lockName = "CONCAT('fairgate_move ', LEFT(DATABASE(), 50))";
 const serverName = "CONCAT(@@hostname, ':', @@port)";
-
-/** The server shows nothing of a statement until all of it has come. This is the slowest network allowed for. */
-const slowestBytesPerMs = 100;
 
 interface Opened {
   name: string | null;
@@ -85,8 +83,6 @@ class MysqlTarget implements Target {
   readonly cannotCreate = undefined;
   #existing: TargetTable[] = [];
   #holdsLock = false;
-  /** By then the last statement has reached the server. */
-  #sentBy = 0;
 
   constructor(
     readonly session: MysqlSession,
@@ -99,22 +95,22 @@ class MysqlTarget implements Target {
     return (this.session.connection as unknown as { connection: Connection & { stream: Socket } }).connection;
   }
 
-  readonly #query: Query = async <Result>(sql: string) => {
-    this.#sentBy = performance.now() + sql.length / slowestBytesPerMs;
-    return (await this.session.connection.query(sql))[0] as Result[];
-  };
+  readonly #query: Query = async <Result>(sql: string) =>
+    (await this.session.connection.query(sql))[0] as Result[];
 
   /** On another server, or after a restart, the id is somebody else's. So only the holder of the move's lock is ended. */
   inquiry(connect: Inquiry["connect"]): Inquiry {
     const { id, server } = this.opened;
+    const { stream } = this.connection;
     return {
+      traffic: () => stream.bytesRead + stream.bytesWritten - unsentBytes(stream),
       connect,
       isWorking: async (other) => {
         const [row] = await other.query<{ server: string; command: string | null }>(
           `SELECT ${serverName} AS server, (SELECT command FROM information_schema.processlist WHERE id = ${id}) AS command`,
         );
         if (row?.server !== server) return true;
-        return row.command !== null && (row.command !== "Sleep" || performance.now() < this.#sentBy);
+        return row.command !== null && row.command !== "Sleep";
       },
       end: async (other) => {
         if (this.#holdsLock && (await this.#lockHolder(other)) === id) await other.query(`KILL ${id}`);

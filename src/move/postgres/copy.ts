@@ -28,9 +28,7 @@ function* chunksOf(fields: readonly Field[], rows: Iterable<Row>): Generator<Buf
       chunk += (text === null ? "\\N" : encode ? encode(text) : text) + (at + 1 < row.length ? "\t" : "\n");
     }
     if (chunk.length < chunkLength) continue;
-    // In pieces, so that a large value on a slow network shows as traffic all the way.
-    const bytes = Buffer.from(chunk);
-    for (let at = 0; at < bytes.length; at += 4 * chunkLength) yield bytes.subarray(at, at + 4 * chunkLength);
+    yield Buffer.from(chunk);
     chunk = "";
   }
   if (chunk !== "") yield Buffer.from(chunk);

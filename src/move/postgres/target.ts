@@ -1,5 +1,4 @@
 /** A move to PostgreSQL is one transaction, so a move that does not commit leaves nothing. */
-import type { Socket } from "node:net";
 import type pg from "pg";
 import { codeOf } from "../../core/errors.js";
 import type { Address } from "../../servers/address.js";
@@ -28,7 +27,8 @@ const opening = `BEGIN ISOLATION LEVEL READ COMMITTED;
     WHERE name IN ('statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout');
   SELECT set_config(name, '10', true) FROM pg_settings
     WHERE name IN ('tcp_keepalives_idle', 'tcp_keepalives_interval');
-  SELECT pg_backend_pid() AS pid, now()::text AS began, current_schema() AS schema, has_schema_privilege(current_schema(), 'CREATE') AS "canCreate",
+  SELECT pg_backend_pid() AS pid, now()::text AS began, current_schema() AS schema,
+    has_schema_privilege(current_schema(), 'CREATE') AS "canCreate",
     (SELECT json_agg(word) FROM pg_get_keywords() WHERE catcode IN ('R', 'T')) AS reserved`;
 
 /** The server then drops an index half built when its client is killed. It takes version 14, and is refused on Windows. */
@@ -50,10 +50,15 @@ interface Opened {
 }
 
 /** Behind a pooler the backend is the move's only while its transaction lasts, so that is what is looked for. */
-function inquiryAbout({ pid, began }: Opened, connect: Inquiry["connect"]): Inquiry {
+function inquiryAbout(
+  { link }: PostgresSession,
+  { pid, began }: Opened,
+  connect: Inquiry["connect"],
+): Inquiry {
   const backend = `FROM pg_stat_activity WHERE pid = ${pid}`;
   const isOurs = `xact_start = '${began}'`;
   return {
+    traffic: () => link.progress + link.unansweredBytes,
     connect,
     async isWorking(other) {
       // A standby knows nothing of it, and a server may hide what a backend does.
@@ -74,8 +79,7 @@ export async function postgresTarget(address: Address, limits: SilenceLimits): P
     const [server] = await session.query<Opened>(opening);
     if (!server?.schema) throw new Error("no schema on its search_path exists");
     await session.query(checkClient);
-    const socket = session.client.connection.stream as Socket;
-    watchForSilence(socket.setKeepAlive(true, 10_000), inquiryAbout(server, connect), limits);
+    watchForSilence(session.client.connection.stream, inquiryAbout(session, server, connect), limits);
     const { schema, canCreate, reserved } = server;
     const cannotCreate = canCreate
       ? undefined
