@@ -10,6 +10,7 @@ import { crowdRows } from "./gate/crowds.js";
 import { gateMemory, waitingCost } from "./gate/footprint.js";
 import { readsBesideCrowd } from "./gate/reads.js";
 import { runRows } from "./gate/run.js";
+import { moveRows } from "./move.js";
 import { mysqlRows } from "./mysql.js";
 import { openCost } from "./open-cost.js";
 import { planTime } from "./plan.js";
@@ -37,6 +38,7 @@ const rows = new Map(
     ...mysqlRows,
     ...proxyRows,
     ...failoverRows,
+    ...moveRows,
     plan: planTime,
     ...doctorRows,
   }),

@@ -28,13 +28,15 @@ export interface Type {
   readonly scale?: number;
   /** JSON that the server stores parsed, and so spells its own way. */
   readonly parsed?: boolean;
+  /** In place of the kind's usual type. */
+  readonly postgresName?: "timestamp" | "inet";
 }
 
 export interface Column {
   readonly name: string;
   type: Type;
-  /** The `n` of `VARCHAR(n)`, which SQLite does not enforce. */
-  readonly declaredLength: number | undefined;
+  /** Its type as written, such as `VARCHAR(20)`, which SQLite does not enforce. */
+  readonly declared: string;
   readonly notNull: boolean;
   /** In SQLite's SQL. */
   readonly default: string | undefined;
@@ -71,6 +73,7 @@ export interface Table {
   readonly foreignKeys: ForeignKey[];
   /** The columns that find one row: the rowid, where there is one. */
   readonly locator: readonly string[];
+  readonly rows: number;
   /** The highest id that AUTOINCREMENT has given, even to a row since deleted. */
   readonly lastId: bigint;
 }

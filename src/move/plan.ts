@@ -1,6 +1,7 @@
 /** Decides, for each table of the file, whether it is created, filled or only compared. It writes nothing. */
-import { fold, named, type Reference, type Table } from "./model.js";
+import { fold, named, type Reference, referenceLabel, type Table } from "./model.js";
 import { orphans } from "./source/foreign-keys.js";
+import { djangoNotes } from "./source/makers.js";
 import type { Schema } from "./source/schema.js";
 import type { Design, DesignContext, Field, Load, Target, TargetTable } from "./target.js";
 
@@ -61,9 +62,14 @@ export async function planMove(
 
   if (creates.length > 0 && target.cannotCreate) problems.push({ reason: target.cannotCreate });
   if (!dataOnly) skipped.push(...schema.skippedParts);
-  const exactCase = target.dialect === "postgres";
+  if (!dataOnly && schema.maker === "django") {
+    for (const note of djangoNotes(schema.tables, target.dialect)) context.findings.notes.add(note);
+  }
   for (const table of creates) {
-    for (const key of table.foreignKeys) problems.push(...orphans(context.snapshot, table, key, exactCase));
+    for (const key of table.foreignKeys) {
+      const parent = named(schema.tables, key.parent);
+      if (parent) problems.push(...orphans(table, key, parent, context));
+    }
   }
   for (const load of fills) {
     for (const reference of named(existing, load.name)?.references ?? []) {
@@ -72,12 +78,24 @@ export async function planMove(
       const isText = load.fields.some(
         ({ source, type }) => key?.columns.includes(source) && type.kind !== "integer",
       );
-      if (key && (exactCase || !isText))
-        problems.push(...orphans(context.snapshot, load.table, key, exactCase));
+      const parent = key && named(schema.tables, key.parent);
+      if (parent && (target.dialect === "postgres" || !isText))
+        problems.push(...orphans(load.table, key, parent, context));
     }
   }
   // A finished move is designed again, so that running it again lists all that it left out.
   if (hasAll && !dataOnly) target.design(schema.tables, context);
+  for (const load of dataOnly ? [] : present) {
+    const has = named(existing, load.name)?.references.map((key) => fold(referenceLabel(load.name, key)));
+    for (const name of load.table.foreignKeys.map((key) => referenceLabel(load.table.name, key))) {
+      if (!has?.includes(fold(name)))
+        skipped.push({
+          kind: "foreign key",
+          name,
+          reason: "the server had this table already, without the key",
+        });
+    }
+  }
   return { design: target.design(creates, context), fills, present };
 }
 
@@ -95,7 +113,6 @@ function loadInto(
   const before = problems.length;
   const problem = (column: string, reason: string) => problems.push({ table: table.name, column, reason });
   if (found.unfit) problems.push({ table: table.name, reason: found.unfit });
-  const isDjango = named(schema.tables, "django_migrations") !== undefined;
   const fields = table.columns.flatMap(({ name: source, type: own }): Field[] => {
     const column = named(found.columns, source);
     if (!column) {
@@ -103,7 +120,8 @@ function loadInto(
       return [];
     }
     let { type } = column;
-    if (type.kind === "microseconds" && !(isDjango && own.kind === "integer")) type = { kind: "text" };
+    if (type.kind === "microseconds" && !(schema.maker === "django" && own.kind === "integer"))
+      type = { kind: "text" };
     // MySQL's BOOLEAN is a small integer.
     if (rules.dialect === "mysql" && type.kind === "integer" && own.kind === "boolean") type = own;
     return [{ ...column, type, source }];

@@ -1,6 +1,7 @@
 /** The type of each column on MySQL. Text is LONGTEXT, except in an index, where MySQL needs a length. */
 import { type Column, type Index, quoted, type Table, type Type } from "../model.js";
 import { linkedColumns } from "../source/foreign-keys.js";
+import { sizesOf } from "../source/types.js";
 import type { DesignContext } from "../target.js";
 
 /** InnoDB's and TiDB's limit on an index's key. */
@@ -8,7 +9,7 @@ const keyBytes = 3072;
 /** Of a row's 65,535 bytes, those that its VARCHAR and VARBINARY columns may share. */
 const rowBytes = 60_000;
 /** No other type takes more of a key. */
-const fixedBytes = 32;
+const fixedBytes = 128;
 
 export function hasLength({ type: { kind } }: Column): boolean {
   return kind === "text" || kind === "blob";
@@ -27,9 +28,15 @@ export function shareOf({ parts }: Index, column: Column): number {
 /**
  * The lengths of the columns that get one. A key's column must have one, and a longer value stops the move. A column
  * in a plain index has one if its values fit, since an index of a prefix cannot serve ORDER BY.
+ * With `equalAcrossKeys`, which TiDB asks for, both sides of a foreign key get one length.
  */
-export function lengthsOf(tables: readonly Table[], { snapshot }: DesignContext): Map<Column, number> {
+export function lengthsOf(
+  tables: readonly Table[],
+  { snapshot }: DesignContext,
+  equalAcrossKeys: boolean,
+): Map<Column, number> {
   const lengths = new Map<Column, number>();
+  const limits = new Map<Column, number>();
   for (const table of tables) {
     const indexes = [
       ...table.indexes,
@@ -57,10 +64,17 @@ export function lengthsOf(tables: readonly Table[], { snapshot }: DesignContext)
       const length = `length(iif(instr(${name}, char(0)), CAST(${name} AS BLOB), ${name}))`;
       const longest = Number(snapshot.value(`SELECT max(${length}) FROM ${quoted(table.name)}`));
       if (keys.length === 0 && longest > room(indexesOf(column))) continue;
-      const declared = column.declaredLength ?? Infinity;
+      const declared = sizesOf(column.declared)[0] ?? Infinity;
       const most = room(keys.length > 0 ? keys : indexesOf(column));
       lengths.set(column, declared >= longest ? Math.min(declared, most) : most);
+      limits.set(column, most);
     }
+  }
+  for (const linked of equalAcrossKeys ? linkedColumns(tables) : []) {
+    const group = linked.filter((column) => lengths.has(column));
+    const longest = Math.max(...group.map((column) => lengths.get(column) ?? 0));
+    const length = Math.min(longest, ...group.map((column) => limits.get(column) ?? 0));
+    for (const column of group) lengths.set(column, length);
   }
   return lengths;
 }
@@ -78,7 +92,8 @@ export function caselessColumns(tables: readonly Table[]): Set<Column> {
   return caseless;
 }
 
-export function onServer(type: Type, length: number | undefined): Type {
+export function onServer(type: Type, length: number | undefined, hasUuid: boolean): Type {
+  if (type.kind === "uuid" && !hasUuid) return { kind: "text", length: 32 };
   if (type.kind === "json") return { kind: "json", parsed: true };
   if (type.kind !== "decimal") return length === undefined ? type : { ...type, length };
   const { precision = Infinity, scale = 0 } = type;
@@ -90,7 +105,6 @@ export function onServer(type: Type, length: number | undefined): Type {
 export function typeName({ kind, length, precision = 65, scale = 30 }: Type): string {
   switch (kind) {
     case "text":
-    case "uuid":
       return length === undefined ? "LONGTEXT" : `VARCHAR(${length})`;
     case "blob":
       return length === undefined ? "LONGBLOB" : `VARBINARY(${length})`;
@@ -108,6 +122,7 @@ export function typeName({ kind, length, precision = 65, scale = 30 }: Type): st
     case "boolean":
     case "date":
     case "json":
+    case "uuid":
       return kind.toUpperCase();
   }
 }

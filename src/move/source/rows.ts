@@ -32,7 +32,12 @@ export function rowLabel(snapshot: Snapshot, table: Table, locator: readonly Val
 }
 
 export class RowReader {
-  readonly #select: string;
+  /** The fields, and then the locator. */
+  readonly #columns: readonly string[];
+  readonly #from: string;
+  readonly #encoding: string;
+  /** Text that may have been changed by its decoding. SQLite joins a lone surrogate to whatever follows it. */
+  readonly #suspect: RegExp;
   #locator: () => Value[] = () => [];
 
   constructor(
@@ -40,14 +45,18 @@ export class RowReader {
     readonly load: Load,
     readonly rules: Rules,
   ) {
-    const isUtf8 = snapshot.value("PRAGMA encoding") === "UTF-8";
+    this.#encoding = String(snapshot.value("PRAGMA encoding"));
+    const isUtf8 = this.#encoding === "UTF-8";
+    this.#suspect = isUtf8 ? /\uFFFD/ : /[\uFFFD\u{10000}-\u{10FFFF}]/u;
     const columns = load.fields.map(({ source, type }) => {
       const name = quoted(source);
       // Programs put bytes in a BLOB as text, and decoding them would spoil them.
       const asBytes = type.kind === "blob" && !type.strict && isUtf8;
       return asBytes ? `iif(typeof(${name}) = 'text', CAST(${name} AS BLOB), ${name})` : name;
     });
-    this.#select = `SELECT ${[...columns, ...load.table.locator.map(quoted)].join()} FROM ${quoted(load.table.name)}`;
+    this.#columns = [...columns, ...load.table.locator.map(quoted)];
+    // The table itself is read, so that rows go in their own order, and a damaged index hides none.
+    this.#from = `${quoted(load.table.name)} NOT INDEXED`;
   }
 
   /** The row that `rows` is at. */
@@ -56,11 +65,10 @@ export class RowReader {
   }
 
   labelAt(position: number): string {
-    const row = this.snapshot
-      .prepare(`${this.#select} LIMIT 1 OFFSET ?`)
-      .raw()
-      .get(BigInt(position - 1));
-    return rowLabel(this.snapshot, this.load.table, (row as Value[]).slice(this.load.fields.length));
+    const [row = []] = this.snapshot.rows(
+      `SELECT ${this.#columns.join()} FROM ${this.#from} LIMIT 1 OFFSET ${position - 1}`,
+    );
+    return rowLabel(this.snapshot, this.load.table, row.slice(this.load.fields.length));
   }
 
   /** A value that cannot arrive exactly goes to `onUnfit`. If that returns, NULL stands for the value. */
@@ -74,15 +82,15 @@ export class RowReader {
     }));
     let values: Value[] = [];
     this.#locator = () => values.slice(fields.length);
-    for (values of this.snapshot.prepare(this.#select).raw().iterate() as Iterable<Value[]>) {
+    for (values of this.snapshot.scan(this.#columns, this.#from)) {
       const row: Row = [];
       for (const column of columns) {
         const value = values[row.length] ?? null;
         try {
           if (value === null && column.notNull)
             throw new Unfit("is not allowed in this column on the server");
-          if (typeof value === "string" && value.includes("\uFFFD") && !column.isIntact(value))
-            throw new Unfit("is not valid UTF-8");
+          if (typeof value === "string" && this.#suspect.test(value) && !column.isIntact(value))
+            throw new Unfit(`is not valid ${this.#encoding}`);
           row.push(value === null ? null : column.convert(value));
         } catch (error) {
           if (!(error instanceof Unfit)) throw error;

@@ -1,13 +1,15 @@
 /** Reads a file's tables, and lists all that cannot be translated. */
 import { messageOf } from "../../core/errors.js";
-import { type Column, type Index, MoveStopped, named, type Skipped, type Table } from "../model.js";
+import { type Column, type Index, MoveStopped, named, quoted, type Skipped, type Table } from "../model.js";
 import { clausesOf } from "./clauses.js";
 import { addForeignKeys } from "./foreign-keys.js";
+import { isDjangoJson, type Maker, makerOf, typeFor } from "./makers.js";
 import type { Snapshot } from "./snapshot.js";
-import { sizesOf, typeOf } from "./types.js";
+import { typeOf } from "./types.js";
 
 export interface Schema {
   readonly tables: readonly Table[];
+  readonly maker: Maker | undefined;
   /** Triggers, views, and tables that do not move. */
   readonly skippedObjects: readonly Skipped[];
   /** What the tables lose if the move creates them. */
@@ -39,6 +41,7 @@ export function readSchema(snapshot: Snapshot): Schema {
      LEFT JOIN pragma_table_list list ON s.type = 'table' AND list.schema = 'main' AND list.name = s.name
      WHERE s.type <> 'index' AND s.name NOT LIKE 'sqlite\\_%' ESCAPE '\\' ORDER BY s.rowid`,
   );
+  const maker = makerOf(entries);
   const skippedObjects: Skipped[] = [];
   const skippedParts: Skipped[] = [];
   const deferred = new Map<Table, readonly boolean[]>();
@@ -51,13 +54,26 @@ export function readSchema(snapshot: Snapshot): Schema {
       continue;
     }
     try {
-      deferred.set(readTable(snapshot, entry, skippedParts), clausesOf(entry.sql).deferred);
+      deferred.set(readTable(snapshot, entry, maker, skippedParts), clausesOf(entry.sql).deferred);
     } catch (error) {
-      throw new MoveStopped({ table: name, reason: `it cannot be read: ${messageOf(error)}` });
+      // So SQLite says of a WITHOUT ROWID table whose key has a collation that it lacks.
+      const cause = messageOf(error).replace(
+        "no query solution",
+        "its key needs a collation of its program's own",
+      );
+      throw new MoveStopped({ table: name, reason: `it cannot be read: ${cause}` });
     }
   }
   addForeignKeys(snapshot, deferred, skippedParts);
-  return { tables: [...deferred.keys()], skippedObjects, skippedParts };
+  // Programs keep the number of their last migration here.
+  const version = Number(snapshot.value("PRAGMA user_version"));
+  if (version !== 0)
+    skippedObjects.push({
+      kind: "pragma",
+      name: "user_version",
+      reason: `it is ${version}, and a server has no place for it`,
+    });
+  return { tables: [...deferred.keys()], skippedObjects, skippedParts, maker };
 }
 
 interface ColumnInfo {
@@ -76,12 +92,18 @@ interface IndexInfo {
   partial: bigint;
 }
 
-function readTable(snapshot: Snapshot, { name, sql, withoutRowid }: Entry, skipped: Skipped[]): Table {
+function readTable(
+  snapshot: Snapshot,
+  { name, sql, withoutRowid }: Entry,
+  maker: Maker | undefined,
+  skipped: Skipped[],
+): Table {
   const clauses = clausesOf(sql);
   const infos = snapshot.all<ColumnInfo>("SELECT * FROM pragma_table_xinfo(?) ORDER BY cid", name);
   const indexInfos = snapshot.all<IndexInfo>("SELECT * FROM pragma_index_list(?) ORDER BY seq DESC", name);
   // Only a key that is the rowid has no index of its own.
   const keyIsRowid = !indexInfos.some(({ origin }) => origin === "pk");
+  const checks = new Set(clauses.checks);
 
   const columns = infos.map((info, position): Column => {
     const generated = info.hidden > 1;
@@ -89,17 +111,21 @@ function readTable(snapshot: Snapshot, { name, sql, withoutRowid }: Entry, skipp
       const reason = "its values are moved into a plain column, which the server will not compute";
       skipped.push({ kind: "generated column", name: `${name}.${info.name}`, reason });
     }
+    const jsonCheck = maker === "django" && clauses.checks.find((check) => isDjangoJson(info.name, check));
+    if (jsonCheck) checks.delete(jsonCheck);
     return {
       name: info.name,
-      type: typeOf(snapshot, name, info.name, info.type),
-      declaredLength: sizesOf(info.type)[0],
+      type: jsonCheck
+        ? { kind: "json", parsed: true }
+        : typeFor(maker, info.type, typeOf(snapshot, name, info.name, info.type)),
+      declared: info.type,
       notNull: !generated && (info.notnull > 0 || info.pk > 0),
       default: info.dflt_value ?? undefined,
       collation: clauses.collations.get(position) ?? "binary",
       identity: keyIsRowid && info.pk > 0,
     };
   });
-  for (const check of clauses.checks) {
+  for (const check of checks) {
     const label = check.name === undefined ? `${name}: ${check.sql}` : `${name}.${check.name}`;
     skipped.push({ kind: "check", name: label, reason: "its expression is not translated" });
   }
@@ -118,7 +144,8 @@ function readTable(snapshot: Snapshot, { name, sql, withoutRowid }: Entry, skipp
   const rowid = identity?.name ?? ["rowid", "_rowid_", "oid"].find((alias) => !named(columns, alias));
   const key = indexes.find(({ kind }) => kind === "primary")?.parts.map(({ column }) => column) ?? columns;
   const locator = rowid === undefined || withoutRowid ? key.map((column) => column.name) : [rowid];
-  return { name, columns, indexes, foreignKeys: [], locator, lastId: lastIdOf(snapshot, name) };
+  const rows = Number(snapshot.value(`SELECT count(*) FROM ${quoted(name)} NOT INDEXED`));
+  return { name, columns, indexes, foreignKeys: [], locator, rows, lastId: lastIdOf(snapshot, name) };
 }
 
 function readIndex(
