@@ -51,14 +51,16 @@ async function cpuMicroseconds(work) {
 let stopLoad;
 
 const jobs = {
-  /** Queries a second from 200 callers, each of which waits for its answer. */
+  /** Queries a second from 200 callers, each of which waits for its answer, and the processor time for each. */
   async rate({ call, ms }) {
     const began = performance.now();
     let count = 0;
-    await times(200, async () => {
-      while (performance.now() - began < ms) await calls[call](count++);
-    });
-    return (count * 1000) / (performance.now() - began);
+    const spent = await cpuMicroseconds(() =>
+      times(200, async () => {
+        while (performance.now() - began < ms) await calls[call](count++);
+      }),
+    );
+    return { rate: (count * 1000) / (performance.now() - began), cost: spent / count };
   },
 
   /** Processor time for each of `waiters`, queued behind one holder, who are served or who time out. */

@@ -44,12 +44,16 @@ function rateRow(load, call, least) {
       "CREATE TABLE taken (id int PRIMARY KEY); INSERT INTO taken VALUES (1); GRANT ALL ON taken TO app",
     );
     const rates = { fairgate: [], stock: [] };
+    const costs = { fairgate: [], stock: [] };
     for (let pair = 0; pair < 3; pair++) {
       await withBoth(server, async (workers) => {
         for (const run of Object.values(workers)) await run("rate", { call, ms: 1200 });
         for (let round = 0; round < 5; round++) {
-          for (const name of (pair + round) % 2 ? ["stock", "fairgate"] : ["fairgate", "stock"])
-            rates[name].push(await workers[name]("rate", { call, ms: 400 }));
+          for (const name of (pair + round) % 2 ? ["stock", "fairgate"] : ["fairgate", "stock"]) {
+            const { rate, cost } = await workers[name]("rate", { call, ms: 400 });
+            rates[name].push(rate);
+            costs[name].push(cost);
+          }
         }
       });
     }
@@ -59,8 +63,12 @@ function rateRow(load, call, least) {
       name,
       ...[median(all), Math.min(...all), Math.max(...all)].map(whole),
     ]);
+    const [mine, theirs] = Object.values(costs).map((all) => median(all).toFixed(1));
     return {
-      checks: [{ target: `${least}× stock's queries/s`, measured, met: ratio >= least }],
+      checks: [
+        { target: `${least}× stock's queries/s`, measured, met: ratio >= least },
+        { target: "", measured: `${mine} µs of processor time for a query (stock: ${theirs} µs)` },
+      ],
       details: table(["queries/s", "median", "slowest round", "fastest round"], rows),
     };
   };
@@ -169,7 +177,7 @@ async function restart(server) {
 export const poolRows = {
   "pool-query": rateRow('`pool.query("SELECT 1")`, 10 connections, 200 callers', "query", 0.95),
   "pool-errors": rateRow("`pool.query`, 5% failing on a constraint", "failing", 4),
-  "pool-borrow": rateRow("`SELECT 1` by `connect()` and `release()`, leak tracking on", "borrow", 0.85),
+  "pool-borrow": rateRow("`SELECT 1` by `connect()` and `release()`, leak tracking on", "borrow", 0.9),
   "pool-waits": { load: "10,000 waiters in the pool", measure: () => withPostgres(waiters) },
   "pool-flood": {
     load: "Ten times the load that PostgreSQL can serve",

@@ -1,16 +1,16 @@
 // `fairgate proxy` beside PgBouncer, each with 10 backends, in front of one server. They take turns, and medians are given.
-import { execFile, execFileSync, spawn } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { promisify } from "node:util";
 import pg from "pg";
 import { count } from "../dist/bench/table.js";
+import { median } from "./gate/programs.js";
 import { listenerLoad, measureListeners } from "./listeners.js";
+import { measureRun, pgbench } from "./pgbench.js";
 import { importSupport, withPostgres } from "./test-servers.js";
 
-const seconds = 3;
-const rounds = 3;
+const seconds = 4;
 const idleClients = 10_000;
 const settings = {
   pool_mode: "transaction",
@@ -20,9 +20,16 @@ const settings = {
 };
 
 const comparisons = {
-  "proxy-select": { load: "`pgbench -S`, 1,000 clients", flags: "-S -c 1000", peer: 0.75 },
+  "proxy-select": { load: "`pgbench -S`, 1,000 clients", flags: "-S -c 1000", peer: 0.9, rounds: 5 },
   "proxy-one": { load: "`pgbench -S`, one client", flags: "-S -c 1" },
-  "proxy-tpcb": { load: "pgbench's TPC-B, 200 clients", flags: "-c 200", peer: 0.75, direct: 1 },
+  "proxy-tpcb": {
+    load: "pgbench's TPC-B, 200 clients",
+    flags: "-c 200",
+    peer: 1,
+    direct: 1,
+    queries: 7,
+    rounds: 5,
+  },
   "proxy-connect": {
     load: "`pgbench -S -C`, 10 clients, SCRAM",
     flags: "-S -C -c 10",
@@ -111,39 +118,55 @@ export async function startOurs(peer, more = "") {
   };
 }
 
-function compare({ flags, peer: peerTarget, direct: directTarget, auth = "md5" }) {
+/** `queries` is how many a transaction has. */
+function compare({ flags, peer: peerTarget, direct: directTarget, auth = "md5", queries = 1, rounds = 3 }) {
   return withPoolers(auth, async ({ server, peer, ours }) => {
-    const pgbench = async (args, url) =>
-      (await promisify(execFile)(join(server.bin, "pgbench"), [...args.split(" "), url])).stdout;
-    const rate = async ({ url }, time) =>
-      Number(/tps = ([\d.]+)/.exec(await pgbench(`-n -j 2 -T ${time} ${flags}`, url))[1]);
-    await pgbench("-iq -s 10", server.url);
+    await pgbench(server.bin, "-iq -s 10", server.url);
     const contenders = {
       fairgate: ours,
       PgBouncer: peer,
-      ...(directTarget && { direct: server }),
+      ...(directTarget && { direct: { url: server.url } }),
     };
-    const rates = Object.fromEntries(Object.keys(contenders).map((name) => [name, []]));
+    const runs = Object.fromEntries(Object.keys(contenders).map((name) => [name, []]));
     // Node compiles its hot code in the first seconds.
-    await rate(ours, 2 * seconds);
-    await rate(peer, 1);
+    await measureRun(server.bin, flags, 2 * seconds, ours);
+    await measureRun(server.bin, flags, 1, peer);
     for (let round = 0; round < rounds; round++) {
       const turns = Object.entries(contenders);
       for (const [name, target] of round % 2 ? turns.reverse() : turns)
-        rates[name].push(await rate(target, seconds));
+        runs[name].push(await measureRun(server.bin, flags, seconds, target));
     }
-    const median = (name) => rates[name].toSorted((a, b) => a - b)[(rounds - 1) >> 1];
-    const check = (name, target) => ({
-      target: target ? `${target}× ${name}` : "",
-      measured: `${(median("fairgate") / median(name)).toFixed(2)}× ${name} (${count(median("fairgate"))} against ${count(median(name))} tps)`,
-      met: target ? median("fairgate") >= target * median(name) : undefined,
-    });
-    const lines = Object.entries(rates).map(
-      ([name, all]) => `| ${name} | ${count(median(name))} | ${all.map((it) => count(it)).join("; ")} |`,
+    const rates = (name) => runs[name].map(({ tps }) => tps);
+    const costs = (name) => runs[name].map(({ microseconds }) => microseconds / queries);
+    const check = (name, target) => {
+      const ratios = rates("fairgate").map((rate, round) => rate / rates(name)[round]);
+      const [ratio, least, most] = [median(ratios), Math.min(...ratios), Math.max(...ratios)];
+      return {
+        target: target ? `${target}× ${name}` : "",
+        measured:
+          `${ratio.toFixed(2)}× ${name}, from ${least.toFixed(2)} to ${most.toFixed(2)} ` +
+          `(${count(median(rates("fairgate")))} against ${count(median(rates(name)))} tps)`,
+        met: target ? ratio >= target : undefined,
+      };
+    };
+    const [mine, theirs] = ["fairgate", "PgBouncer"].map((name) => median(costs(name)).toFixed(1));
+    const cost = {
+      target: "",
+      measured: `${mine} µs of processor time for a query (PgBouncer: ${theirs} µs)`,
+    };
+    const list = (numbers) => numbers.map((it) => count(it)).join("; ");
+    const lines = Object.entries(contenders).map(
+      ([name, { pid }]) => `| ${name} | ${list(rates(name))} | ${pid ? list(costs(name)) : ""} |`,
     );
     return {
-      checks: [check("PgBouncer", peerTarget), ...(directTarget ? [check("direct", directTarget)] : [])],
-      details: [`| | Median tps | Each run of ${seconds} s |`, "| --- | --- | --- |", ...lines].join("\n"),
+      checks: [
+        check("PgBouncer", peerTarget),
+        cost,
+        ...(directTarget ? [check("direct", directTarget)] : []),
+      ],
+      details: [`| Runs of ${seconds} s | tps | µs for a query |`, "| --- | --- | --- |", ...lines].join(
+        "\n",
+      ),
     };
   });
 }
