@@ -7,6 +7,8 @@
  *  Q2. A ticket is waiting or it is not: it leaves by `remove` or by `expire`, once.
  *  Q3. `expire` gives exactly the waiting tickets whose deadline has come.
  *  Q4. Every operation costs O(log n) or less, and a ticket that has left is not referred to.
+ *  Q5. The heap has each ticket whose deadline is earlier than that of the one ahead of it. No other can be the
+ *      earliest. So where all wait equally long, it has only the first, and every operation costs O(1).
  */
 import { invariant } from "../core/errors.js";
 import { DeadlineHeap } from "./deadline-heap.js";
@@ -71,7 +73,6 @@ export class FairQueue<T> {
     this.#link(ahead, ticket);
     this.#link(ticket, behind);
     this.#length++;
-    if (ticket.deadline < Infinity) this.#deadlines.add(ticket);
   }
 
   remove(ticket: Ticket<T>): void {
@@ -94,7 +95,12 @@ export class FairQueue<T> {
   #link(ahead: Ticket<T> | undefined, behind: Ticket<T> | undefined): void {
     if (ahead) ahead.behind = behind;
     else this.#first = behind;
-    if (behind) behind.ahead = ahead;
-    else this.#last = ahead;
+    if (!behind) {
+      this.#last = ahead;
+      return;
+    }
+    behind.ahead = ahead;
+    if (behind.deadline >= (ahead?.deadline ?? Infinity)) this.#deadlines.remove(behind);
+    else if (behind.heapIndex < 0) this.#deadlines.add(behind);
   }
 }
