@@ -10,6 +10,7 @@
 #include "../run/unreached.h"
 #include "os.h"
 #include "place.h"
+#include "sockets.h"
 #include "watch.h"
 
 static napi_value expect(const struct call *call) {
@@ -117,6 +118,10 @@ static const struct function {
     {"setMinTtl", os_set_min_ttl, false},
     {"isReadable", os_is_readable, false},
     {"lockByte", os_lock_byte, false},
+    {"startReads", sockets_start, false},
+    {"watchSocket", sockets_watch, false},
+    {"unwatchSocket", sockets_unwatch, false},
+    {"writeSockets", sockets_write, false},
 };
 
 static napi_value dispatch(napi_env env, napi_callback_info info) {

@@ -145,5 +145,26 @@ SAME(sizeof(napi_threadsafe_function_call_mode), sizeof(int));
 #define node_value napi_value__
 #define node_call napi_callback_info__
 #define node_function napi_threadsafe_function__
+#define node_reference napi_ref__
+#define node_scope napi_handle_scope__
+#define node_context napi_async_context__
 #define napi_callback our_callback
+#include <uv.h>
+SAME(sizeof(uv_handle_type), sizeof(unsigned));
 #include "../../native/node/node-api.h"
+SAME(UV_POLL_HANDLE, (int)UV_POLL);
+SAME(UV_POLL_READABLE, (int)UV_READABLE);
+
+#include <linux/aio_abi.h>
+
+#include "../../native/node/kernel-aio.h"
+SAME(AIO_WRITE, (int)IOCB_CMD_PWRITE);
+SAME(sizeof(struct aio_request), sizeof(struct iocb));
+FIELD(struct aio_request, tag, struct iocb, aio_data);
+FIELD(struct aio_request, operation, struct iocb, aio_lio_opcode);
+FIELD(struct aio_request, descriptor, struct iocb, aio_fildes);
+FIELD(struct aio_request, bytes, struct iocb, aio_buf);
+FIELD(struct aio_request, length, struct iocb, aio_nbytes);
+SAME(sizeof(struct aio_result), sizeof(struct io_event));
+FIELD(struct aio_result, tag, struct io_event, data);
+FIELD(struct aio_result, length, struct io_event, res);

@@ -11,7 +11,9 @@ const headersOf = (node: string) => join(dirname(node), "../include/node");
 const read = (path: string) => readFileSync(join(root, path), "utf8");
 
 function check(node: string, ...flags: string[]) {
-  return gcc("-fsyntax-only", "-isystem", headersOf(node), ...flags, "test/native/abi.c");
+  // A Node that links the system's libuv leaves its headers one folder up.
+  const folders = ["-isystem", headersOf(node), "-idirafter", dirname(headersOf(node))];
+  return gcc("-fsyntax-only", ...folders, ...flags, "test/native/abi.c");
 }
 
 describe.skipIf(lacks("libsqlite3-dev", existsSync("/usr/include/sqlite3ext.h")) || lacks("Node 24", node24))(

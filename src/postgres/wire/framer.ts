@@ -46,12 +46,12 @@ export class Framer {
     return this.#end - this.#start;
   }
 
-  push(chunk: Buffer, length: number): void {
+  push(chunk: Buffer, start: number, end: number): void {
     if (this.heldBytes === 0) {
-      const taken = this.#run(chunk, 0, length);
-      if (taken < length) this.#hold(chunk, taken, length);
+      const taken = this.#run(chunk, start, end);
+      if (taken < end) this.#hold(chunk, taken, end);
     } else {
-      this.#hold(chunk, 0, length);
+      this.#hold(chunk, start, end);
       if (!this.stalled) this.resume();
     }
   }
@@ -112,6 +112,13 @@ export class Framer {
       this.#start = 0;
       this.#end = held;
     }
-    this.#end += chunk.copy(this.#held, this.#end, start, end);
+    copyBytes(chunk, start, end, this.#held, this.#end);
+    this.#end += end - start;
   }
+}
+
+/** `Buffer.copy` makes an object for each call, which costs more than to copy a short message byte by byte. */
+export function copyBytes(from: Buffer, start: number, end: number, to: Buffer, at: number): void {
+  if (end - start > 128) from.copy(to, at, start, end);
+  else while (start < end) to[at++] = from[start++] ?? 0;
 }

@@ -2,16 +2,17 @@
  * One socket that carries messages, with backpressure.
  *
  * Node's streams allocate for every read and every write, which would be most of a relay's work. So plain sockets
- * all read into one buffer, and write straight to their descriptor while the kernel has room. Where Node
- * does not give up the handle for that, and under TLS, the stream does the work.
+ * are read in batches, or else one by one into one buffer, and write straight to their descriptor while the kernel has
+ * room. Where Node does not give up the handle for that, and under TLS, the stream does the work.
  */
 import { writeSync } from "node:fs";
 import { Socket, type SocketConnectOpts, type SocketConstructorOpts } from "node:net";
 import type { TLSSocket } from "node:tls";
 import { codeOf } from "../../core/errors.js";
+import { type Batches, type Reader, startBatches } from "./batches.js";
 import { Framer, type Sink } from "./framer.js";
 import { type Accepted, descriptorOf, detach, unsentBytes } from "./handles.js";
-import { outbox } from "./outbox.js";
+import { type Destination, outbox } from "./outbox.js";
 
 export interface Peer extends Sink {
   /** Called once, when the socket has closed. */
@@ -29,7 +30,17 @@ const maxBacklogBytes = 2 ** 18;
 const goodbyeMs = 2000;
 const nothing = Buffer.alloc(0);
 
-export class Link {
+/** Node closes a descriptor when a write fails, and says so only later. */
+class PlainSocket extends Socket {
+  beforeClose: (() => void) | undefined;
+
+  override _destroy(error: Error | null, done: (error?: Error | null) => void): void {
+    this.beforeClose?.();
+    super._destroy(error, done);
+  }
+}
+
+export class Link implements Reader, Destination {
   readonly framer: Framer;
   /** Takes input in place of the framer. */
   onBytes: ((bytes: Buffer, length: number) => void) | undefined;
@@ -38,9 +49,12 @@ export class Link {
   bytesRead = 0;
   /** What has been written since the last read. */
   unansweredBytes = 0;
+  flushNumber = 0;
   #peer: Peer;
   #socket: Socket;
   #descriptor = -1;
+  /** Undefined while Node does the reading. */
+  #batches: Batches | undefined;
   #partner: Link | undefined;
   #paused = false;
   #closed = false;
@@ -50,16 +64,19 @@ export class Link {
   constructor(source: Source, peer: Peer) {
     this.#peer = peer;
     this.framer = new Framer(peer);
-    const onread = { buffer: readBuffer, callback: (length: number) => this.#read(readBuffer, length) };
+    const onread = { buffer: readBuffer, callback: (length: number) => this.#readAlone(readBuffer, length) };
     if (source instanceof Socket && descriptorOf(source) >= 0) source = detach(source);
     if (source instanceof Socket)
-      this.#socket = source.on("data", (chunk) => this.#read(chunk, chunk.length));
+      this.#socket = source.on("data", (chunk) => this.#readAlone(chunk, chunk.length));
     else if ("handle" in source) {
-      this.#socket = new Socket({ handle: source.handle, onread } as SocketConstructorOpts);
-      this.#descriptor = descriptorOf(this.#socket);
+      const socket = new PlainSocket({ handle: source.handle, onread } as SocketConstructorOpts);
+      this.#socket = socket;
+      this.#takeDescriptor(socket);
     } else {
-      this.#socket = new Socket({ onread } as SocketConstructorOpts).connect(source);
-      this.#socket.once("connect", () => (this.#descriptor = descriptorOf(this.#socket)));
+      const socket = new PlainSocket({ onread } as SocketConstructorOpts);
+      this.#socket = socket.connect(source).once("connect", () => {
+        this.#takeDescriptor(socket);
+      });
     }
     this.#watch(this.#socket.setNoDelay(true));
   }
@@ -89,23 +106,19 @@ export class Link {
 
   /** `bytes` must not change before the end of this event. */
   send(bytes: Buffer, start = 0, end = bytes.length): void {
+    this.unansweredBytes += end - start;
     outbox.add(this, bytes, start, end);
   }
 
+  /** For the outbox alone. Nothing may overtake what the stream holds. */
+  get descriptor(): number {
+    return this.#socket.writable && this.#socket.writableLength === 0 ? this.#descriptor : -1;
+  }
+
   /** For the outbox alone. */
-  write(bytes: Buffer, start: number, end: number): void {
+  writeRest(bytes: Buffer, start: number, end: number): void {
     const socket = this.#socket;
-    if (!socket.writable) return;
-    this.unansweredBytes += end - start;
-    if (this.#descriptor >= 0 && socket.writableLength === 0) {
-      try {
-        start += writeSync(this.#descriptor, bytes, start, end - start);
-      } catch {
-        // The kernel has no room, or the socket has failed. The stream waits for the one, and reports the other.
-      }
-      if (start === end) return;
-    }
-    if (socket.write(Buffer.from(bytes.subarray(start, end)))) return;
+    if (!socket.writable || socket.write(Buffer.from(bytes.subarray(start, end)))) return;
     this.congested = true;
     if (this.#partner) this.#partner.#throttle();
   }
@@ -137,17 +150,17 @@ export class Link {
   }
 
   startTls(wrap: (socket: Socket) => TLSSocket): TLSSocket {
-    outbox.flush();
+    outbox.flushFor(this);
+    this.#giveUpDescriptor();
     const secured = wrap(this.#socket);
-    this.#descriptor = -1;
-    this.#socket = secured.on("data", (chunk: Buffer) => this.#read(chunk, chunk.length));
+    this.#socket = secured.on("data", (chunk: Buffer) => this.#readAlone(chunk, chunk.length));
     this.#watch(secured);
     return secured;
   }
 
   /** Sends what is waiting, drops all input, and waits for the other end to close. */
   end(): void {
-    outbox.flush();
+    outbox.flushFor(this);
     this.#dropInput();
     this.#socket.end();
   }
@@ -164,9 +177,53 @@ export class Link {
   }
 
   destroy(error?: Error): void {
-    this.#error ??= error;
     this.#dropInput();
+    this.onEnd(error);
+  }
+
+  /** For a batch alone. */
+  onRead(bytes: Buffer, start: number, end: number): void {
+    this.bytesRead += end - start;
+    this.unansweredBytes = 0;
+    try {
+      if (this.onBytes) this.onBytes(bytes.subarray(start, end), end - start);
+      else this.framer.push(bytes, start, end);
+    } catch (error) {
+      this.#fault(error);
+    }
+    this.#throttle();
+  }
+
+  /** For a batch alone. A peer that has said its last word reads no more, so what is unsent must not delay the close. */
+  onEnd(error?: Error): void {
+    outbox.flushFor(this);
+    this.#error ??= error;
     this.#socket.destroy();
+  }
+
+  #takeDescriptor(socket: PlainSocket): void {
+    this.#descriptor = descriptorOf(socket);
+    if (this.#descriptor < 0) return;
+    socket.beforeClose = () => {
+      this.#giveUpDescriptor();
+    };
+    this.#batches = startBatches();
+    if (!this.#batches) return;
+    socket.pause();
+    this.#startReading();
+  }
+
+  #giveUpDescriptor(): void {
+    this.#batches?.forget(this.#descriptor);
+    this.#batches = undefined;
+    this.#descriptor = -1;
+  }
+
+  #startReading(): void {
+    if (!this.#batches) this.#socket.resume();
+    else if (!this.#batches.watch(this.#descriptor, this)) {
+      this.#socket.destroy(new Error("the kernel cannot watch another socket (fs.epoll.max_user_watches)"));
+    }
   }
 
   /** A socket that is not being read reports no reset. An empty write does, and the link is then destroyed. */
@@ -184,8 +241,9 @@ export class Link {
 
   #watch(socket: Socket): void {
     socket.on("error", (error) => (this.#error ??= error));
-    // A peer that has said its last word reads no more, so what is unsent must not delay the close.
-    socket.on("end", () => this.#socket.destroy());
+    socket.on("end", () => {
+      this.onEnd();
+    });
     socket.on("drain", () => {
       this.congested = false;
       if (this.#partner) this.#partner.#throttle();
@@ -199,19 +257,11 @@ export class Link {
     });
   }
 
-  #read(bytes: Buffer, length: number): true {
-    this.bytesRead += length;
-    this.unansweredBytes = 0;
+  #readAlone(bytes: Buffer, length: number): true {
     outbox.reading = true;
-    try {
-      if (this.onBytes) this.onBytes(bytes, length);
-      else this.framer.push(bytes, length);
-    } catch (error) {
-      this.#fault(error);
-    }
+    this.onRead(bytes, 0, length);
     outbox.flush();
     outbox.reading = false;
-    this.#throttle();
     return true;
   }
 
@@ -233,8 +283,9 @@ export class Link {
     const pause = full && this.onBytes !== drop;
     if (pause === this.#paused) return;
     this.#paused = pause;
-    if (pause) this.#socket.pause();
-    else this.#socket.resume();
+    if (!pause) this.#startReading();
+    else if (this.#batches) this.#batches.pause(this.#descriptor);
+    else this.#socket.pause();
   }
 }
 

@@ -23,7 +23,7 @@ function cut(stream: Buffer, sizes: number[], refusals: boolean[]) {
   for (let at = 0, turn = 0; at < stream.length; turn++) {
     const length = stream.copy(chunk, 0, at, at + sizes[turn % sizes.length]);
     at += length;
-    framer.push(chunk, length);
+    framer.push(chunk, 0, length);
     chunk.fill(0xee);
     if (turn % 3 === 0) framer.resume();
   }

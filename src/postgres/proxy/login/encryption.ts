@@ -26,7 +26,7 @@ export async function acceptDirectTls(
       link.onBytes = undefined;
       // pg says goodbye before its hello if `end` follows `connect` at once.
       if (bytes[0] === Request.terminate) throw new Hangup();
-      if (bytes[0] !== handshakeRecord) link.framer.push(bytes, length);
+      if (bytes[0] !== handshakeRecord) link.framer.push(bytes, 0, length);
       else if (!offersTls(config, visitor))
         throw new Error("it began direct TLS, but client_tls_sslmode is disable");
       resolve(

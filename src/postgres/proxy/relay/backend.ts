@@ -101,7 +101,8 @@ export class Backend implements Peer, Watched {
   identity: Identity | undefined;
   /** About when it last spoke, and for how long its present wait has been silent. */
   heardAt = this.connectedAt;
-  silentMs = 0;
+  /** -0 is a fraction to V8. A field that becomes one later makes it compile the whole relay again. */
+  silentMs = -0;
   pingedAt = this.connectedAt;
   status: number = idleStatus;
   /** What the session has set, as far as is known, and what `connect_query` had set. */

@@ -48,7 +48,8 @@ export function scan(sql: string, backslashes: boolean): Readonly<Effects> {
   const start = ordinary.exec(sql);
   if (start && !remarkable.test(sql)) {
     if (start[2] !== undefined) return beginning;
-    return start[1] !== undefined && !call.test(sql) ? noEffects : advancing;
+    const mayCall = sql.includes("(") || sql.includes("--");
+    return start[1] !== undefined && !(mayCall && call.test(sql)) ? noEffects : advancing;
   }
   return scanInto(new Effects(), { sql, backslashes, kind: "statements", parameters: [] });
 }
