@@ -82,5 +82,7 @@ export class LoggedInStream extends Duplex {
     });
     if (this.#link.closed) this.push(null);
     else this.#link.resume();
+    // pg frames for itself, so once nothing is held back it can have whole reads.
+    if (this.#link.framer.heldBytes === 0) this.#link.onBytes ??= (bytes, length) => pass(bytes, 0, length);
   }
 }

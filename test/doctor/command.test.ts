@@ -28,9 +28,7 @@ test("a driver that is not installed is named, with the command that installs it
   });
   cpSync(join(root, "package.json"), join(folder, "package.json"));
   mkdirSync(join(folder, "node_modules"));
-  for (const name of ["commander", "pg-connection-string"]) {
-    symlinkSync(join(root, "node_modules", name), join(folder, "node_modules", name));
-  }
+  symlinkSync(join(root, "node_modules/commander"), join(folder, "node_modules/commander"));
   const port = await freePort();
   for (const [scheme, driver] of Object.entries({ mysql: "mysql2", mongodb: "mongodb" })) {
     const args = ["dist/cli/main.js", "doctor", `${scheme}://127.0.0.1:${port}`];

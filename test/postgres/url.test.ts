@@ -8,6 +8,7 @@ import { promisify } from "node:util";
 import pg from "pg";
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { Pool } from "../../dist/pg.js";
+import { withSetting } from "../../dist/postgres/proxy/config/config.js";
 import { configFromUrl } from "../../dist/postgres/proxy/config/from-url.js";
 import { findConsole, stopProxy } from "../../dist/postgres/proxy/control.js";
 import { Proxy } from "../../dist/postgres/proxy/proxy.js";
@@ -245,6 +246,12 @@ describe.skipIf(lacks("PostgreSQL 18", postgres18Bin))("a URL", () => {
     await expectOutcome(byPsql(url), typeof expected === "string" ? expected : /psql: error/);
     await expectOutcome(byDoctor(url), expected);
     await expectOutcome(byProxy(url), expected);
+  });
+
+  test("the console cannot set a key that would undo what the URL asks of the server", () => {
+    const config = configFromUrl(setUp(`${ours}&sslmode=verify-full`), 6432, 1);
+    expect(() => withSetting(config, "server_tls_ciphers", "all")).toThrow("comes from the URL");
+    expect(withSetting(config, "client_tls_ciphers", "all").serverSecurity).toBe(config.serverSecurity);
   });
 
   test("the password file is read, unless others can read it too", async () => {

@@ -7,14 +7,15 @@ import { ProtocolError } from "./protocol-error.js";
  */
 export class Conversation implements Peer {
   readonly link: Link;
-  readonly #maxBytes: number;
+  /** The longest message that may be awaited. */
+  maxBytes: number;
   #ended: { reason: unknown } | undefined;
   #take: ((message: Buffer) => void) | undefined;
   #reject: ((reason: unknown) => void) | undefined;
 
   constructor(source: Source, maxMessageBytes: number) {
     this.link = new Link(source, this);
-    this.#maxBytes = maxMessageBytes;
+    this.maxBytes = maxMessageBytes;
   }
 
   /** Throws the reason, if the conversation can go no further. */
@@ -48,7 +49,7 @@ export class Conversation implements Peer {
   headBytes(_type: number, size: number): number {
     // What nobody has asked for may have another framing, or another limit. `onMessage` leaves it for later.
     if (!this.#take) return 0;
-    if (size > this.#maxBytes) throw new ProtocolError(`a message of ${size} bytes is too long here`);
+    if (size > this.maxBytes) throw new ProtocolError(`a message of ${size} bytes is too long here`);
     return size;
   }
 

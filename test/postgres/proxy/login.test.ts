@@ -234,6 +234,12 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("logging in", () => {
     );
   });
 
+  test("a line of [databases] may lead to a pooler's console", async () => {
+    await reconfigure({ databases: { other: `port=${proxy.port} dbname=pgbouncer` } });
+    const client = await connected(`${proxy.url("other", "postgres:admin-secret")}?application_name=ops`);
+    expect(await client.value("SHOW VERSION")).toContain("fairgate");
+  });
+
   test("with options among the ignored parameters, those that PgBouncer tracks still apply", async () => {
     await reconfigure({ settings: { ignore_startup_parameters: "options" } });
     const client = await proxy.connect("appdb", { options: "-c timezone=Europe/Lisbon -d -c work_mem=9MB" });
@@ -374,6 +380,30 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("logging in", () => {
       files: { "hba.conf": "hostssl all all all cert map=m", "ident.conf": "m worker.example all" },
     });
     expect([await attempt("postgres", worker), await attempt("app", holder)]).toEqual(["postgres", "28000"]);
+  });
+
+  test("SET replaces a certificate and its key one at a time, and the old pair serves meanwhile", async () => {
+    await reconfigure({ settings: clientTls("prefer") });
+    const trusting = ({ cert }: KeyPair) =>
+      tryLogin("app", "app-secret", { ssl: { ca: cert, servername: "localhost" } });
+    await proxy.admin(`SET client_tls_key_file = '${foreign.keyFile}'`);
+    expect(await trusting(own)).toBe("app");
+    await expect(proxy.admin("SET client_tls_cert_file = '/no/such/file'")).rejects.toThrow("cannot read");
+    await proxy.admin(`SET client_tls_cert_file = '${foreign.certFile}'`);
+    expect([await trusting(foreign), await trusting(own)]).toEqual(["app", "DEPTH_ZERO_SELF_SIGNED_CERT"]);
+  });
+
+  test("a password may be a token of 64 KiB, and no longer", async () => {
+    const token = "t".repeat(65_535);
+    await reconfigure({
+      settings: { auth_type: "plain" },
+      databases: { appdb: "user=trusted" },
+      files: { "users.txt": `"bearer" "${token}"` },
+    });
+    expect([await tryLogin("bearer", token), await tryLogin("bearer", `${token}t`)]).toEqual([
+      "trusted",
+      "08P01",
+    ]);
   });
 
   test("direct TLS is taken with ALPN, and under the protocols and ciphers of the config", async () => {

@@ -17,7 +17,7 @@ import {
   type Settings,
 } from "./settings.js";
 import { ConfigError, located, type Place, readText } from "./source.js";
-import { clientTls, isServerSecurityKey, serverSecurity } from "./tls.js";
+import { clientTls, isServerSecurityKey, serverSecurity, Unpaired } from "./tls.js";
 import { type Kind, readValue } from "./values.js";
 
 /** Everything that a config file says, with the files that it names already read. It never changes. */
@@ -88,14 +88,23 @@ export function withSetting(config: Config, key: string, value: string): Config 
   if (config.isFromUrl && isServerSecurityKey(key)) throw new ConfigError(place, `${key} comes from the URL`);
   const warnings: string[] = [];
   const settings = { ...config.settings, [key]: readValue<unknown>(settingKeys[key][0], key, value, place) };
-  return {
-    ...config,
-    ...(key.startsWith("auth_") && readLogins(settings, config.databases, () => place, warnings)),
-    ...(/^(client_tls|auth_type)/.test(key) && { clientTls: clientTls(settings, () => place, warnings) }),
-    ...(isServerSecurityKey(key) && { serverSecurity: serverSecurity(settings, () => place) }),
-    settings,
-    warnings,
-  };
+  try {
+    return {
+      ...config,
+      ...(key.startsWith("auth_") && readLogins(settings, config.databases, () => place, warnings)),
+      ...(/^(client_tls|auth_type)/.test(key) && { clientTls: clientTls(settings, () => place, warnings) }),
+      ...(isServerSecurityKey(key) && { serverSecurity: serverSecurity(settings, () => place) }),
+      settings,
+      warnings,
+    };
+  } catch (error) {
+    if (!(error instanceof Unpaired) || !/_(cert|key)_file$/.test(key)) throw error;
+    return {
+      ...config,
+      settings,
+      warnings: [`${error.reason}, so TLS stays as it was until the other is set`],
+    };
+  }
 }
 
 function readLogins(

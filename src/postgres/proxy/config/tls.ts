@@ -1,4 +1,4 @@
-import { constants } from "node:crypto";
+import { constants, createPrivateKey, X509Certificate } from "node:crypto";
 import { createSecureContext, DEFAULT_CIPHERS, getCiphers, type SecureContext } from "node:tls";
 import { messageOf } from "../../../core/errors.js";
 import { printable } from "../../../core/text.js";
@@ -32,6 +32,9 @@ const protocolNames = new Map([
 
 // As in PostgreSQL, no session is resumed: that would skip the check of a certificate.
 const noResumption = constants.SSL_OP_NO_TICKET;
+
+/** A certificate and its key do not make a pair. Between the two SETs that replace them, that is so. */
+export class Unpaired extends ConfigError {}
 
 export function clientTls(
   settings: Settings,
@@ -102,17 +105,23 @@ function contextOf(side: Side, settings: Settings, placeOf: PlaceOf, more: objec
     return settings[name] === "" ? undefined : readText(settings[name], placeOf(name));
   });
   if ((side === "client" || cert !== undefined || key !== undefined) && !(cert && key)) {
-    throw new ConfigError(modePlace, `TLS needs both ${side}_tls_cert_file and ${side}_tls_key_file`);
+    throw new Unpaired(modePlace, `TLS needs both ${side}_tls_cert_file and ${side}_tls_key_file`);
   }
   if (ca !== undefined && !ca.includes("-----BEGIN ")) {
     throw new ConfigError(placeOf(`${side}_tls_ca_file`), `${side}_tls_ca_file holds no PEM certificate`);
   }
   const limits = { ...protocolsOf(side, settings, placeOf), ciphers: ciphersOf(side, settings, placeOf) };
   try {
-    return createSecureContext({ ca, cert, key, ...limits, ...more });
+    // OpenSSL takes a key of another type than the certificate's, and then fails every handshake.
+    const isPair = !cert || !key || new X509Certificate(cert).checkPrivateKey(createPrivateKey(key));
+    if (isPair) return createSecureContext({ ca, cert, key, ...limits, ...more });
   } catch (error) {
     throw new ConfigError(modePlace, `the ${side}_tls settings do not work: ${messageOf(error)}`);
   }
+  throw new Unpaired(
+    placeOf(`${side}_tls_key_file`),
+    `${side}_tls_key_file is not the key of ${side}_tls_cert_file`,
+  );
 }
 
 /** A name after ! is taken away: from all, if it comes first. */

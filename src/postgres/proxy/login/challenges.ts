@@ -18,8 +18,10 @@ import {
   scramMechanism,
   type ScramVerifier,
 } from "../../wire/scram.js";
-import { Auth, Request } from "../../wire/types.js";
+import { Auth, headerBytes, Request } from "../../wire/types.js";
 
+/** A password may be a token, so PostgreSQL allows about as much. */
+const maxPasswordBytes = 65_536;
 const processKey = randomBytes(32);
 /** Hashing a plain password takes milliseconds, so each is hashed once. */
 const verifiers = new BoundedCache<Promise<ScramVerifier>>();
@@ -38,6 +40,7 @@ function madeUp(user: string): string {
 }
 
 async function ask(conversation: Conversation, kind: number, data = ""): Promise<Fields> {
+  conversation.maxBytes = headerBytes + maxPasswordBytes;
   conversation.link.send(authentication(kind, data));
   const answer = await conversation.next();
   if (answer[0] === Request.terminate) throw new Hangup();

@@ -2,12 +2,11 @@
  * Takes each new connection through its login, in a fixed order and a limited time.
  *
  * Invariants:
- *  A1. Until a login has succeeded, a message is read only when one is expected, and none is longer than 10,000 bytes.
+ *  A1. Until a login has succeeded, a message is read only when one is expected, and each has a limit on its length.
  *  A2. A login that stalls holds no client's place. If too many are under way, the oldest is dropped.
  *  A3. A visitor with no address came by a Unix socket. A TCP connection that was reset before it was accepted has
  *      none either, though what it sent can still be read, so it is dropped unread.
  */
-import { pause } from "../../../core/alarm.js";
 import { messageOf } from "../../../core/errors.js";
 import { duration, printable } from "../../../core/text.js";
 import { Conversation, Hangup } from "../../wire/conversation.js";
@@ -36,7 +35,6 @@ export type OpenConsole = (visitor: Visitor, isAdmin: boolean, application: stri
 
 /** How many more logins than `max_client_conn` may be under way. */
 const spareLogins = 1000;
-const resumeCheckMs = 100;
 const authenticationOk = authentication(Auth.ok);
 
 export class Door {
@@ -156,10 +154,6 @@ export class Door {
     shown: Credentials | undefined,
     settings: ReadonlyMap<string, string>,
   ): Promise<Opened> {
-    while (pool.isPaused) {
-      await pause(resumeCheckMs);
-      conversation.checkOpen();
-    }
     const own = pool.database.entry.password === undefined ? shown : undefined;
     const opened = await openReplication(pool, visitor, own ?? pool.opener.credentials, settings);
     try {

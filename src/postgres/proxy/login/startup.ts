@@ -14,7 +14,7 @@ export type Startup =
   /** Names are in lower case, and values are bytes. */
   | { kind: "login"; settings: Map<string, string> };
 
-/** PostgreSQL's limit for the startup message. It holds for every message of a login here. */
+/** PostgreSQL's limit for the startup message. */
 export const maxLoginBytes = 10_000;
 /** The startup setting by which a shared pool's client gives its own `acquireTimeoutMs`. */
 export const waitLimitSetting = "fairgate.acquire_timeout_ms";

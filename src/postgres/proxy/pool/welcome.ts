@@ -51,7 +51,7 @@ export async function welcomeFor(pool: Pool, startup: ReadonlyMap<string, string
     if (known.last?.server === server && known.last.name === name) return known.last.welcome;
     let { settings, reported } = checked;
     for (const [key, value] of facts) if (reported.map.has(key)) reported = reported.with(key, value);
-    if (name !== undefined)
+    if (name !== undefined && !isConsole(reported))
       [settings, reported] = [
         settings.with("application_name", name),
         reported.with("application_name", name),
@@ -96,7 +96,13 @@ export function statusMessages(reported: Values): Buffer {
   return lastStatus.bytes;
 }
 
+/** A line of [databases] may lead to a pooler's console, which has no settings to give a client. */
+function isConsole(reported: Values): boolean {
+  return reported.map.get("server_version")?.endsWith("/bouncer") === true;
+}
+
 async function check(backend: Backend, asked: Values): Promise<Welcome> {
+  if (isConsole(backend.reported)) return { settings: backend.baseline, reported: backend.reported };
   const settings = new Map([...backend.baseline.map, ...asked.map]);
   try {
     // A value may build on the one before, as DateStyle=ISO keeps the order of day and month.

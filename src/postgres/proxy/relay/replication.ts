@@ -2,9 +2,11 @@
  * A replication connection. It has a server connection of its own, outside every pool and quota, and its messages pass
  * unread in both directions, no faster than the other end takes them.
  */
+import { pause } from "../../../core/alarm.js";
 import { messageOf } from "../../../core/errors.js";
 import { passesOf } from "../../hosts.js";
 import { firstSuiting } from "../../wire/choose-host.js";
+import { Hangup } from "../../wire/conversation.js";
 import type { Credentials } from "../../wire/credentials.js";
 import { sendCancel } from "../../wire/dial.js";
 import type { Link, Peer } from "../../wire/link.js";
@@ -14,16 +16,20 @@ import type { Pool } from "../pool/pool.js";
 import { connect, type Opened, troubleOf } from "../servers/connect.js";
 import type { Visitor } from "./visitor.js";
 
+const resumeCheckMs = 100;
+
 /**
  * Logs in to the pool's server with the client's own settings. The order of the hosts is fixed, since pg_basebackup opens two
  * connections, and both must reach the same one.
  */
-export function openReplication(
+export async function openReplication(
   pool: Pool,
-  { replication }: Visitor,
+  { replication, link }: Visitor,
   credentials: Credentials,
   settings: ReadonlyMap<string, string> = new Map(),
 ): Promise<Opened> {
+  while (pool.isPaused && !link.closed) await pause(resumeCheckMs);
+  if (link.closed) throw new Hangup();
   const { parameters: own, entry } = pool.database;
   const { servers, writer } = pool.opener.route.list;
   const asked = Object.fromEntries([...settings].map(([name, value]) => [fromUtf8(name), fromUtf8(value)]));
