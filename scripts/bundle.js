@@ -5,7 +5,7 @@
 //    the result. A program that only opens a database then installs no parser.
 // 3. It keeps out of the package the declarations that no export leads to.
 import { copyFileSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { dirname, join, posix, relative, sep } from "node:path";
+import { basename, dirname, join, posix, relative, sep } from "node:path";
 import { build } from "esbuild";
 
 const root = join(import.meta.dirname, "..");
@@ -32,6 +32,11 @@ const shared =
 /** The folders of the packages whose code was bundled. */
 const used = new Set();
 
+function noteUse(path) {
+  const [folder] = /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(path) ?? [];
+  if (folder) used.add(join(root, folder));
+}
+
 /** `staysOut` picks the modules of ours that are imported as before. */
 async function bundle(entry, staysOut, options = {}) {
   const home = dirname(join(src, entry));
@@ -55,10 +60,7 @@ async function bundle(entry, staysOut, options = {}) {
     plugins: [{ name: "shared-modules", setup: ({ onResolve }) => onResolve({ filter: /./ }, resolve) }],
     ...options,
   });
-  for (const input of Object.keys(metafile.inputs)) {
-    const [folder] = /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(input) ?? [];
-    if (folder) used.add(join(root, folder));
-  }
+  Object.keys(metafile.inputs).forEach(noteUse);
 }
 
 /** For a bundle with libraries in it. Names stay, so that a stack trace can be read. */
@@ -81,7 +83,16 @@ for (const entry of entries)
 // Each language's parser is a chunk that loads when it is needed. The rest of what tsc wrote here is then unused.
 rmSync(join(dist, "plan"), { recursive: true, force: true });
 await bundle("plan/plan", (source) => !source.startsWith(join(src, "plan") + sep), withLibraries);
-copyFileSync(join(root, "node_modules/@ruby/prism/src/prism.wasm"), join(dist, "plan/prism.wasm"));
+
+// Libraries' files that are read and not imported.
+for (const [file, folder] of [
+  ["@ruby/prism/src/prism.wasm", "plan"],
+  ["uplot/dist/uPlot.min.css", "bench/page"],
+  ["uplot/dist/uPlot.iife.min.js", "bench/page"],
+]) {
+  copyFileSync(join(root, "node_modules", file), join(dist, folder, basename(file)));
+  noteUse(`node_modules/${file}`);
+}
 
 for (const path of readdirSync(src, { recursive: true })) {
   const entry = /^(?!plan[\\/])(.*)\.ts$/.exec(path)?.[1];

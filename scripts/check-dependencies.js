@@ -27,10 +27,7 @@ const needed = new Set();
 for (const path of filesIn("dist").filter((file) => /\.c?[jt]s$/.test(file))) {
   const text = read(path);
   const imported = ts.preProcessFile(text).importedFiles.map(({ fileName }) => fileName);
-  // What createRequire() loads or finds, but for the fallback that only the sources need.
-  const required = [
-    ...text.matchAll(/\(import\.meta\.url\)(?:\.resolve)?\(["`](?!@ruby)([\w@][\w./-]*)/g),
-  ].map(([, name]) => name);
+  const required = [...text.matchAll(/\(import\.meta\.url\)\("([\w@][\w./-]*)"/g)].map(([, name]) => name);
   for (const specifier of [...imported, ...required].filter(
     (name) => !/^(\.|node:)/.test(name) && !isBuiltin(name),
   )) {

@@ -1,6 +1,6 @@
 /** A report as one HTML file that needs no network. Every string in a `Page` is text, never markup. */
 import { createHash } from "node:crypto";
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { printable } from "../../core/text.js";
 import { drawCharts } from "./script.js";
@@ -124,8 +124,13 @@ function escapeMarkup(content: string): string {
   return content.replace(/[&<>"']/g, (character) => `&#${character.charCodeAt(0)};`);
 }
 
+/** The build copies the file beside this module. */
 function plotLibrary(file: string): string {
-  return readFileSync(createRequire(import.meta.url).resolve(`uplot/dist/${file}`), "utf8");
+  const copy = new URL(file, import.meta.url);
+  return readFileSync(
+    existsSync(copy) ? copy : createRequire(import.meta.url).resolve(`uplot/dist/${file}`),
+    "utf8",
+  );
 }
 
 /** A browser turns CRLF into LF before it takes the hash. */

@@ -24,7 +24,7 @@ function sizeOutOfReach(imports: Value, { project }: Search): Value {
 
 /** Spring Boot's data sources, or HikariCP set up in code. */
 export const jvmPools: Finder = async (search) => {
-  const { project } = search;
+  const { project, env } = search;
   const { properties, failures } = propertiesOf(search);
   const property = (...names: string[]) =>
     resolve(firstStated(...names.map((name) => properties.get(name) ?? nothing)), properties, search);
@@ -54,8 +54,11 @@ export const jvmPools: Finder = async (search) => {
   for (const [index, prefix] of [...prefixes].filter((name) => !name.startsWith("quarkus")).entries()) {
     const url = property(`${prefix}url`, `${prefix}jdbcurl`, `${prefix}hikarijdbcurl`);
     const address = isStated(url) ? addressOf({ url, user: property(`${prefix}username`) }) : nowhere;
+    // A variable beats the files, and a ConfigMap that is not here may well hold this one.
+    const isSet = env.all().some(([name]) => /^SPRING_.*POOL_?SIZE$/.test(name));
     const size = firstStated(
       sizes[index] ?? nothing,
+      !isSet && env.hidden?.why.includes("ConfigMap") ? env.hidden : nothing,
       property(...["hikari", "configuration", ""].map((middle) => `${prefix}${middle}maximumpoolsize`)),
     );
     const place = jdbc?.place ?? url.from[0] ?? search.service.place;
