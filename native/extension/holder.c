@@ -9,7 +9,7 @@
 #include "../preload/calls.h"
 #include "../run/processes.h"
 
-enum { MAX_PATH_BYTES = 4200, LOCKS_PAGE_BYTES = 4096, LOCKS_TRIES = 2 };
+enum { MAX_PATH_BYTES = 4200, LOCKS_PAGE_BYTES = 4096, LOCKS_PAGES = 32 };
 
 static char command_of_self[COMMAND_BYTES];
 static void read_own_command(void) { read_command(0, command_of_self); }
@@ -52,20 +52,24 @@ static uint32_t pid_locking(char *line, const char *suffix, const char *database
   return stat(path, &file) == 0 && file.st_ino == inode ? (uint32_t)pid : 0;
 }
 
-// The list comes a page at a time, and a line is missed if one before it goes between two pages.
+// The list comes a page at a time, and a line is missed if one before it goes between two pages. So a list of
+// several pages is read again: once if it is long, and otherwise until LOCKS_PAGES have been read.
 bool find_lock_holder(const char *database, struct holder *holder) {
   char line[256];
   char page[LOCKS_PAGE_BYTES];
   *holder = (struct holder){0};
-  for (int tries = 0; !holder->pid && tries < LOCKS_TRIES; tries++) {
+  size_t bytes = 0;
+  for (size_t tries = 0; !holder->pid && (tries < 2 || bytes < LOCKS_PAGES * sizeof page); tries++) {
     FILE *locks = fopen("/proc/locks", "re");
     if (!locks) break;
     (void)setvbuf(locks, page, _IOFBF, sizeof page);
     while (!holder->pid && fgets(line, sizeof line, locks)) {
+      bytes += strlen(line);
       holder->pid = pid_locking(line, "-shm", database, WAL_WRITE_BYTE);
       if (!holder->pid) holder->pid = pid_locking(line, "", database, RESERVED_BYTE);
     }
     (void)fclose(locks);
+    if (bytes < (tries + 1) * (sizeof page - sizeof line)) break;
   }
   if (!holder->pid) return false;
   read_command((pid_t)holder->pid, holder->command);
