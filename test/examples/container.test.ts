@@ -34,7 +34,11 @@ test.each([
   ["postgres://db/appdb", { set: [["pool_mod", "session"]] }, "--set has a fault: there is no key pool_mod"],
   ["postgres://db/appdb", { set: [["pool_mode", "x"]] }, "--set has a fault: pool_mode must be one of"],
   ["postgres://db/appdb", { set: [["logfile", "x\nauth_type=any"]] }, "--set has a fault: logfile"],
-  ["postgres://db/appdb?sslmode=require", { set: [["server_tls_sslmode", "disable"]] }, "the URL has sslmode"],
+  [
+    "postgres://db/appdb?sslmode=require",
+    { set: [["server_tls_sslmode", "disable"]] },
+    "the URL has sslmode",
+  ],
 ])("%s with %j is refused", (url, flags, message) => {
   expect(() => configFromUrl(url, 6432, 10, flags as any)).toThrow(message);
 });
@@ -66,7 +70,10 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("the container's command", () 
     if (isRoot) onTestFinished(() => rmSync(`/tmp/fairgate-${uid}`, { recursive: true, force: true }));
     // Not the address that a proxy takes by default.
     const probe = ({ httpGet }: any) =>
-      fetch(`http://127.0.0.2:${metricsPort}${httpGet.path}`).then(({ status }) => status, () => undefined);
+      fetch(`http://127.0.0.2:${metricsPort}${httpGet.path}`).then(
+        ({ status }) => status,
+        () => undefined,
+      );
     await Promise.race([proxy.output(), until(async () => (await probe(container.readinessProbe)) === 200)]);
     const connect = (login = "app:app-secret") => connected(`postgres://${login}@127.0.0.2:${port}/appdb`);
     return { ...proxy, probe, connect };
@@ -101,6 +108,8 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("the container's command", () 
     expect(await idle.lost).toMatchObject({ code: "57P01" });
     expect((await brief.query("COMMIT")).command).toBe("COMMIT");
     expect([(await sleep).code, (await proxy.ended).status]).toEqual(["57P01", 0]);
-    await until(async () => (await server.admin("SELECT FROM pg_stat_activity WHERE usename = 'app'")).length === 0);
+    await until(
+      async () => (await server.admin("SELECT FROM pg_stat_activity WHERE usename = 'app'")).length === 0,
+    );
   });
 });

@@ -3,8 +3,8 @@ import { valuesAfter } from "../code/snippets.js";
 import type { Language } from "../code/syntax.js";
 import type { Workers } from "../commands/workers.js";
 import { ceiling, count, derive, type Figure, figure } from "../figure.js";
+import { Document } from "../files/document.js";
 import type { Context, Engine, Service } from "../model.js";
-import { Document } from "../plan.js";
 import {
   type Branch,
   type Call,

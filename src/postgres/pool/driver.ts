@@ -35,7 +35,7 @@ export interface Driver extends EventEmitter {
   /** False from when a statement is sent until the server is ready for the next. */
   readonly readyForQuery: boolean | undefined;
   /** Set by `end()`. The socket's closing is then no error. */
-  _ending: boolean;
+  _ending: boolean | undefined;
   readonly _connected?: boolean;
   connect(callback: (error?: Error | null) => void): unknown;
   query: (...args: unknown[]) => unknown;

@@ -70,7 +70,7 @@ class Outbox {
   }
 
   #stageRun(to: Destination): void {
-    for (let start = this.#runStart; start < this.#runEnd; ) {
+    for (let start = this.#runStart; start < this.#runEnd;) {
       if (this.#staged === stage.length) this.#writeStage();
       if (this.#count === 0 || this.#destinations[this.#count - 1] !== to) {
         if (this.#count === maxWrites || to.flushNumber === this.#flushNumber) this.#writeStage();

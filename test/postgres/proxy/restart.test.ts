@@ -27,7 +27,13 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("several proxies", () => {
   }
 
   async function pidAtUnixSocket({ folder: host, port }: TestProxy) {
-    const client = await connected({ host, port, database: "pgbouncer", user: "postgres", password: "admin-secret" });
+    const client = await connected({
+      host,
+      port,
+      database: "pgbouncer",
+      user: "postgres",
+      password: "admin-secret",
+    });
     return JSON.parse(await client.value("SHOW STATUS")).pid;
   }
 
@@ -49,7 +55,12 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("several proxies", () => {
     (await fetch(`http://127.0.0.1:${port}/ready`, { headers: { connection: "close" } })).status;
 
   test("pgbench -C loses no connection while successors take over the port, the Unix socket and the pidfile", async () => {
-    const settings = { so_reuseport: 1, pidfile: "pid", metrics_port: await freePort(), shutdown_timeout: 60 };
+    const settings = {
+      so_reuseport: 1,
+      pidfile: "pid",
+      metrics_port: await freePort(),
+      shutdown_timeout: 60,
+    };
     const first = await proxyForTest(server, { settings });
     const script = join(first.folder, "one.sql");
     writeFileSync(script, "SELECT 1");
@@ -132,7 +143,12 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("several proxies", () => {
     };
     two.configure({ settings, peers });
     await two.admin("RELOAD");
-    expect((await two.admin("SHOW PEERS")).at(-1)).toEqual({ peer_id: 258, host: one.folder, port: one.port, pool_size: 20 });
+    expect((await two.admin("SHOW PEERS")).at(-1)).toEqual({
+      peer_id: 258,
+      host: one.folder,
+      port: one.port,
+      pool_size: 20,
+    });
 
     const waiting = await sleeper(one.port);
     // As PgBouncer lays a key out.
@@ -180,7 +196,11 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("several proxies", () => {
     const url = `postgres://app:app-secret@127.0.0.1:${port}/appdb`;
     const clients = [];
     let refusal;
-    while (!refusal) await connected(url).then((client) => clients.push(client), (error) => (refusal = error));
+    while (!refusal)
+      await connected(url).then(
+        (client) => clients.push(client),
+        (error) => (refusal = error),
+      );
     expect(refusal).toMatchObject({ code: "53300", message: expect.stringContaining("ulimit -n = 100") });
     expect((await proxyStatus(url)).clients).toBe(clients.length);
 

@@ -59,7 +59,8 @@ export class Cancels {
       const size = this.poolSizeOf(peer) || Infinity;
       await this.forwarderTo(id).send(peer, withHops(key, hopsOf(key) - 1), size, limitMs);
     } catch (error) {
-      if (settings.log_pooler_errors) this.#pools.log(`a cancel did not reach peer ${id}: ${messageOf(error)}`);
+      if (settings.log_pooler_errors)
+        this.#pools.log(`a cancel did not reach peer ${id}: ${messageOf(error)}`);
     }
   }
 }
