@@ -1,13 +1,25 @@
-import { type Command, Option } from "commander";
-import type { EpochUnit } from "../move/dates.js";
+import { type Command, InvalidArgumentError } from "commander";
+import type { Epochs } from "../move/dates.js";
 import { errorLine } from "./failure.js";
 import { toJson } from "./json.js";
 
 interface Flags {
   dryRun?: boolean;
   dataOnly?: boolean;
-  epoch?: EpochUnit;
+  epoch?: Epochs;
   json?: true;
+}
+
+const noEpochs: Epochs = { columns: new Map(), others: undefined };
+
+function addEpoch(text: string, { columns, others }: Epochs = noEpochs): Epochs {
+  const at = text.lastIndexOf("=");
+  const unit = text.slice(at + 1);
+  if (unit !== "seconds" && unit !== "milliseconds")
+    throw new InvalidArgumentError("The unit must be seconds or milliseconds.");
+  return at < 0
+    ? { columns, others: unit }
+    : { columns: new Map(columns).set(text.slice(0, at), unit), others };
 }
 
 export function addMoveCommand(program: Command): void {
@@ -22,11 +34,10 @@ export function addMoveCommand(program: Command): void {
     .argument("<url>", "a postgres:// or mysql:// URL")
     .option("--dry-run", "print the DDL and every problem, and write nothing")
     .option("--data-only", "fill the tables that your own migrations made")
-    .addOption(
-      new Option(
-        "--epoch <unit>",
-        "what numbers in columns of dates count, from 1970 (default: by their size)",
-      ).choices(["seconds", "milliseconds"]),
+    .option(
+      "--epoch <[table.column=]unit>",
+      "seconds or milliseconds: what numbers in columns of dates count, from 1970. Repeatable (default: by their size)",
+      addEpoch,
     )
     .option("--json", "print one JSON document")
     .action(run);
@@ -35,13 +46,13 @@ export function addMoveCommand(program: Command): void {
 async function run(
   file: string,
   url: string,
-  { dryRun = false, dataOnly = false, epoch, json }: Flags,
+  { dryRun = false, dataOnly = false, epoch: epochs = noEpochs, json }: Flags,
 ): Promise<void> {
   const { move } = await import("../move/move.js");
   const { conclusion, problemLine, renderMove, showProgress } = await import("../move/report.js");
   const { stdout, stderr } = process;
   const { onProgress, end } = showProgress(stderr);
-  const result = await move(file, url, { dryRun, dataOnly, epoch, onProgress }).finally(end);
+  const result = await move(file, url, { dryRun, dataOnly, epochs, onProgress }).finally(end);
   const { tables, skipped, problems, notes, ddl } = result;
   if (json) {
     stdout.write(

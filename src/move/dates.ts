@@ -4,6 +4,18 @@ import type { Value } from "./source/snapshot.js";
 
 export type EpochUnit = "seconds" | "milliseconds";
 
+/** What numbers in columns of dates count, where that is known. */
+export interface Epochs {
+  /** By `table.column`. These hold whatever a number's size. */
+  readonly columns: ReadonlyMap<string, EpochUnit>;
+  /** For the other columns. A number whose size suggests the other unit stops the move. */
+  readonly others: EpochUnit | undefined;
+}
+
+export const utcNote =
+  "A time with no zone is taken to be in UTC, as it is by SQLite's own functions. If your program stores local times, " +
+  "as Django does with USE_TZ off, they arrive shifted.";
+
 const clock = String.raw`([01]\d|2[0-3]):([0-5]\d)(?::([0-5]\d)(?:\.(\d{1,18}))?)?`;
 const moment = new RegExp(
   String.raw`^(\d{4})-(\d\d)-(\d\d)(?:[ T]${clock} ?(?:Z|UTC|([+-])([01]\d)(?::?([0-5]\d))?)?)?$`,
@@ -15,17 +27,35 @@ const timeOfDay = new RegExp(`^(?:2000-01-01 )?${clock}$`);
 
 export function timeConverter(
   { kind, scale = 6 }: Type,
-  epoch: EpochUnit | undefined,
-  note: (text: string) => void,
+  epochs: Epochs,
+  label: string,
+  notes: Set<string>,
 ): (value: NonNullable<Value>) => string {
-  let columnUnit: EpochUnit | undefined;
+  const note = (text: string) => notes.add(`${label}: ${text}`);
+  const given = epochs.columns.get(label);
+  let unit = given ?? epochs.others;
+  let hasNumbers = false;
   let hasOffsets = false;
 
+  function checkUnit(number: number): void {
+    const apparent = unitOf(number);
+    unit ??= apparent;
+    if (!unit)
+      throw new Unfit(
+        `is a number of unknown unit. If it counts from 1970, say --epoch ${label}=seconds, or =milliseconds`,
+      );
+    if (!hasNumbers) note(`numbers are read as ${unit} since 1970.`);
+    hasNumbers = true;
+    if (!apparent || apparent === unit) return;
+    if (!given)
+      throw new Unfit(
+        `looks like ${apparent} since 1970, not ${unit}. Correct it, or give the one unit of its column with --epoch ${label}=UNIT`,
+      );
+    if (apparent === "seconds") note("some numbers look like seconds. As milliseconds, they fall in 1970.");
+  }
+
   function fromNumber(number: number): string {
-    const unit = epoch ?? (number === 0 ? undefined : unitOf(number));
-    if (unit && !columnUnit) note(`numbers are read as ${(columnUnit = unit)} since 1970.`);
-    if (unit && unit !== columnUnit)
-      throw new Unfit(`looks like ${unit} since 1970, but earlier rows do not. Say which with --epoch`);
+    if (number !== 0) checkUnit(number);
     const places = unit === "seconds" ? 6 : 3;
     if (!(Math.abs(number) < 1e15) || Number(number.toFixed(places)) !== number)
       throw new Unfit("is not a whole number of microseconds in the years 1 to 9999");
@@ -68,10 +98,9 @@ export function timeConverter(
 }
 
 /** Only a number that falls between 1973 and 2286 in one unit is taken to be in it. */
-function unitOf(number: number): EpochUnit {
+function unitOf(number: number): EpochUnit | undefined {
   if (number >= 1e8 && number < 1e10) return "seconds";
-  if (number >= 1e11 && number < 1e13) return "milliseconds";
-  throw new Unfit("is a number of unknown unit. If it counts from 1970, say --epoch seconds or milliseconds");
+  return number >= 1e11 && number < 1e13 ? "milliseconds" : undefined;
 }
 
 function isInCalendar(year: number, month: number, day: number): boolean {

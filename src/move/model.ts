@@ -26,6 +26,10 @@ export interface Type {
   readonly precision?: number;
   /** Digits after the point, of a decimal or of a time's seconds. */
   readonly scale?: number;
+  /** A float of 32 bits. */
+  readonly single?: boolean;
+  /** A timestamp that the server shows in each session's own zone. */
+  readonly zoned?: boolean;
   /** JSON that the server stores parsed, and so spells its own way. */
   readonly parsed?: boolean;
   /** In place of the kind's usual type. */

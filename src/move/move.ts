@@ -9,13 +9,13 @@ import { codeOf, FairgateError } from "../core/errors.js";
 import { type Address, isServerUrl, parseAddress } from "../servers/address.js";
 import { reasonOf } from "../servers/failure.js";
 import { compare, Digest } from "./compare.js";
-import type { EpochUnit } from "./dates.js";
+import type { Epochs } from "./dates.js";
 import { type Findings, MoveStopped, type Problem } from "./model.js";
 import { alreadyExists, alreadyHasRows, type Plan, planMove } from "./plan.js";
 import { type SilenceLimits, silenceLimits } from "./silence.js";
 import { duplicates, longestKey } from "./source/keys.js";
 import { examplesPerProblem, RowReader } from "./source/rows.js";
-import { readSchema } from "./source/schema.js";
+import { readSchema, type Schema } from "./source/schema.js";
 import { Snapshot } from "./source/snapshot.js";
 import {
   type DesignContext,
@@ -37,7 +37,7 @@ export interface Progress {
 export interface MoveOptions {
   readonly dryRun: boolean;
   readonly dataOnly: boolean;
-  readonly epoch: EpochUnit | undefined;
+  readonly epochs: Epochs;
   readonly onProgress: (progress: Progress) => void;
   readonly silence?: SilenceLimits;
 }
@@ -82,6 +82,17 @@ function addressOf(file: string, url: string): Address {
   return parseAddress(url);
 }
 
+function epochsFor({ tables, maker }: Schema, given: Epochs): Epochs {
+  const labels = tables.flatMap((table) => table.columns.map(({ name }) => `${table.name}.${name}`));
+  const unknown = [...given.columns.keys()].find((label) => !labels.includes(label));
+  if (unknown !== undefined)
+    throw new MoveStopped({ reason: `--epoch names ${unknown}, and the file has no such column` });
+  if (maker !== "prisma" || given.others) return given;
+  // Prisma reads every number as milliseconds.
+  const columns = new Map(labels.map((label) => [label, given.columns.get(label) ?? "milliseconds"]));
+  return { columns, others: undefined };
+}
+
 class Move {
   readonly #result: MoveResult;
   readonly #digests = new Map<Load, Digest>();
@@ -103,7 +114,7 @@ class Move {
       notes,
       outcome: "stopped",
     };
-    this.#rules = { dialect: target.dialect, epoch: options.epoch, notes };
+    this.#rules = { dialect: target.dialect, epochs: options.epochs, notes };
   }
 
   async run(): Promise<MoveResult> {
@@ -140,8 +151,7 @@ class Move {
     result.skipped.push(...schema.skippedObjects);
     if (schema.tables.length === 0)
       throw new MoveStopped({ reason: `${snapshot.file} has no tables to move` });
-    // Prisma stores every date in milliseconds.
-    if (schema.maker === "prisma") this.#rules = { ...this.#rules, epoch: options.epoch ?? "milliseconds" };
+    this.#rules = { ...this.#rules, epochs: epochsFor(schema, options.epochs) };
     if (!options.dryRun) await target.begin();
     const plan = await planMove(schema, target, options.dataOnly, this.#context);
     if (

@@ -1,4 +1,5 @@
 /** Decides, for each table of the file, whether it is created, filled or only compared. It writes nothing. */
+import { utcNote } from "./dates.js";
 import { fold, named, type Reference, referenceLabel, type Table } from "./model.js";
 import { orphans } from "./source/foreign-keys.js";
 import { djangoNotes } from "./source/makers.js";
@@ -51,7 +52,11 @@ export async function planMove(
     } else if (isRecord && (hasRows || !found)) {
       skipped.push({ kind: "table", name, reason: "the server's own migrations keep their own record" });
     } else if (!found) {
-      problems.push({ table: name, reason: "the server has no such table. Run your migrations there first" });
+      problems.push({
+        table: name,
+        reason:
+          "the server has no such table. Run your migrations there first, or drop it in a copy of the file",
+      });
     } else if (!dataOnly && !hasAll) {
       problems.push({ table: name, reason: hasRows ? alreadyHasRows : alreadyExists });
     } else {
@@ -65,6 +70,11 @@ export async function planMove(
   if (!dataOnly && schema.maker === "django") {
     for (const note of djangoNotes(schema.tables, target.dialect)) context.findings.notes.add(note);
   }
+  const keyless = schema.tables.filter(({ indexes }) => !indexes.some(({ kind }) => kind === "primary"));
+  if (keyless.length > 0)
+    context.findings.notes.add(
+      `The hidden rowid is not moved, so these tables, which have no primary key, lose their rows' order: ${keyless.map(({ name }) => name).join(", ")}.`,
+    );
   for (const table of creates) {
     for (const key of table.foreignKeys) {
       const parent = named(schema.tables, key.parent);
@@ -85,18 +95,19 @@ export async function planMove(
   }
   // A finished move is designed again, so that running it again lists all that it left out.
   if (hasAll && !dataOnly) target.design(schema.tables, context);
-  for (const load of dataOnly ? [] : present) {
-    const has = named(existing, load.name)?.references.map((key) => fold(referenceLabel(load.name, key)));
-    for (const name of load.table.foreignKeys.map((key) => referenceLabel(load.table.name, key))) {
-      if (!has?.includes(fold(name)))
-        skipped.push({
-          kind: "foreign key",
-          name,
-          reason: "the server had this table already, without the key",
-        });
+  for (const load of [...fills, ...present]) {
+    const has = named(existing, load.name)?.references.map(identityOf);
+    for (const key of load.table.foreignKeys.filter((own) => !has?.includes(identityOf(own)))) {
+      const reason = "the server had this table already, without the key";
+      skipped.push({ kind: "foreign key", name: referenceLabel(load.table.name, key), reason });
     }
   }
   return { design: target.design(creates, context), fills, present };
+}
+
+/** The same for one key, whatever the case of its names and the order of its columns. */
+function identityOf({ parent, columns }: Reference): string {
+  return JSON.stringify([fold(parent), ...columns.map(fold).sort()]);
 }
 
 export const alreadyHasRows =
@@ -108,7 +119,7 @@ function loadInto(
   table: Table,
   found: TargetTable,
   schema: Schema,
-  { findings: { problems }, rules }: DesignContext,
+  { findings: { problems, notes }, rules }: DesignContext,
 ): Load | undefined {
   const before = problems.length;
   const problem = (column: string, reason: string) => problems.push({ table: table.name, column, reason });
@@ -120,6 +131,7 @@ function loadInto(
       return [];
     }
     let { type } = column;
+    if (type.zoned) notes.add(utcNote);
     if (type.kind === "microseconds" && !(schema.maker === "django" && own.kind === "integer"))
       type = { kind: "text" };
     // MySQL's BOOLEAN is a small integer.

@@ -2,14 +2,13 @@
  * Each value has one spelling, which both servers read, and to which their answers are brought for comparison:
  * numbers in decimal, booleans as 1 and 0, blobs in hex, and times as `2024-01-31 12:00:00.5` in UTC.
  */
-import { type EpochUnit, timeConverter } from "./dates.js";
+import { type Epochs, timeConverter } from "./dates.js";
 import { type Type, Unfit } from "./model.js";
 import type { Value } from "./source/snapshot.js";
 
 export interface Rules {
   readonly dialect: "postgres" | "mysql";
-  /** What a number in a column of dates counts, where that is known. */
-  readonly epoch: EpochUnit | undefined;
+  readonly epochs: Epochs;
   readonly notes: Set<string>;
 }
 
@@ -25,7 +24,7 @@ export function converterFor(type: Type, rules: Rules, label: string): Converter
     case "microseconds":
       return (value) => integer(value, type);
     case "float":
-      return (value) => float(value, rules);
+      return (value) => float(value, type, rules);
     case "decimal":
       return (value) => decimal(value, type);
     case "boolean":
@@ -41,7 +40,7 @@ export function converterFor(type: Type, rules: Rules, label: string): Converter
     case "date":
     case "time":
     case "timestamp":
-      return timeConverter(type, rules.epoch, (note) => rules.notes.add(`${label}: ${note}`));
+      return timeConverter(type, rules.epochs, label, rules.notes);
   }
 }
 
@@ -60,15 +59,16 @@ export function floatText(value: number): string {
   return Object.is(value, -0) ? "-0" : String(value);
 }
 
-function float(value: Value, { dialect }: Rules): string {
-  if (typeof value === "bigint") {
-    if (BigInt(Number(value)) !== value)
-      throw new Unfit("has more digits than a floating-point number holds");
-    return String(Number(value));
-  }
-  if (typeof value !== "number") throw new Unfit("is not a number");
-  if (dialect === "mysql" && !Number.isFinite(value)) throw new Unfit("is a number that MySQL does not have");
-  return floatText(value);
+function float(value: Value, { single }: Type, { dialect }: Rules): string {
+  if (typeof value !== "number" && typeof value !== "bigint") throw new Unfit("is not a number");
+  const number = Number(value);
+  if (typeof value === "bigint" && BigInt(number) !== value)
+    throw new Unfit("has more digits than a floating-point number holds");
+  if (dialect === "mysql" && !Number.isFinite(number))
+    throw new Unfit("is a number that MySQL does not have");
+  if (single && Math.fround(number) !== number)
+    throw new Unfit(`would become ${Math.fround(number)}. Give the server's column double precision`);
+  return floatText(number);
 }
 
 /** With no exponent and no spare zeros. Undefined for what is not a number. */
@@ -109,7 +109,8 @@ function boolean(value: Value): string {
 function text(value: Value, { strict, length }: Type, { dialect }: Rules): string {
   if (typeof value === "object") throw new Unfit("is a blob, in a column of text");
   if (typeof value !== "string" && strict) throw new Unfit("is a number, in a column of text");
-  const string = String(value);
+  // SQLite writes a whole REAL as 1.0.
+  const string = typeof value === "number" && Number.isSafeInteger(value) ? value.toFixed(1) : String(value);
   if (string.length > maxValueLength) throw new Unfit("is longer than the 200 MiB that a move carries");
   if (dialect === "postgres" && string.includes("\0"))
     throw new Unfit("has a NUL character, which PostgreSQL's text cannot hold");
@@ -131,12 +132,31 @@ function blob(value: Value, { strict, length = maxValueLength }: Type): string {
   return bytes.toString("hex");
 }
 
+const jsonStrings = /"[^"\\]*(?:\\.[^"\\]*)*"/g;
+const jsonScalars = new RegExp(String.raw`${jsonStrings.source}|-?\d[\d.eE+-]*`, "g");
+
+function keysIn(document: unknown): number {
+  let keys = 0;
+  const values = [document];
+  for (const value of values) {
+    if (typeof value !== "object" || value === null) continue;
+    const members = Object.values(value);
+    if (!Array.isArray(value)) keys += members.length;
+    for (const member of members) values.push(member);
+  }
+  return keys;
+}
+
 function json(string: string, { parsed }: Type, { dialect }: Rules): string {
+  let value: unknown;
   try {
-    JSON.parse(string);
+    value = JSON.parse(string);
   } catch {
     throw new Unfit("is not JSON");
   }
+  // SQLite reads the first of the two, and the server keeps only the last.
+  if (parsed && string.replace(jsonStrings, "").split(":").length - 1 !== keysIn(value))
+    throw new Unfit("has one key twice in an object, and the server would drop a value");
   if (parsed && dialect === "postgres" && string.replaceAll("\\\\", "").includes("\\u0000"))
     throw new Unfit("has a NUL character, which PostgreSQL's jsonb cannot hold");
   return string;
@@ -144,7 +164,7 @@ function json(string: string, { parsed }: Type, { dialect }: Rules): string {
 
 /** One spelling for all JSON texts that mean the same. Numbers keep every digit. */
 export function canonicalJson(string: string): string {
-  const tagged = string.replace(/"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g, (token) =>
+  const tagged = string.replace(jsonScalars, (token) =>
     token.startsWith('"') ? `"s${token.slice(1)}` : `"n${plainDecimal(token) ?? token}"`,
   );
   return JSON.stringify(JSON.parse(tagged), (_, value: unknown) =>

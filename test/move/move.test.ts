@@ -7,7 +7,7 @@ import { Snapshot } from "../../dist/move/source/snapshot.js";
 import { fairgate } from "../cli/fairgate.js";
 import { startNode } from "../support/processes.js";
 import { scratchFile } from "../support/scratch.js";
-import { fileWith, move, relayed, series, type Server, servers } from "./support.js";
+import { fileWith, move, noEpochs, relayed, series, type Server, servers } from "./support.js";
 
 const moved = { outcome: "moved", problems: [] };
 const placesOf = ({ problems }: { problems: any[] }) =>
@@ -211,6 +211,15 @@ describe.each(servers())("to $name", ({ name, start }) => {
     expect(placesOf(await move(file, url))).toEqual(["c.k rowid = 2"]);
   });
 
+  test("a child is an orphan where its parent's NOCASE could not be carried", async () => {
+    const { url, tables } = await server.database();
+    const file = fileWith(`CREATE TABLE root (k TEXT PRIMARY KEY); INSERT INTO root VALUES ('a');
+      CREATE TABLE p (k TEXT PRIMARY KEY COLLATE NOCASE REFERENCES root); INSERT INTO p VALUES ('a');
+      CREATE TABLE c (k TEXT REFERENCES p); INSERT INTO c VALUES ('A')`);
+    expect((await move(file, url)).problems).toMatchObject([{ table: "c", column: "k" }]);
+    expect(await tables()).toEqual([]);
+  });
+
   test("a file with a collation of its program's own moves, and bad UTF-16 does not", async () => {
     const { url } = await server.database();
     const file =
@@ -230,10 +239,10 @@ describe.each(servers())("to $name", ({ name, start }) => {
     const schema = (key: string) =>
       `CREATE TABLE p (id INT PRIMARY KEY); CREATE TABLE c (p INT${key}); INSERT INTO p VALUES (1)`;
     await query(schema(""));
-    expect(await move(fileWith(schema(" REFERENCES p")), url)).toMatchObject({
-      outcome: "found",
-      skipped: [{ kind: "foreign key", name: "c (p) → p" }],
-    });
+    const file = fileWith(schema(" REFERENCES p"));
+    const skipped = [{ kind: "foreign key", name: "c (p) → p" }];
+    expect(await move(file, url)).toMatchObject({ outcome: "found", skipped });
+    expect(await move(file, url, { dataOnly: true })).toMatchObject({ ...moved, skipped });
   });
 
   test("what is not translated is listed by name, and a dry run's script runs as it is", async () => {
@@ -314,7 +323,9 @@ describe.each(servers())("to $name", ({ name, start }) => {
       CREATE TABLE fairgate_migrations (name TEXT PRIMARY KEY NOT NULL, applied_at TEXT NOT NULL);
       INSERT INTO fairgate_migrations VALUES ('001', 'then')`);
     expect(placesOf(await move(file, url, { dataOnly: true }))).toEqual(["player.born id = 9"]);
-    expect(await move(file, url, { dataOnly: true, epoch: "milliseconds" })).toMatchObject({
+    expect(
+      await move(file, url, { dataOnly: true, epochs: { ...noEpochs, others: "milliseconds" } }),
+    ).toMatchObject({
       ...moved,
       skipped: [{ name: "schema_migrations" }],
     });
@@ -337,7 +348,15 @@ describe.each(servers())("to $name", ({ name, start }) => {
     await query("CREATE TABLE first (n INT); CREATE TABLE parent (id INT PRIMARY KEY)");
     const schemas = {
       "n INT CHECK (n <> 250), f FLOAT8": { row: "id = 500" },
-      "n INT, f FLOAT4": { column: "f", row: "id = 246", reason: expect.stringContaining("gave back") },
+      "n INT, f FLOAT4": {
+        column: "f",
+        row: "id = 246",
+        reason: expect.stringContaining("double precision"),
+      },
+      [`n ${isPostgres ? "CHAR(3)" : "BIT(24)"}, f FLOAT8`]: {
+        column: "n",
+        reason: expect.stringContaining("gave back"),
+      },
       "n INT": { column: "f", reason: expect.stringContaining("no such column") },
       "n INT, f FLOAT8, more INT NOT NULL": { column: "more" },
       "n INT, f FLOAT8, FOREIGN KEY (n) REFERENCES parent (id)": {},
@@ -350,6 +369,71 @@ describe.each(servers())("to $name", ({ name, start }) => {
       });
       expect(await query("SELECT n FROM first UNION ALL SELECT id FROM t")).toEqual([]);
     }
+  });
+
+  test("a column of single precision takes only the numbers that it holds exactly", async () => {
+    const { url, query } = await server.database();
+    await query("CREATE TABLE t (f FLOAT4)");
+    const fileOf = (values: string) => fileWith(`CREATE TABLE t (f REAL); INSERT INTO t VALUES ${values}`);
+    // The server would print 0.1 for what it had rounded.
+    expect(placesOf(await move(fileOf("(0.5), (0.1)"), url, { dataOnly: true }))).toEqual(["t.f rowid = 2"]);
+    expect(await move(fileOf(`(${Math.fround(0.1)}), (16777215)`), url, { dataOnly: true })).toMatchObject(
+      moved,
+    );
+  });
+
+  test("JSON with one key twice arrives whole, or stops the move", async () => {
+    const { url, query } = await server.database();
+    const twice = '[{"a": 1, "b": 2, "\\u0061": 3}]';
+    const file = fileWith(`CREATE TABLE t (j JSONB);
+      INSERT INTO t VALUES ('{"a:": {"a:": [{"__proto__": ":\\":"}]}}'), ('${twice}')`);
+    const result = await move(file, url);
+    if (name === "MariaDB")
+      expect(await query("SELECT concat(j, '') LIKE '%1%2%3%' AS whole FROM t")).toContainEqual({ whole: 1 });
+    else expect(placesOf(result)).toEqual(["t.j rowid = 2"]);
+  });
+
+  test("the unit given for one column of dates does not put another's in 1970", async () => {
+    const { url, query } = await server.database();
+    const file = fileWith(`CREATE TABLE t (born DATETIME, seen DATETIME);
+      INSERT INTO t VALUES (-86400000, 1700000000), (864000000, 1700000000)`);
+    const epochs = { ...noEpochs, others: "milliseconds" } as const;
+    expect(placesOf(await move(file, url, { epochs }))).toEqual(["t.seen rowid = 1"]);
+    expect(await fairgate("move", "--epoch", "t.bron=milliseconds", file, url)).toMatchObject({
+      status: 1,
+      stderr: expect.stringContaining("--epoch names t.bron"),
+    });
+    expect(
+      await fairgate("move", "--epoch", "t.born=milliseconds", "--epoch", "seconds", file, url),
+    ).toMatchObject({
+      status: 0,
+      stdout: expect.stringContaining("t.born: some numbers look like seconds"),
+    });
+    expect(await query("SELECT born, seen FROM t ORDER BY born")).toEqual(
+      [-86400000, 864000000].map((born) => ({ born: new Date(born), seen: new Date(1700000000_000) })),
+    );
+  });
+
+  test("--data-only says that times are taken for UTC, and writes a REAL as SQLite does", async () => {
+    const { url, query } = await server.database();
+    await query(`CREATE TABLE t (at ${isPostgres ? "timestamptz" : "TIMESTAMP NULL"}, v TEXT)`);
+    const file = fileWith(
+      "CREATE TABLE t (at DATETIME, v REAL); INSERT INTO t VALUES ('2024-01-01 12:00', 2)",
+    );
+    const notes = [...(await move(file, url, { dataOnly: true })).notes].join();
+    expect(notes).toContain("local times");
+    expect(notes).toContain("rowid is not moved");
+    expect(await query("SELECT v FROM t")).toEqual([{ v: "2.0" }]);
+  });
+
+  test("a table that is only named like a full-text index's own is moved", async () => {
+    const { url, tables } = await server.database();
+    const file = fileWith(`CREATE TABLE page_content (id INTEGER PRIMARY KEY, body TEXT);
+      INSERT INTO page_content VALUES (1, 'a');
+      CREATE VIRTUAL TABLE page USING fts5(body, content = 'page_content', content_rowid = id);
+      CREATE VIRTUAL TABLE other USING fts5(content)`);
+    expect(await move(file, url)).toMatchObject({ ...moved, tables: [{ name: "page_content", rows: 1 }] });
+    expect(await tables()).toEqual(["page_content"]);
   });
 
   test("rows still in the WAL are moved, and a write meanwhile undoes the move", async () => {
@@ -381,7 +465,7 @@ describe.each(servers())("to $name", ({ name, start }) => {
       INSERT INTO p ${series(5000)} SELECT n FROM series; INSERT INTO c SELECT id FROM p`);
       const program = `import { move } from "./dist/move/move.js";
       const [file, url, step] = process.argv.slice(1);
-      await move(file, url, { onProgress: (at) => at.step === step && at.table === "c" && at.done && process.kill(process.pid, 9) });`;
+      await move(file, url, { epochs: { columns: new Map() }, onProgress: (at) => at.step === step && at.table === "c" && at.done && process.kill(process.pid, 9) });`;
       expect(await startNode(program, [file, url, step]).ended).toMatchObject({ signal: "SIGKILL" });
       expect((await tables()).filter((table) => !table.startsWith("_fairgate_move_"))).toEqual([]);
       expect(await move(file, url)).toMatchObject(moved);
@@ -462,6 +546,7 @@ describe.each(servers())("to $name", ({ name, start }) => {
     const result = await move(file, url);
     expect(result).toMatchObject({ ...moved, skipped: [{ name: "__drizzle_migrations" }] });
     expect([...result.notes].join()).toContain(isPostgres ? "t.took arrives as a number" : "icontains");
+    expect([...result.notes].join()).toContain("t.ref is taken for a UUIDField");
     await query("UPDATE t SET made = DEFAULT");
     expect(Math.abs((await query("SELECT made FROM t"))[0].made - Date.now())).toBeLessThan(600_000);
     expect(await query("SELECT ref, facts FROM t")).toEqual([
@@ -506,7 +591,7 @@ describe.each(servers())("to $name", ({ name, start }) => {
       hasUuid: false,
     } as const;
     const findings = { skipped: [], problems: [], notes: new Set<string>() };
-    const rules = { dialect: "mysql", epoch: undefined, notes: findings.notes } as const;
+    const rules = { dialect: "mysql", epochs: noEpochs, notes: findings.notes } as const;
     const { beforeRows, afterRows } = designForMysql(readSchema(snapshot).tables, tidb, {
       snapshot,
       rules,

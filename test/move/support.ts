@@ -110,8 +110,10 @@ export function series(count: number) {
   return `WITH RECURSIVE series (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM series WHERE n < ${count})`;
 }
 
+export const noEpochs = { columns: new Map(), others: undefined };
+
 /** A move in this process, which spares each test the command's start. */
 export function move(file: string, url: string, options: Partial<MoveOptions> = {}) {
-  const defaults = { dryRun: false, dataOnly: false, epoch: undefined, onProgress: () => undefined };
+  const defaults = { dryRun: false, dataOnly: false, epochs: noEpochs, onProgress: () => undefined };
   return moveFile(file, url, { ...defaults, ...options });
 }

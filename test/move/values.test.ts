@@ -6,8 +6,13 @@ import { clausesOf } from "../../dist/move/source/clauses.js";
 import { canonicalJson, plainDecimal } from "../../dist/move/values.js";
 
 const seeded = { seed: 1, numRuns: 1000 };
-const timestamps = (epoch?: "seconds" | "milliseconds") =>
-  timeConverter({ kind: "timestamp" }, epoch, () => undefined);
+const timestamps = (unit?: "seconds" | "milliseconds") =>
+  timeConverter(
+    { kind: "timestamp" },
+    { columns: new Map(unit && [["t.at", unit]]), others: undefined },
+    "t.at",
+    new Set(),
+  );
 
 test("a plain decimal is the same number", () => {
   const isSame = (number: number) => {
@@ -30,7 +35,7 @@ test("a date is the same instant as text and as a number", () => {
 test("a number's unit is taken only where its size leaves no doubt, and a column has one unit", () => {
   const convert = timestamps();
   expect(convert(1700000000123n)).toBe("2023-11-14 22:13:20.123");
-  expect(() => convert(1700000000n)).toThrow("earlier rows");
+  expect(() => convert(1700000000n)).toThrow("looks like seconds");
   for (const doubtful of [20240131n, 2460000.5, -1e9, 5e10, 1.7e15])
     expect(() => timestamps()(doubtful)).toThrow("--epoch");
   expect(timestamps("seconds")(-0.25)).toBe("1969-12-31 23:59:59.75");

@@ -67,7 +67,7 @@ const integerBits: Partial<Record<string, bigint>> = {
   int: 32n,
   bigint: 64n,
 };
-const kinds: Partial<Record<string, Kind>> = { float: "float", double: "float", date: "date", uuid: "uuid" };
+const kinds: Partial<Record<string, Kind>> = { double: "float", date: "date", uuid: "uuid" };
 
 /** From a type as SHOW COLUMNS writes it. One that is not known here is sent its text, and must give that back. */
 function typeOf(written: string): Type {
@@ -79,8 +79,10 @@ function typeOf(written: string): Type {
   }
   if (name === "decimal") return { kind: "decimal", precision: Number(first), scale: Number(second ?? 0) };
   if (name === "json") return { kind: "json", parsed: true };
+  if (name === "float") return { kind: "float", single: true };
   if (name === "time") return { kind: "time", scale: Number(first ?? 0) };
-  if (name === "datetime" || name === "timestamp") return { kind: "timestamp", scale: Number(first ?? 0) };
+  if (name === "datetime" || name === "timestamp")
+    return { kind: "timestamp", scale: Number(first ?? 0), zoned: name === "timestamp" };
   const kind = /blob|binary/.test(name) ? "blob" : (kinds[name] ?? "text");
   return /char|binary/.test(name) ? { kind, length: Number(first) } : { kind };
 }

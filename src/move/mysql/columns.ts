@@ -1,4 +1,5 @@
 /** The type of each column on MySQL. Text is LONGTEXT, except in an index, where MySQL needs a length. */
+import type { Flavor } from "../../servers/mysql.js";
 import { type Column, type Index, quoted, type Table, type Type } from "../model.js";
 import { linkedColumns } from "../source/foreign-keys.js";
 import { sizesOf } from "../source/types.js";
@@ -92,9 +93,10 @@ export function caselessColumns(tables: readonly Table[]): Set<Column> {
   return caseless;
 }
 
-export function onServer(type: Type, length: number | undefined, hasUuid: boolean): Type {
+export function onServer(type: Type, length: number | undefined, flavor: Flavor, hasUuid: boolean): Type {
   if (type.kind === "uuid" && !hasUuid) return { kind: "text", length: 32 };
-  if (type.kind === "json") return { kind: "json", parsed: true };
+  // MariaDB's JSON is text.
+  if (type.kind === "json") return { kind: "json", parsed: flavor !== "mariadb" };
   if (type.kind !== "decimal") return length === undefined ? type : { ...type, length };
   const { precision = Infinity, scale = 0 } = type;
   return precision <= 65 && scale <= Math.min(30, precision)

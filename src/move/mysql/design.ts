@@ -95,7 +95,7 @@ class Writer {
   }
 
   typeOf(column: Column): Type {
-    return onServer(column.type, this.#lengths.get(column), this.server.hasUuid);
+    return onServer(column.type, this.#lengths.get(column), this.server.flavor, this.server.hasUuid);
   }
 
   createTable(table: Table, name: string): string {

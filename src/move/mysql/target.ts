@@ -175,7 +175,9 @@ class MysqlTarget implements Target {
   read({ name, fields }: Load, onRow: (row: Row) => void): Promise<void> {
     const { connection } = this;
     const encodings = fields.map(({ type }) => (type.kind === "blob" ? "hex" : "utf8"));
-    const sql = `SELECT ${nameList(fields.map((field) => field.name))} FROM ${backquoted(name)}`;
+    // A FLOAT is shown rounded to six digits, and a DOUBLE in full.
+    const columns = fields.map((field) => backquoted(field.name) + (field.type.single ? " * 1e0" : ""));
+    const sql = `SELECT ${columns.join(", ")} FROM ${backquoted(name)}`;
     return new Promise((resolve, reject) => {
       // A query with no callback is not told of a lost connection.
       connection.once("error", reject);
@@ -195,18 +197,27 @@ class MysqlTarget implements Target {
   async prepareCommit(loads: readonly Load[]): Promise<void> {
     for (const load of loads) {
       for (const key of this.#existing.find(({ name }) => name === load.name)?.references ?? []) {
-        await this.#checkReference(load, key);
+        await this.#checkReference(load, key, key.parent);
+      }
+      // The file was searched for orphans. But only integers are sure to match here wherever they do there.
+      for (const key of isStaging(load.name) ? load.table.foreignKeys : []) {
+        const parent = loads.find(({ table }) => table.name === key.parent);
+        const mayDiffer = load.fields.some(
+          ({ name, type }) => key.columns.includes(name) && type.kind !== "integer",
+        );
+        if (parent && mayDiffer) await this.#checkReference(load, key, parent.name);
       }
     }
   }
 
-  async #checkReference({ name, table }: Load, { columns, parent, parentColumns }: Reference): Promise<void> {
+  async #checkReference({ name, table }: Load, key: Reference, parentOnServer: string): Promise<void> {
+    const { columns, parent, parentColumns } = key;
     const values = columns.map((column) => `child.${backquoted(column)}`);
     const matches = parentColumns.map((column, at) => `parent.${backquoted(column)} = ${values[at] ?? ""}`);
     const [orphan] = await this.#query<{ value: unknown }>(
       `SELECT CONCAT_WS(', ', ${values.join()}) AS value FROM ${backquoted(name)} child
        WHERE ${values.map((value) => `${value} IS NOT NULL`).join(" AND ")}
-         AND NOT EXISTS (SELECT 1 FROM ${backquoted(parent)} parent WHERE ${matches.join(" AND ")}) LIMIT 1`,
+         AND NOT EXISTS (SELECT 1 FROM ${backquoted(parentOnServer)} parent WHERE ${matches.join(" AND ")}) LIMIT 1`,
     );
     if (!orphan) return;
     const column = columns.join(", ");

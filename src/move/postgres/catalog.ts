@@ -62,7 +62,6 @@ export async function readTables(client: pg.Client, schema: string): Promise<Pos
 }
 
 const kinds: Partial<Record<string, Kind>> = {
-  float4: "float",
   float8: "float",
   numeric: "decimal",
   bool: "boolean",
@@ -70,7 +69,6 @@ const kinds: Partial<Record<string, Kind>> = {
   date: "date",
   time: "time",
   timestamp: "timestamp",
-  timestamptz: "timestamp",
   json: "json",
   uuid: "uuid",
   interval: "microseconds",
@@ -84,6 +82,8 @@ function typeOf(name: string, modifier: number): Type {
     return { kind: "integer", range: [-limit, limit - 1n] };
   }
   if (name === "jsonb") return { kind: "json", parsed: true };
+  if (name === "float4") return { kind: "float", single: true };
+  if (name === "timestamptz") return { kind: "timestamp", zoned: true, scale: modifier < 0 ? 6 : modifier };
   const kind = kinds[name] ?? "text";
   if (modifier < 0) return { kind };
   if (name === "varchar" || name === "bpchar") return { kind, length: modifier - 4 };

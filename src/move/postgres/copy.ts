@@ -54,7 +54,8 @@ export async function copyIn(
   }
 }
 
-function selected({ name, type: { kind } }: Field): string {
+function selected({ name, type: { kind, single } }: Field): string {
+  if (single) return `${quoted(name)}::float8`;
   if (kind === "blob") return `encode(${quoted(name)}, 'hex')`;
   if (kind === "boolean") return `${quoted(name)}::boolean::int`;
   return kind === "microseconds" ? `(extract(epoch FROM ${quoted(name)}) * 1000000)::bigint` : quoted(name);

@@ -16,14 +16,23 @@ export function makerOf(tables: readonly { name: string }[]): Maker | undefined 
 
 /** Django's JSONField is text with this check, which the server's JSON type stands for. */
 export function isDjangoJson(column: string, { sql }: { sql: string }): boolean {
-  return sql.startsWith(`CHECK ((JSON_VALID(${quoted(column)})`);
+  return sql === `CHECK ((JSON_VALID(${quoted(column)}) OR ${quoted(column)} IS NULL))`;
 }
 
 /** What Django will find amiss in tables that it did not make. */
 export function djangoNotes(tables: readonly Table[], dialect: "postgres" | "mysql"): string[] {
   const cure = "let Django make the tables, and use --data-only.";
+  const uuids = tables.flatMap(({ name: table, columns }) =>
+    columns.filter(({ type }) => type.kind === "uuid").map(({ name }) => `${table}.${name}`),
+  );
+  const notes = uuids.map(
+    (label) => `${label} is taken for a UUIDField. A server with a type for UUIDs adds dashes.`,
+  );
   if (dialect === "mysql")
-    return [`In these tables Django's iexact and icontains tell case apart. To avoid that, ${cure}`];
+    return [
+      ...notes,
+      `In these tables Django's iexact and icontains tell case apart. To avoid that, ${cure}`,
+    ];
   const doubtful = tables.flatMap(({ name: table, columns, foreignKeys }) =>
     columns
       .filter(
@@ -32,7 +41,10 @@ export function djangoNotes(tables: readonly Table[], dialect: "postgres" | "mys
       )
       .map(({ name }) => `${table}.${name}`),
   );
-  return doubtful.map((label) => `${label} arrives as a number. If it is a DurationField, ${cure}`);
+  return [
+    ...notes,
+    ...doubtful.map((label) => `${label} arrives as a number. If it is a DurationField, ${cure}`),
+  ];
 }
 
 export function typeFor(maker: Maker | undefined, declared: string, type: Type): Type {

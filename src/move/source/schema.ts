@@ -1,5 +1,6 @@
 /** Reads a file's tables, and lists all that cannot be translated. */
 import { messageOf } from "../../core/errors.js";
+import { tokens } from "../../core/lexer.js";
 import { type Column, type Index, MoveStopped, named, quoted, type Skipped, type Table } from "../model.js";
 import { clausesOf } from "./clauses.js";
 import { addForeignKeys } from "./foreign-keys.js";
@@ -46,7 +47,8 @@ export function readSchema(snapshot: Snapshot): Schema {
   const skippedParts: Skipped[] = [];
   const deferred = new Map<Table, readonly boolean[]>();
   for (const entry of entries) {
-    const { type, name } = entry;
+    const { name } = entry;
+    const type = isOwnContent(entry, entries) ? "table" : entry.type;
     const reason = reasons[type] ?? tablesOfSqliteOnly.get(name);
     if (reason !== undefined) {
       const kind = type === "virtual" || type === "shadow" ? `${type} table` : type;
@@ -74,6 +76,15 @@ export function readSchema(snapshot: Snapshot): Schema {
       reason: `it is ${version}, and a server has no place for it`,
     });
   return { tables: [...deferred.keys()], skippedObjects, skippedParts, maker };
+}
+
+/** SQLite tells a shadow table by its name alone. A full-text index with `content=` makes none named `…_content`. */
+function isOwnContent({ type, name }: Entry, entries: readonly Entry[]): boolean {
+  const index = type === "shadow" && named(entries, name.replace(/_content$/i, ""));
+  if (!index || index.type !== "virtual") return false;
+  const words = [...tokens(index.sql)].map(({ text }) => text);
+  // FTS5 takes any start of the option's name.
+  return words.some((word, at) => word !== "" && "content".startsWith(word) && words[at + 1] === "=");
 }
 
 interface ColumnInfo {
