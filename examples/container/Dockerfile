@@ -4,6 +4,7 @@ WORKDIR /opt/fairgate
 COPY package.json package-lock.json ./
 RUN npm ci --ignore-scripts
 COPY tsconfig.json ./
+COPY etc/licenses etc/licenses
 COPY native native
 COPY scripts scripts
 COPY src src

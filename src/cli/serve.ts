@@ -34,7 +34,8 @@ async function run(file: string, { metricsPort, metricsHost }: Flags): Promise<v
   const { brokerPage } = await import("../metrics/broker.js");
   let serving: Broker | undefined;
   // First, so that a port that is taken does not cost a running broker its place.
-  const pages = await servePages(metricsHost ?? "127.0.0.1", metricsPort, {
+  const where = () => ({ host: metricsHost ?? "127.0.0.1", port: metricsPort });
+  const pages = await servePages(metricsPort, where, {
     "/metrics": () => serving && brokerPage(file, serving.status()),
   });
   try {

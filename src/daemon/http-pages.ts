@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
-import type { AddressInfo } from "node:net";
+import type { AddressInfo, ListenOptions } from "node:net";
 import { FairgateError, messageOf } from "../core/errors.js";
 import { prometheusContentType } from "../core/prometheus.js";
 
@@ -11,13 +11,8 @@ export type Pages = Readonly<Record<`/${string}`, () => string | undefined>>;
 const maxConnections = 32;
 const silenceLimitMs = 10_000;
 
-/** Serves plain-text pages, such as `/metrics`, by their paths. Port 0 takes any free one. `bind` may make the socket. */
-export async function servePages(
-  host: string,
-  port: number,
-  pages: Pages,
-  bind?: (host: string, port: number) => { fd: number },
-) {
+/** Serves plain-text pages, such as `/metrics`, by their paths. Port 0 takes any free one. `where` gives the address, or a bound socket. */
+export async function servePages(port: number, where: () => ListenOptions | { fd: number }, pages: Pages) {
   const byPath = new Map(Object.entries(pages));
   const server = createServer(({ method, url = "" }, response) => {
     const page = byPath.get(url.split("?", 1).join());
@@ -34,9 +29,10 @@ export async function servePages(
   server.maxConnections = maxConnections;
   server.setTimeout(silenceLimitMs);
   try {
-    await once(server.listen(bind?.(host, port) ?? { host, port }), "listening");
-  } catch (error) {
-    throw new FairgateError("FAIRGATE_CONFIG", `Cannot serve metrics on port ${port}: ${messageOf(error)}.`);
+    await once(server.listen(where()), "listening");
+  } catch (cause) {
+    const message = `Cannot serve metrics on port ${port}: ${messageOf(cause)}.`;
+    throw new FairgateError("FAIRGATE_CONFIG", message, "not-started", { cause });
   }
   // A failed accept costs one scrape, and must not end the process.
   server.on("error", () => undefined);

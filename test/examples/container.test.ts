@@ -1,6 +1,7 @@
 // No container engine is used. The command line, the user, the probes and the signal are read from the example's files.
 import { spawnSync } from "node:child_process";
 import { chmodSync, cpSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import { networkInterfaces } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { parseAllDocuments } from "yaml";
@@ -24,6 +25,19 @@ test("the drain ends within Docker's grace period, and within the pod's", () => 
   expect(timeoutIn(entrypoint) + 2).toBeLessThanOrEqual(10);
   const sleep = Number(container.lifecycle.preStop.exec.command[1]);
   expect(sleep + timeoutIn(container.args) + 2).toBeLessThanOrEqual(pod.terminationGracePeriodSeconds);
+});
+
+test("the image's build is given each folder of the project that the build's scripts read", () => {
+  const copied = [...read("Dockerfile").matchAll(/^COPY (?!--from)(.*) \S+$/gm)].flatMap(([, from]) =>
+    from!.split(" "),
+  );
+  const scripts = ["bundle.js", "build-native.js"].map((name) =>
+    readFileSync(join(root, "scripts", name), "utf8"),
+  );
+  const named = [...scripts.join().matchAll(/join\(root, "([^"]+)"/g)].map(([, path]) => path!);
+  const written = ["dist", "node_modules", "python"];
+  expect(named).toContain("src");
+  expect(named.filter((path) => ![...copied, ...written].includes(path))).toEqual([]);
 });
 
 test.each([
@@ -69,8 +83,8 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("the container's command", () 
     const proxy = start(process.execPath, all, { cwd, ...user, env: { HOME: "/", ...env } });
     if (isRoot) onTestFinished(() => rmSync(`/tmp/fairgate-${uid}`, { recursive: true, force: true }));
     // Not the address that a proxy takes by default.
-    const probe = ({ httpGet }: any) =>
-      fetch(`http://127.0.0.2:${metricsPort}${httpGet.path}`).then(
+    const probe = ({ httpGet }: any, host = "127.0.0.2") =>
+      fetch(`http://${host}:${metricsPort}${httpGet.path}`).then(
         ({ status }) => status,
         () => undefined,
       );
@@ -82,6 +96,13 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("the container's command", () 
   test("in Docker, takes its server and password from the environment", async () => {
     const env = { PGHOST: "127.0.0.1", PGPORT: server.port, PGUSER: "app", PGPASSWORD: "app-secret" };
     const proxy = await run(JSON.parse(instruction("CMD")), parseInt(instruction("USER")), env);
+    // A pod may have only an IPv6 address.
+    if (
+      Object.values(networkInterfaces())
+        .flat()
+        .some((each) => each?.address === "::1")
+    )
+      expect(await proxy.probe(container.readinessProbe, "[::1]")).toBe(200);
     await expect(proxy.connect("app:wrong")).rejects.toMatchObject({ code: "28P01" });
     await expect(proxy.connect("postgres:admin-secret")).rejects.toMatchObject({ code: "28P01" });
     const client = await proxy.connect();

@@ -30,7 +30,7 @@ export class Presence {
   readonly #homeName: string;
   #tcp: Listener[] = [];
   #unix: UnixListener | undefined;
-  #metrics: Listener | undefined;
+  #metrics: Listener[] = [];
   #leaveHome: (() => void) | undefined;
   #filesCheck: NodeJS.Timeout | undefined;
 
@@ -99,9 +99,7 @@ export class Presence {
   }
 
   async #closeMetrics(): Promise<void> {
-    const metrics = this.#metrics;
-    this.#metrics = undefined;
-    await metrics?.close();
+    await Promise.all(this.#metrics.splice(0).map(async (listener) => listener.close()));
   }
 
   /** One that is not shutting down refuses. The public socket is asked too, since services may each have their own /tmp. */

@@ -1,5 +1,6 @@
 /** The TCP ports of a proxy: that of its clients, and that of its metrics. */
 import { lookup } from "node:dns/promises";
+import type { ListenOptions, Server } from "node:net";
 import { codeOf, FairgateError, messageOf } from "../../../core/errors.js";
 import { printable } from "../../../core/text.js";
 import { type Pages, servePages } from "../../../daemon/http-pages.js";
@@ -16,20 +17,44 @@ export async function clientAddresses({ settings: { listen_addr }, asksServer }:
   return [...new Set((await Promise.all(names.map(addressesOf))).flat())];
 }
 
-export async function listenOnTcp(
+export function listenOnTcp(
   hosts: readonly string[],
-  { listen_port: port, listen_backlog, so_reuseport }: Settings,
+  settings: Settings,
   accept: Accept,
   log: Log,
+): Promise<Listener[]> {
+  const { listen_port: port, listen_backlog } = settings;
+  return listenOnEach(hosts, port, settings, (name, where) =>
+    listen(name, where, listen_backlog, accept, log),
+  );
+}
+
+export async function listenForMetrics(settings: Settings, pages: Pages): Promise<Listener[]> {
+  const { metrics_addr, metrics_port: port } = settings;
+  const hosts = [...new Set(await addressesOf(metrics_addr || "*"))];
+  return listenOnEach(
+    hosts,
+    port,
+    settings,
+    async (_name, where) => (await servePages(port, where, pages)).server,
+  );
+}
+
+async function listenOnEach(
+  hosts: readonly string[],
+  port: number,
+  { so_reuseport }: Settings,
+  open: (name: string, where: () => ListenOptions | { fd: number }) => Promise<Server>,
 ): Promise<Listener[]> {
   const listeners: Listener[] = [];
   let missing: unknown;
   for (const host of hosts) {
     const ipv6Only = host.includes(":");
     const name = `${ipv6Only ? `[${host}]` : host}:${port}`;
-    const where = () => (so_reuseport ? bindReused(host, port) : { host, port, ipv6Only });
     try {
-      const server = await listen(name, where, listen_backlog, accept, log);
+      const server = await open(name, () =>
+        so_reuseport ? bindReused(host, port) : { host, port, ipv6Only },
+      );
       listeners.push({ name, close: () => (so_reuseport ? leaveReused(server) : void server.close()) });
     } catch (error) {
       // Many hosts have no IPv6.
@@ -39,18 +64,6 @@ export async function listenOnTcp(
   }
   if (hosts.length > 0 && listeners.length === 0) throw missing;
   return listeners;
-}
-
-export async function listenForMetrics(
-  { metrics_addr, metrics_port: port, so_reuseport }: Settings,
-  pages: Pages,
-): Promise<Listener> {
-  const [host = ""] = await addressesOf(metrics_addr || "*");
-  const served = await servePages(host, port, pages, so_reuseport ? bindReused : undefined);
-  return {
-    name: served.origin,
-    close: () => (so_reuseport ? leaveReused(served.server) : void served.server.close()),
-  };
 }
 
 async function addressesOf(name: string): Promise<string[]> {
