@@ -25,6 +25,7 @@ afterEach(() => vi.unstubAllEnvs());
 test.each([
   ["sslmod=require", "libpq does not know sslmod"],
   ["sslmode=", "sslmode is empty"],
+  ["channel_binding=", "channel_binding is empty"],
   ["gssencmode=require", "gssencmode cannot be honoured"],
   ["sslcertmode=require", "sslcertmode cannot be honoured"],
   ["min_protocol_version=3.2", "min_protocol_version cannot be honoured"],
@@ -50,6 +51,10 @@ test("tuning that cannot be done, and another driver's own parameter, each get a
 test("a fault does not show what may be a part of the password", () => {
   for (const url of ["postgres://app:1/x?hunter2=x@db/d", "postgres://app:hunter2/x@db/d"])
     expect(() => readUrl(url, {})).toThrow(/^(?!.*hunter2)/);
+});
+
+test.each(["a/b", "a?b", "1?b=c"])("the password %s, not encoded, is named as the cause", (password) => {
+  expect(() => readUrl(`postgres://app:${password}@db/d`, {})).toThrow("write / as %2F and ? as %3F");
 });
 
 const probe = `SELECT concat_ws(' ', coalesce(version, 'plain'), client_dn, nullif(current_setting('work_mem'), '4MB'),
@@ -110,7 +115,7 @@ describe.skipIf(lacks("PostgreSQL 18", postgres18Bin))("a URL", () => {
     places = { F: folder, S: secure.port, P: plain.port, DOWN: await freePort(), SOCKET: secure.folder };
     write(
       "services",
-      `# ours\n[shop]\nhost=127.0.0.1\nport=${secure.port}\nsslmode=disable\noptions=-c work_mem=7MB\n[other]\nport=1`,
+      `# ours\n[shop]\nhost=127.0.0.1\nport=${secure.port}\nsslmode=disable\noptions=-c work_mem=7MB\n[other]\nport=1\n[blank]\nsslmode=`,
     );
     write("passwords", `127.0.0.1:1:*:*:wrong\n# not this\n127.0.0.1:${secure.port}:*:app:app\\-secret\n`);
   });
@@ -189,6 +194,13 @@ describe.skipIf(lacks("PostgreSQL 18", postgres18Bin))("a URL", () => {
     ["127.0.0.1:$P/appdb?sslmode=require", /does not offer TLS/],
     ["127.0.0.1:$P/appdb?requiressl=1", /does not offer TLS/],
     ["127.0.0.1:$P/appdb?ssl=true", /does not offer TLS/],
+    ["127.0.0.1:$P/appdb?sslmode=prefer&ssl=true", /does not offer TLS/],
+    ["127.0.0.1:$P/appdb?channel_binding=", /channel_binding is empty/, { PGCHANNELBINDING: "require" }],
+    [
+      "127.0.0.1:$P/appdb?service=blank",
+      /sslmode is empty/,
+      { PGSERVICEFILE: "$F/services", PGSSLMODE: "require" },
+    ],
     ["127.0.0.1:$P/appdb", /does not offer TLS/, { PGSSLMODE: "require" }],
     ["127.0.0.1:$P/appdb?sslmode=disable", "plain on", { PGSSLMODE: "require" }],
     ["127.0.0.1:$P/appdb?sslrootcert=system", /does not offer TLS/],

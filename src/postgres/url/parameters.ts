@@ -86,6 +86,9 @@ export type Environment = Readonly<Record<string, string | undefined>>;
 export const libpqNames = Object.keys(variables) as Name[];
 const names = new Set<string>([...libpqNames, ...pgSettings, ...driversOwn]);
 
+/** libpq refuses these when they are empty. To take that for the default would overrule the environment's demand. */
+const neverEmpty: Name[] = ["sslmode", "channel_binding", "gssencmode", "sslcertmode", "sslnegotiation"];
+
 export function urlFault(text: string): FairgateError {
   return new FairgateError("FAIRGATE_CONFIG", `The URL is not valid: ${text}.`);
 }
@@ -95,6 +98,8 @@ export function readParameters(url: string, env: Environment): { written: Parame
   const own = parametersIn(url);
   const service = own.service ?? env.PGSERVICE;
   const written = { ...(service && serviceParameters(service, env, libpqNames)), ...own };
+  const empty = neverEmpty.find((name) => written[name] === "");
+  if (empty) throw urlFault(`${empty} is empty`);
   const inherited = Object.entries(variables).map(([name, variable]) => [name, env[variable]] as const);
   const legacy = env.PGREQUIRESSL?.startsWith("1") ? { sslmode: "require" } : {};
   return { written, all: filled({ ...legacy, ...filled(Object.fromEntries(inherited)), ...written }) };
@@ -119,10 +124,13 @@ function parametersIn(url: string): Parameters {
     if (value === undefined) throw urlFault(`${shown} has no = after it`);
     // libpq reads ssl=true as require. To JDBC and pg, which it comes from, it means more.
     if (name === "ssl" && /^(true|1|no-verify)$/.test(value))
-      found.sslmode ??= value === "no-verify" ? value : "verify-full";
+      found.sslmode = /^(require|verify-)/i.test(found.sslmode ?? "")
+        ? found.sslmode
+        : value === "no-verify"
+          ? value
+          : "verify-full";
     else if (name === "ssl" && /^(false|0)$/.test(value)) found.sslmode ??= "disable";
     else if (name === "requiressl") found.sslmode = value.startsWith("1") ? "require" : "prefer";
-    else if (name === "sslmode" && value === "") throw urlFault("sslmode is empty");
     else if (names.has(name)) found[name as Name] = value;
     else throw urlFault(`libpq does not know ${shown}`);
   }

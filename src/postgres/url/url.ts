@@ -65,7 +65,7 @@ export function isPostgresUrl(target: string): boolean {
 
 /** It reads no certificate and no password file: `securityOf` and `passwordOf` do. */
 export function readUrl(text: string, env: Environment = process.env): Url {
-  const { written, all: parameters } = explained(() => readParameters(text, env));
+  const { written, all: parameters } = explained(text, () => readParameters(text, env));
   for (const [name, values, why] of refused) {
     const value = parameters[name];
     if (value !== undefined && values.test(value))
@@ -75,7 +75,7 @@ export function readUrl(text: string, env: Environment = process.env): Url {
   choiceOf(parameters, "max_protocol_version", "3.0", "3.2", "latest");
   const { target_session_attrs: target } = parameters;
   return {
-    ...explained(() => ({
+    ...explained(text, () => ({
       ...hostsOf(parameters),
       target: target === undefined ? undefined : readTarget(target),
     })),
@@ -117,12 +117,17 @@ export function passwordOf(
     .find(Boolean);
 }
 
-/** The faults of hosts.ts are clauses. */
-function explained<T>(read: () => T): T {
+/** The faults of hosts.ts are clauses. A / or ? in the password ends the login early, and shows as some other fault. */
+function explained<T>(text: string, read: () => T): T {
   try {
     return read();
   } catch (error) {
-    throw error instanceof FairgateError && !error.message.endsWith(".") ? urlFault(error.message) : error;
+    if (!(error instanceof FairgateError)) throw error;
+    const { message } = error.message.endsWith(".") ? error : urlFault(error.message);
+    const advice = /^[^/]*\/\/[^/?@]*:[^@]*[/?][^@]*@/.test(text)
+      ? " In a password, write / as %2F and ? as %3F."
+      : "";
+    throw new FairgateError("FAIRGATE_CONFIG", message + advice);
   }
 }
 
