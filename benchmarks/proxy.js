@@ -11,6 +11,7 @@ import { measureRun, pgbench } from "./pgbench.js";
 import { importSupport, withPostgres } from "./test-servers.js";
 
 const seconds = 4;
+const noLibrary = "fairgate with no library";
 const idleClients = 10_000;
 const settings = {
   pool_mode: "transaction",
@@ -20,7 +21,13 @@ const settings = {
 };
 
 const comparisons = {
-  "proxy-select": { load: "`pgbench -S`, 1,000 clients", flags: "-S -c 1000", peer: 0.9, rounds: 5 },
+  "proxy-select": {
+    load: "`pgbench -S`, 1,000 clients",
+    flags: "-S -c 1000",
+    peer: 0.9,
+    rounds: 5,
+    bare: true,
+  },
   "proxy-one": { load: "`pgbench -S`, one client", flags: "-S -c 1" },
   "proxy-tpcb": {
     load: "pgbench's TPC-B, 200 clients",
@@ -29,6 +36,7 @@ const comparisons = {
     direct: 1,
     queries: 7,
     rounds: 5,
+    bare: true,
   },
   "proxy-connect": {
     load: "`pgbench -S -C`, 10 clients, SCRAM",
@@ -80,12 +88,12 @@ function withPoolers(auth_type, work, max_connections = 450) {
       if (!pgbouncerProgram)
         throw new Error("PgBouncer is not installed. To install it: sudo scripts/install-test-tools.sh");
       const peer = await startPgBouncer(server, { ...settings, auth_type });
-      let ours;
+      const started = [];
+      const start = async (env) => started[started.push(await startOurs(peer, "", env)) - 1];
       try {
-        ours = await startOurs(peer);
-        return await work({ server, peer, ours });
+        return await work({ server, peer, ours: await start(), start });
       } finally {
-        await ours?.remove();
+        for (const proxy of started) await proxy.remove();
         await peer.remove();
       }
     },
@@ -94,7 +102,7 @@ function withPoolers(auth_type, work, max_connections = 450) {
 }
 
 /** It runs PgBouncer's own config file, on another port, with `more` at its end. */
-export async function startOurs(peer, more = "") {
+export async function startOurs(peer, more = "", env = {}) {
   const port = await (await importSupport("servers")).freePort();
   const ini = join(peer.folder, "fairgate.ini");
   writeFileSync(
@@ -102,7 +110,10 @@ export async function startOurs(peer, more = "") {
     `${readFileSync(join(peer.folder, "pgbouncer.ini"), "utf8")}listen_port = ${port}\n${more}`,
   );
   const main = join(import.meta.dirname, "../dist/cli/main.js");
-  const child = spawn(process.execPath, [main, "proxy", ini], { stdio: ["ignore", "ignore", "pipe"] });
+  const child = spawn(process.execPath, [main, "proxy", ini], {
+    stdio: ["ignore", "ignore", "pipe"],
+    env: { ...process.env, ...env },
+  });
   const exited = once(child, "exit");
   const [greeting] = await Promise.race([once(child.stderr, "data"), exited]);
   if (!String(greeting).includes("listening on")) throw new Error(`The proxy did not start: ${greeting}`);
@@ -118,18 +129,28 @@ export async function startOurs(peer, more = "") {
   };
 }
 
-/** `queries` is how many a transaction has. */
-function compare({ flags, peer: peerTarget, direct: directTarget, auth = "md5", queries = 1, rounds = 3 }) {
-  return withPoolers(auth, async ({ server, peer, ours }) => {
+/** `queries` is how many a transaction has. `bare` adds a proxy that lacks the native library, and so its batches. */
+function compare({
+  flags,
+  peer: peerTarget,
+  direct: directTarget,
+  auth = "md5",
+  queries = 1,
+  rounds = 3,
+  bare,
+}) {
+  return withPoolers(auth, async ({ server, peer, ours, start }) => {
     await pgbench(server.bin, "-iq -s 10", server.url);
     const contenders = {
       fairgate: ours,
       PgBouncer: peer,
+      ...(bare && { [noLibrary]: await start({ FAIRGATE_EXTENSION: "/dev/null" }) }),
       ...(directTarget && { direct: { url: server.url } }),
     };
     const runs = Object.fromEntries(Object.keys(contenders).map((name) => [name, []]));
     // Node compiles its hot code in the first seconds.
     await measureRun(server.bin, flags, 2 * seconds, ours);
+    if (bare) await measureRun(server.bin, flags, 2 * seconds, contenders[noLibrary]);
     await measureRun(server.bin, flags, 1, peer);
     for (let round = 0; round < rounds; round++) {
       const turns = Object.entries(contenders);
@@ -149,11 +170,10 @@ function compare({ flags, peer: peerTarget, direct: directTarget, auth = "md5", 
         met: target ? ratio >= target : undefined,
       };
     };
-    const [mine, theirs] = ["fairgate", "PgBouncer"].map((name) => median(costs(name)).toFixed(1));
-    const cost = {
-      target: "",
-      measured: `${mine} µs of processor time for a query (PgBouncer: ${theirs} µs)`,
-    };
+    const each = Object.keys(contenders)
+      .filter((name) => contenders[name].pid)
+      .map((name) => `${name}, ${median(costs(name)).toFixed(1)} µs`);
+    const cost = { target: "", measured: `Processor time for a query: ${each.join("; ")}` };
     const list = (numbers) => numbers.map((it) => count(it)).join("; ");
     const lines = Object.entries(contenders).map(
       ([name, { pid }]) => `| ${name} | ${list(rates(name))} | ${pid ? list(costs(name)) : ""} |`,
@@ -161,6 +181,7 @@ function compare({ flags, peer: peerTarget, direct: directTarget, auth = "md5", 
     return {
       checks: [
         check("PgBouncer", peerTarget),
+        ...(bare ? [check(noLibrary)] : []),
         cost,
         ...(directTarget ? [check("direct", directTarget)] : []),
       ],

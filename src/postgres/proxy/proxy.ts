@@ -2,6 +2,7 @@
 import { now } from "../../core/alarm.js";
 import { messageOf } from "../../core/errors.js";
 import type { Log } from "../../daemon/log.js";
+import { startBatches } from "../wire/batches.js";
 import type { Address } from "../wire/dial.js";
 import { outbox } from "../wire/outbox.js";
 import { ProtocolError } from "../wire/protocol-error.js";
@@ -61,6 +62,7 @@ export class Proxy implements Controls {
   #onStopped: (() => void) | undefined;
 
   constructor(config: Config, host: Host) {
+    startBatches();
     this.#host = host;
     this.share = host.share?.bind(host);
     this.pools = new Pools(config, host.log);

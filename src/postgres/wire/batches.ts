@@ -81,20 +81,20 @@ export class Batches {
   };
 }
 
-let started: { batches: Batches | undefined } | undefined;
+/** The process's one, once it has been started. */
+export let batches: Batches | undefined;
 
-/** The process's one. Undefined without the library, on any system but Linux, and in a worker thread. */
-export function startBatches(): Batches | undefined {
-  return (started ??= { batches: start() }).batches;
-}
-
-function start(): Batches | undefined {
-  const calls = isMainThread ? (systemCallsOrNone() as SocketCalls | undefined) : undefined;
-  if (!calls) return undefined;
-  const batches = new Batches(calls);
-  if (!batches.hasStarted) return undefined;
+/**
+ * For a proxy's own process, and not for an application that only talks to one. It does nothing without the library, on any
+ * system but Linux, or in a worker thread.
+ */
+export function startBatches(): void {
+  const calls = isMainThread && !batches ? (systemCallsOrNone() as SocketCalls | undefined) : undefined;
+  if (!calls) return;
+  const made = new Batches(calls);
+  if (!made.hasStarted) return;
+  batches = made;
   outbox.writeAll = calls.writeSockets;
-  return batches;
 }
 
 /** As Node words it. */

@@ -9,7 +9,7 @@ import { writeSync } from "node:fs";
 import { Socket, type SocketConnectOpts, type SocketConstructorOpts } from "node:net";
 import type { TLSSocket } from "node:tls";
 import { codeOf } from "../../core/errors.js";
-import { type Batches, type Reader, startBatches } from "./batches.js";
+import { type Batches, batches, type Reader } from "./batches.js";
 import { Framer, type Sink } from "./framer.js";
 import { type Accepted, descriptorOf, detach, unsentBytes } from "./handles.js";
 import { type Destination, outbox } from "./outbox.js";
@@ -207,7 +207,7 @@ export class Link implements Reader, Destination {
     socket.beforeClose = () => {
       this.#giveUpDescriptor();
     };
-    this.#batches = startBatches();
+    this.#batches = batches;
     if (!this.#batches) return;
     socket.pause();
     this.#startReading();

@@ -4,6 +4,7 @@ import { type AddressInfo, createServer, type Socket } from "node:net";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import fc from "fast-check";
 import { expect, onTestFinished, test } from "vitest";
+import { startBatches } from "../../../dist/postgres/wire/batches.js";
 import { descriptorOf } from "../../../dist/postgres/wire/handles.js";
 import { Link, type Peer } from "../../../dist/postgres/wire/link.js";
 import { until } from "../../support/processes.js";
@@ -11,6 +12,7 @@ import { Q, rawSocket } from "../proxy/raw.js";
 
 /** Gives a function that makes a link, with the socket at its other end. That reads nothing until `read`. */
 export async function listen() {
+  startBatches();
   const listener = createServer({ pauseOnConnect: true }).listen(0, "127.0.0.1");
   onTestFinished(() => void listener.close());
   await once(listener, "listening");
