@@ -55,17 +55,25 @@ def raise_at(count, call, event):
         frame.f_trace_opcodes = event == "opcode"
         return step
 
+    def traced():
+        # An error from a tracer, as an `except` ends, leaves the old error "being handled" for good.
+        # A generator has its own record of that, so later tests do not inherit it.
+        try:
+            sys.settrace(trace)
+            call()
+        finally:
+            sys.settrace(None)
+        yield
+
     # Python 3.12 reports instructions only if some frame has asked for them before.
     sys._getframe().f_trace_opcodes = True
     try:
         # Python ignores an error in a destructor.
         gc.disable()
-        sys.settrace(trace)
-        call()
+        next(traced())
     except TimeoutError:
         return error
     finally:
-        sys.settrace(None)
         gc.enable()
     assert len(seen) <= count, (
         f"the handler's error was swallowed: {traceback.format_tb(error.__traceback__)}"
@@ -100,6 +108,7 @@ class Interrupted(Case):
             except Exception as failure:
                 raise failure from error
         self.assertGreater(count, 10)
+        self.assertIsNone(sys.exc_info()[1])
 
     def at_random(self, call, check):
         def alarm(*_):
