@@ -140,7 +140,8 @@ export class Surveyor {
     const command = [...(service.entrypoint ?? []), ...(service.command ?? [])].map(textOf).join(" ");
     if (service.baseImage)
       return (
-        /^(busybox|alpine|debian|ubuntu)$/.test(image) || /supervisord|php-fpm|gunicorn|uwsgi/.test(command)
+        /^(busybox|alpine|debian|ubuntu)$/.test(image) ||
+        /supervisord|php-fpm|[gu]\w+corn|uwsgi|\b(node|npm|python3?|java|dotnet) /.test(command)
       );
     return this.#builds.has(image) || this.projects.hasManifest(this.projects.named(image) ?? "\0");
   }

@@ -305,17 +305,22 @@ export class Evaluator {
       const isHandler = node.params
         .slice(0, 2)
         .some((param) => param.op === "name" && /^_?req(uest)?$/.test(param.name));
-      this.#often(this.#isOften || isHandler, () => this.#evaluate(node.body, inner));
+      this.#often(this.#isOften || isHandler || node.isHandler === true, () =>
+        this.#evaluate(node.body, inner),
+      );
       this.#depth--;
       const why = `${node.name || "a function"} at ${from.join()} may return either of two values`;
       const [first = nothing, ...others] = inner.returns;
       return settle(others.reduce((a, b) => either(a, b, why), first));
     };
     const isConstructor = /^(constructor|__init__)$/.test(node.name);
+    // With no condition and no cache it makes another pool each time, so its callers matter.
+    const isFactory =
+      !node.cached && /\breturn\b/.test(node.source) && !/\b(if|or|try)\b|\?\?|\|\||\.Do\(/.test(node.source);
     const definition: Definition = {
       name: isConstructor ? (scope.className ?? "") : node.name,
       node,
-      needsCaller: node.params.length > 0 || (node.self !== undefined && node.self !== "this"),
+      needsCaller: isFactory || node.params.length > 0 || (node.self !== undefined && node.self !== "this"),
       reached: false,
       follow() {
         const self = scope.instance?.();

@@ -176,7 +176,17 @@ export const parseGo: Parser = (source) => {
     const self = node.name === "MethodDecl" ? textOf(lists.shift()?.[0]) : undefined;
     const title = textOf(node.getChild("DefName") ?? node.getChild("FieldName"));
     const [params, body] = [all(lists[0] ?? []), lower(node.getChild("Block"))];
-    const made: Node = { op: "function", name: title, params, self, body, source: textOf(node), line };
+    const isHandler = /^[^{]*(http\.Request|(gin|echo)\.Context|fiber\.Ctx)\b/.test(textOf(node));
+    const made: Node = {
+      op: "function",
+      name: title,
+      params,
+      self,
+      isHandler,
+      body,
+      source: textOf(node),
+      line,
+    };
     return title ? assign(name(self === undefined ? title : `.${title}`), made) : made;
   }
 

@@ -62,7 +62,11 @@ export const parseJavaScript: Parser = ({ path, text }) => {
         if (imports && first?.type === "StringLiteral") return { op: "import", module: first.value, line };
         const beside = imports && /^__dirname \+ ["'](\/[^"']+)["']$/.exec(textOf(first));
         if (beside) return { op: "import", module: `.${beside[1] ?? ""}`, line };
-        return call(lower(node.callee), all(node.arguments));
+        const isRoute = first?.type === "StringLiteral" && first.value.startsWith("/");
+        return call(
+          lower(node.callee),
+          node.arguments.map((arg) => lower(arg, isRoute ? "a route" : "")),
+        );
       }
       case "ObjectExpression":
       case "ObjectPattern":
@@ -214,6 +218,7 @@ export const parseJavaScript: Parser = ({ path, text }) => {
       name: title,
       params: all(node.params),
       self: node.type === "ArrowFunctionExpression" ? undefined : "this",
+      isHandler: /^(a route|GET|POST|PUT|PATCH|DELETE)$/.test(title),
       getter: "kind" in node && node.kind === "get",
       body:
         node.body.type === "BlockStatement"

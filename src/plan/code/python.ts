@@ -194,6 +194,10 @@ export const parsePython: Parser = (source) => {
       self,
       getter: /property|computed_field/.test(decorators),
       cached: /cache|memoize/.test(decorators),
+      // FastAPI runs a plain generator, as a dependency, for each request.
+      isHandler: decorators
+        ? /\.(get|post|put|patch|delete|route|websocket|task)\b|shared_task/.test(decorators)
+        : title !== "lifespan" && /^\s*yield\b/m.test(textOf(node)),
       body: isLambda ? give(body) : body,
       source: textOf(node),
       line,

@@ -31,6 +31,8 @@ export interface FunctionNode {
   readonly self?: string;
   readonly getter?: boolean;
   readonly cached?: boolean;
+  /** It runs for each request or job. */
+  readonly isHandler?: boolean;
   readonly body: Node;
   readonly source: string;
 }

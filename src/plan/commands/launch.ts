@@ -46,10 +46,17 @@ const maxDepth = 8;
 const wrappers =
   /^(|\w+=.*|exec|env|tini.*|dumb-init|catatonit|bundle|poetry|pipenv|uv|pdm|hatch|p?npx|bunx?|p?npm|yarn|node|python[\d.]*|ruby|(ba|a|da|z)?sh|gosu|su-exec|sudo|setpriv|nice|nohup|time(out)?|wait[-_]?for.*|dockerize|thrust|ddtrace-run|newrelic-admin|opentelemetry-instrument|cross-env|dotenvx?|env-cmd|doppler|chamber|infisical|docker-php-entrypoint|watchfiles|watchmedo)$/;
 
+const unreadSupervisors =
+  /^(s6-.*|(my_)?init|runsv.*|runit|monit|circusd|overmind|goreman|multirun|xargs|parallel|seq)$/;
+
 const single =
   (stack: Stack): Runner =>
   (invocation) =>
-    workers(invocation, { stack });
+    invocation.argv.some((word) =>
+      /^(worker-pool|solid_queue:|resque:(workers|pool))/.test(textOf(word) ?? ""),
+    )
+      ? uncounted(invocation, "it forks workers of its own", stack)
+      : workers(invocation, { stack });
 
 /** A program may fork in a loop, whose length we do not follow. A thread has modules of its own, too. */
 const node: Runner = (invocation) => {
@@ -213,15 +220,18 @@ async function start(invocation: Invocation, depth: number): Promise<Workers[]> 
   const { project, service } = invocation;
   const runtime = runtimeOf(service.baseImage);
   const isCompiled = (stack: Stack) => /^(go|jvm|dotnet|elixir|other)$/.test(stack);
-  const isOne = runtime ? isCompiled(runtime) : [...project.stacks].some(isCompiled);
-  if (isOne && !missing) return workers(program);
+  const mayFork = (stack: Stack) =>
+    /^(python|ruby|php)$/.test(stack) && project.in(stack).dependencies.size > 0;
+  const stacks = runtime ? [runtime] : [...project.stacks];
+  const isOne = stacks.some(isCompiled) && !stacks.some(mayFork);
+  if (isOne && !missing && !unreadSupervisors.test(names[first] ?? "")) return workers(program);
   const why = names[0] ? `its command, ${names[0].slice(0, 40)}, is not known` : "no file gives its command";
   return uncounted(program, missing ?? why);
 }
 
 async function runScript(text: string, literal: Shell["literal"], invocation: Invocation, deeper: Start) {
   const { service, context, argv } = invocation;
-  const ways = launchesOf(text, literal, invocation, context);
+  const ways = launchesOf(text, literal, invocation, context, (path) => fileNamed(path, invocation));
   const outcomes: Workers[][] = [];
   for (const launches of ways)
     outcomes.push((await Promise.all(launches.map((launch) => deeper({ ...invocation, ...launch })))).flat());

@@ -208,15 +208,17 @@ export const python: Runner = async (invocation) => {
     .find((found) => found instanceof Document);
   if (!file && (module ?? project.files.length === 0))
     return uncounted(invocation, "what it runs is not in the folder", stack);
-  const forking = file?.find(forks);
+  const reached = [...(file ? project.imports.reachable(file.path, "python") : [])];
+  const forking = file?.find(forks) ?? project.mentionIn(reached, forks);
   if (
     forking ??
     words.some((word) => /^(qcluster|run_huey|rundramatiq|rqworker-pool|run_gunicorn)$/.test(word))
   )
     return uncounted(invocation, "it forks workers of its own", stack, forking);
-  if (!file?.text.includes("uvicorn.run")) return workers(invocation, { stack });
+  const server = reached.find((path) => invocation.context.folder.text(path).includes("uvicorn.run"));
+  if (!server) return workers(invocation, { stack });
   const program = await programOf(invocation);
-  program.explore([file.path], /uvicorn\.run/);
+  program.explore([server], /uvicorn\.run/);
   const run = program.calls.find(({ name }) => name === "uvicorn.run");
   const settings = [...program.failures, get(run?.named, "workers"), env.usual("WEB_CONCURRENCY")];
   return workers(invocation, {

@@ -1,8 +1,9 @@
 /** Reads a shell script for the programs that it leaves running: those in the background, and its last. */
 import { type Command, parse, type SyntaxNode, type TestExpression, type Word } from "unbash";
 import type { Environment } from "../environment.js";
+import { Document } from "../files/document.js";
 import type { Context } from "../model.js";
-import { gapIn, isStated, textOf, unknown, type Value } from "../value.js";
+import { gapIn, isStated, scalar, textOf, unknown, type Value } from "../value.js";
 import { expandArguments, expandWord, type Shell } from "./words.js";
 
 export interface Launch {
@@ -22,7 +23,11 @@ interface Path {
 
 /** Commands that neither use a database nor start what does. */
 const chores =
-  /^(echo|printf|cd|set|unset|sleep|wait|trap|mkdir|ch(own|mod)|rm|cp|mv|ln|cat|ls|touch|tail|sed|awk|grep|tee|true|false|:|\[|test|source|\.|u(limit|mask)|kill|nginx|crond?|service|redis-server|envsubst|nc|pg_isready|curl|read|return|add(user|group)|(user|group)(add|mod)|install)$/;
+  /^(echo|printf|cd|set|unset|sleep|wait|trap|mkdir|ch(own|mod)|rm|cp|mv|ln|cat|ls|touch|tail|sed|awk|grep|tee|true|false|:|\[|test|u(limit|mask)|kill|nginx|crond?|service|redis-server|envsubst|nc|pg_isready|curl|read|return|add(user|group)|(user|group)(add|mod)|install)$/;
+
+/** Commands that return at once, and leave their program running. */
+const daemons =
+  /\s(-D|--daemon(ize)?|--detach)(\s|$)|^\S*(pm2 start|forever start|celery .*multi|supervisord)\b/;
 
 const maxPaths = 64;
 const maxSteps = 50_000;
@@ -33,6 +38,7 @@ export function launchesOf(
   literal: Shell["literal"],
   start: Launch,
   context: Context,
+  open: (path: string) => Value | Document = (path) => unknown(`${path} is not followed`),
 ): Launch[][] {
   const { cores, notes } = context;
   const script = parse(text);
@@ -167,6 +173,7 @@ export function launchesOf(
     if (name === "exit") return (rest[0] ?? "0") === "0" || rest[0] === "" ? [{ ...path, done: true }] : [];
     if (name === "shift") return [{ ...path, args: path.args.slice(1) }];
     if (name === "set" && rest[0] === "--") return [{ ...path, args: argv.slice(2) }];
+    if (name === "source" || name === ".") return source(rest[0] ?? "", path, node.pos);
     const body = functions.get(name);
     if (body)
       return walk(body, { ...path, args: argv.slice(1) }).map((after) => ({ ...after, args: path.args }));
@@ -174,9 +181,28 @@ export function launchesOf(
     const done = name === "exec" && launch.argv.length > 0;
     if (launch.argv.length === 0 || chores.test(textOf(launch.argv[0])?.replace(/.*\//, "") ?? ""))
       return [{ ...path, done }];
-    if (rest.some((word) => /^(-D|--daemon(ize)?|--detach)$/.test(word)))
-      return [{ ...path, background: [...path.background, launch] }];
-    return [{ ...path, last: launch, done }];
+    const line = launch.argv.map(textOf).join(" ");
+    if (/^pm2 (logs|save|monit)/.test(line)) return [{ ...path, done }];
+    if (daemons.test(line)) return [{ ...path, background: [...path.background, launch], done }];
+    // The script before this command has ended, but not what it put in the background.
+    const before = path.last?.argv.map(textOf).find((word) => word?.endsWith(".sh"));
+    const file = before && open(before);
+    const left = path.last && file instanceof Document && /\s&[ \t]*$/m.test(file.text) ? [path.last] : [];
+    return [{ ...path, background: [...path.background, ...left], last: launch, done }];
+  }
+
+  /** A file that is not here may set any variable, unless it only chooses a runtime. */
+  function source(name: string, path: Path, offset: number): Path[] {
+    if (/(activate|[nr]vm(\.sh)?|bashrc|profile)$/.test(name)) return [path];
+    const [file, outer] = [open(name), literal];
+    if (!(file instanceof Document) || parse(file.text).errors?.length) {
+      const hidden = unknown("its script sources a file that was not read", literal("", offset).from);
+      return [{ ...path, env: path.env.withHidden(hidden), variables: path.variables.withHidden(hidden) }];
+    }
+    literal = (piece, at) => scalar(piece, [file.placeAt(at)]);
+    const paths = walk(parse(file.text), path);
+    literal = outer;
+    return paths.map((after) => ({ ...after, env: after.variables }));
   }
 
   function holds(node: SyntaxNode | TestExpression | undefined, path: Path): boolean | undefined {
@@ -236,5 +262,6 @@ function compare(words: (string | undefined)[]): boolean | undefined {
 
 function signature({ variables, background, last, done }: Path): string {
   const commands = [...background, last].map((launch) => launch?.argv.map(textOf));
-  return JSON.stringify([variables.all().map(([name, value]) => [name, textOf(value)]), commands, done]);
+  const values = variables.all().map(([name, value]) => [name, textOf(value)]);
+  return JSON.stringify([values, variables.hidden?.why, commands, done]);
 }

@@ -62,7 +62,7 @@ export const packageScript: Supervisor = async (invocation, start) => {
   if (name === undefined || scripts.kind === "unknown") {
     const isDirect = scripts.kind === "unknown" || words.some((word) => /^start$|\.[cm]?[jt]s$/.test(word));
     return isDirect
-      ? workers(invocation, { stack: "node" })
+      ? start({ ...invocation, argv: [scalar("node", placesOfCommand(invocation)), ...argv.slice(1)] })
       : uncounted(invocation, `${path} has no such script`, "node");
   }
   const extra = words.includes("--") ? argv.slice(words.indexOf("--") + 1) : [];

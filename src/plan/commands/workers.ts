@@ -1,4 +1,5 @@
 import { posix } from "node:path";
+import { runtimeOf } from "../deployments/images.js";
 import type { Environment } from "../environment.js";
 import { count, type Figure, figure } from "../figure.js";
 import type { Document } from "../files/document.js";
@@ -47,10 +48,13 @@ export function uncounted(invocation: Invocation, why: string, stack?: Stack, pl
   return workers(invocation, { stack, processes });
 }
 
-/** The first of a program's settings that is stated, or its default. */
+/** The first of a program's settings that is stated, or its default. An image with no source may hold its own. */
 export function counted(invocation: Invocation, name: string, settings: Value[], usual = 1): Figure {
-  const note = usual === 1 ? undefined : `the default of ${name}`;
-  return count(firstStated(...settings), name, figure(usual, placesOfCommand(invocation), note));
+  const { project, service } = invocation;
+  const isUnseen = project.files.length === 0 && !runtimeOf(service.baseImage ?? service.image);
+  const note = isUnseen ? `its image may set ${name}` : usual === 1 ? undefined : `the default of ${name}`;
+  const fallback = figure(isUnseen ? "unknown" : usual, placesOfCommand(invocation), note);
+  return count(firstStated(...settings), name, fallback);
 }
 
 /** The project's file that a command means by `path`. */

@@ -53,7 +53,13 @@ export async function discover(context: Context): Promise<Deployment[]> {
   const sources = manifests.map((path) => folder.read(path));
   const deployments = [...readComposeDeployments(compose, context), ...readManifests(sources, context)];
   if (stacks.length > 0) deployments.push(functions);
-  const unread = unreadAmong(others, context);
+  const hasTemplates = (chart: string) =>
+    chart.endsWith("Chart.yaml") &&
+    manifests.some((path) => path.startsWith(chart.replace(/Chart\.yaml$/, "templates/")));
+  const unread = unreadAmong(
+    others.filter((path) => !hasTemplates(path)),
+    context,
+  );
   const name = unread.flatMap(({ from }) => from).join(", ");
   return [...deployments, ...hosts, ...(unread.length > 0 ? [{ name, services: [], unread }] : [])];
 }

@@ -10,6 +10,7 @@ import {
   get,
   itemsOf,
   nothing,
+  option,
   textAt,
   textOf,
   type Unknown,
@@ -19,7 +20,7 @@ import { isWorkload, servicesOf } from "./kubernetes.js";
 import { namespaceOf, nameOf } from "./cluster.js";
 
 const relevant =
-  /\bkind"?\s*:\s*["']?(Deployment\w*|StatefulSet|DaemonSet|ReplicaSet|ReplicationController|Rollout|Pod|Job|CronJob|HorizontalPodAutoscaler|Scaled(Object|Job)|ConfigMap|Secret|Service|List|Cluster|Pooler|Kustomization)\b/;
+  /\bkind"?\s*:\s*["']?(Deployment\w*|StatefulSet|DaemonSet|ReplicaSet|ReplicationController|Rollout|Pod|Job|CronJob|HorizontalPodAutoscaler|Scaled(Object|Job)|ConfigMap|Secret|Service|List|Cluster|Pooler|Kustomization)\b|\bcontainers:\s*[-[]/;
 
 export function isManifest(path: string, text: string): boolean {
   return (
@@ -63,7 +64,8 @@ export function readManifests(sources: readonly (Document | Unknown)[], context:
         resources.set(home, paths);
         const [, change] = entriesOf(document).find(([key]) => changes.test(key)) ?? [];
         if (change) patches.set(home, figure("unknown", change.from, `${change.from.join()} ${unpatched}`));
-      } else if (textAt(document, "kind")?.endsWith("List")) objects.push(...itemsOf(get(document, "items")));
+      } else if (/List$|^Template$/.test(textAt(document, "kind") ?? ""))
+        objects.push(...itemsOf(option(document, "items", "objects")));
       else objects.push(document);
     }
   }

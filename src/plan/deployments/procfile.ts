@@ -30,6 +30,14 @@ export function readProcfile(path: string, { folder, notes }: Context): Deployme
     const value = entry.kind === "table" ? get(entry, "value") : entry;
     return [name, isStated(value) ? value : unknown(`${name} has no value in app.json`, entry.from)];
   });
+  const isPython = ["requirements.txt", "pyproject.toml", "Pipfile"].some((name) =>
+    folder.isFile(within(home, name)),
+  );
+  if (isPython && isStated(app))
+    variables.unshift([
+      "WEB_CONCURRENCY",
+      unknown("Heroku sets WEB_CONCURRENCY from the dyno's size", app.from),
+    ]);
   const env = app.kind === "unknown" ? new Environment().withHidden(app) : new Environment().with(variables);
   notes.assume(`${path}: config vars that are set on the platform are in no file, and were not seen.`);
 

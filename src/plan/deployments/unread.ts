@@ -22,6 +22,12 @@ const tools: [string, RegExp, RegExp?][] = [
   ["systemd", /\.service(\.\w+)?$/, /^ExecStart=(?!.*compose)/m],
   ["Ansible", /\.ya?ml$/, /^[ \t-]*(community\.docker\.)?docker_(container|swarm_service):/m],
   ["a Helm release", /\.ya?ml$/, /^kind:\s*HelmRelease\b/m],
+  ["Helm", /(^|\/)Chart\.yaml$/],
+  [
+    "scaling",
+    /\.sh$|Makefile$/,
+    /^[^#\n]*((--|service |ps:)scale[ =]\S+=|scale .*--(replicas|max)[ =])(?![01]\b)/m,
+  ],
   ["a Compose template", /compose[^/]*\.(j2|te?mpl|tpl|template|erb)$/],
   ["Kamal or Capistrano", /(^|\/)config\/deploy\.(yml|rb)$/],
   ["App Engine or App Platform", /(^|\/)app\.ya?ml$/, /^runtime:|^\s*instance_count:/m],

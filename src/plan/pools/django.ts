@@ -60,6 +60,8 @@ export const djangoPools: Finder = async (search) => {
     const engine = engineOf(textAt(alias, "ENGINE"));
     // A URL that production sets replaces a SQLite default.
     const address = addressIn(alias, engine === "other" && isStated(url) ? undefined : engine, url);
+    if (/pool/i.test(textAt(alias, "ENGINE") ?? ""))
+      return unknownPool("its ENGINE keeps a pool that is not read", get(alias, "ENGINE").from, address);
     const options = get(alias, "OPTIONS", "pool");
     const pooled = truthOf(options, "python");
     const site = { ...search, place: (pooled ? options.from[0] : undefined) ?? alias.from[0] ?? path };

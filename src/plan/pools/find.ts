@@ -125,7 +125,7 @@ function unsourced(search: Search): Pool[] {
   if (project.failures.length > 0) return failedPools(project.failures).map((made) => ({ ...made, address }));
   // Given an address and the source to use it, it may have a driver that we do not know.
   if (project.dependencies.size > 0 && !project.stacks.has("other")) {
-    const names = /DATABASE_UR[LI]|DB_(HOST|URL)|MONGO\w*_UR[LI]/;
+    const names = /(DATABASE|DB|PG|POSTGRES|MYSQL|MONGO)\w*(UR[LI]|HOST|SERVER|DSN)/;
     const uses =
       address.hosts.length > 0 && project.mention(/\.([cm]?[jt]s|py|go|rb|ex|java|kt|cs|php)$/, names);
     return uses

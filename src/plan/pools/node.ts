@@ -3,7 +3,7 @@ import { Program } from "../code/program.js";
 import type { Engine } from "../model.js";
 import { firstStated, get, settle, textOf } from "../value.js";
 import { libraries, type Library } from "./libraries.js";
-import { explore, failedPools, type Finder, unseenPool } from "./pool.js";
+import { explore, failedPools, type Finder, unknownPool, unseenPool } from "./pool.js";
 import { prismaPools } from "./prisma.js";
 
 const endings = /\.[cm]?[jt]sx?$/;
@@ -41,6 +41,9 @@ export const nodePools: Finder = async (search) => {
   if (!calls.some(({ name }) => name.startsWith("@prisma/adapter")))
     pools.push(...prismaPools(program, search));
   pools.push(...failedPools(program?.failures));
+  const orm = project.dependencyLike(/^(sequelize|typeorm)$/);
+  if (orm && pools.length > 0 && !calls.some(({ name }) => name.toLowerCase().includes(orm.name)))
+    pools.push(unknownPool(`no code was found that makes the pool of ${orm.name}`, [orm.place]));
   if (pools.length > 0) return pools;
 
   for (const [name, pattern, reader] of configFiles) {

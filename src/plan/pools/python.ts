@@ -119,10 +119,11 @@ export const pythonPools: Finder = async (search) => {
     ...(program ? flaskPools(program, search) : []),
     ...failedPools(program?.failures),
   ];
-  if (pools.length > 0) return pools;
-
   const connects = /^(psycopg2?|asyncpg|pymysql|MySQLdb|mysql\.connector)\.connect$/;
-  const direct = (program?.calls ?? []).filter(({ name }) => connects.test(name));
+  // Beside a pool, a lone connection is a check at the start, unless a request makes it.
+  const direct = (program?.calls ?? []).filter(
+    ({ name, runs }) => connects.test(name) && (pools.length === 0 || runs === "often"),
+  );
   for (const call of direct) {
     const to = address(/mysql/i.test(call.name) ? "mysql" : "postgres", call);
     pools.push(pool(libraries.plain, nothing, to, { ...search, ...call }));
