@@ -55,7 +55,7 @@ function usefulTotal({ clients, facts, server }: Case): string | undefined {
     typeof steady === "number" && steady > useful
       ? ` The other ${steady - useful} can only wait inside the server, or sit idle.`
       : "";
-  return `About ${useful} connections can work at once (${cores} cores × 2 + ${spindles} ${spindles === 1 ? "spindle" : "spindles"}).${surplus}`;
+  return `About ${useful} connections can work at once (${cores} ${cores === 1 ? "core" : "cores"} × 2 + ${spindles} ${spindles === 1 ? "spindle" : "spindles"}).${surplus}`;
 }
 
 function littlesLaw({ facts: { qps, holdMs } }: Case): string | undefined {

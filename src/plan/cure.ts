@@ -40,7 +40,9 @@ function shrink(client: Client, size: number, ofInstances: boolean): Change[] {
   }
   const held = size * (pool.copies ?? 1) + (pool.overhead ?? 0);
   const smaller = clientOf(service, { ...flat, size: figure(held) }, client);
-  return weight(each.value) > held ? change(line(library?.setting ?? "a pool of N"), smaller) : [];
+  return weight(each.value) > held
+    ? change(line(pool.setting ?? library?.setting ?? "a pool of N"), smaller)
+    : [];
 }
 
 /** The largest size that fits if nothing exceeds it. What is smaller already stays as it is. */

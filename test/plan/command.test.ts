@@ -94,6 +94,32 @@ test("the size that it advises is the largest that fits", async () => {
   expect((await sized(13)).verdict).toBe("fits");
 });
 
+test.each([
+  [
+    "db.js",
+    'new (require("typeorm").DataSource)({ type: "postgres", extra: { max: 200 } })',
+    "extra: { max: 97 }",
+  ],
+  [
+    "main.go",
+    'package main\nfunc main() {\n\tc, _ := pgxpool.ParseConfig("")\n\tc.MaxConns = 200\n\tpgxpool.NewWithConfig(ctx, c)\n}',
+    "MaxConns = 97",
+  ],
+  ["config/database.yml", "production: { url: postgres://db/app?pool=200, pool: 5 }", "pool=97 in the URL"],
+  [
+    "config/runtime.exs",
+    'config :shop, Shop.Repo, url: "ecto://db/app?pool_size=200"',
+    "pool_size=97 in the URL",
+  ],
+])("the advice for %s names the setting that wins", async (path, text, setting) => {
+  const folder = project({
+    "compose.yml": "services: { a: { build: . } }",
+    "fairgate.plan.yaml": "services: { a: { processes: 1 } }",
+    [path]: text,
+  });
+  expect((await plan({ folder })).databases[0].advice.join("\n")).toContain(`a: set ${setting} (`);
+});
+
 test("functions and hundreds of PHP workers need a pooler, and a few Node processes do not", async () => {
   expect(await adviceOn("serverless-postgresjs")).toContain("A pooler is needed");
   expect(await adviceOn("wordpress-fpm")).toMatch(/pm\.max_children = 40[^]*A pooler is needed/);

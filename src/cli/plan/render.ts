@@ -140,8 +140,9 @@ function renderWith(
       ? [style.heading(title, level), shown.map((line) => style.bullet(line)).join("\n")]
       : [];
   };
-  const rank = (database: DatabaseReport) =>
-    ["exceeds", "exceeds-in-rollout", "unknown", "fits"].indexOf(database.verdict);
+  // A server with no client has no table to show.
+  const rank = ({ verdict, clients }: DatabaseReport) =>
+    clients.length === 0 ? 4 : ["exceeds", "exceeds-in-rollout", "unknown", "fits"].indexOf(verdict);
   const ranked = databases.toSorted((a, b) => Number(!a.observed) - Number(!b.observed) || rank(a) - rank(b));
   const tabled = databases.filter((database) => ranked.indexOf(database) < detail.tables);
   const said = new Set<string>();

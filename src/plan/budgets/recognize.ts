@@ -48,7 +48,7 @@ function wordsOf(service: Service, context: Context): readonly Value[] {
 }
 
 const tools =
-  /^(psql|pg_(dump\w*|restore|isready|basebackup)|createdb|mysql(dump|admin)?|mariadb(-dump)?|mongo(sh|dump|restore|import)?|gzip)$/;
+  /^(psql|pg_(dump\w*|restore|isready|basebackup)|createdb|mysql(dump|admin)?|mariadb(-dump)?|mongo(sh|dump|restore|import)?|gzip|true|echo)$/;
 
 /** The server that a service is, "tool" for a server's image that runs a client program, or undefined. */
 export function recognize(service: Service, context: Context): Server | "tool" | undefined {

@@ -19,8 +19,11 @@ const repairs: Repair[] = [
     (items) => items.replace(/ as \w+/g, blank),
   ],
   [/\bwith (?=\()/g, () => "with-"],
-  [/(?<=\bas )(\([\w, *]*\)|\w+[.[][\w.[\]]+)(?=[ \t]*[:,])/g, () => "x"],
-  [/^[ \t]*case (.*[{([]\n(.*\n){0,20}?)?.*:$/gm, (head) => head.replace(/(?<=\w)\(\)/g, blank)],
+  [/(?<=\bas )(\([\w\s,.*]*\)|\w+[.[][\w.[\]]+)(?=[ \t]*[:,])/g, () => "x"],
+  [
+    /^[ \t]*case (.*[{([]\n(.*\n){0,20}?)?.*:$/gm,
+    (head) => head.replace(/(?<=\w)\(\)/g, blank).replace(/\[\]|\{\}|\(\)/g, "_ "),
+  ],
 ];
 
 export const pythonTree = (text: string) => parser.parse(repaired(text, repairs));

@@ -185,7 +185,7 @@ export function launchesOf(
     if (/^pm2 (logs|save|monit)/.test(line)) return [{ ...path, done }];
     if (daemons.test(line)) return [{ ...path, background: [...path.background, launch], done }];
     // The script before this command has ended, but not what it put in the background.
-    const before = path.last?.argv.map(textOf).find((word) => word?.endsWith(".sh"));
+    const before = path.last?.argv.map(textOf).find((word) => /^(?!.*wait).*\.sh$/.test(word ?? ""));
     const file = before && open(before);
     const left = path.last && file instanceof Document && /\s&[ \t]*$/m.test(file.text) ? [path.last] : [];
     return [{ ...path, background: [...path.background, ...left], last: launch, done }];

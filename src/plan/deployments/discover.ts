@@ -23,7 +23,7 @@ export async function discover(context: Context): Promise<Deployment[]> {
     const aside =
       isAside(/^(?!.*compose).*\.ya?ml$/.test(path) ? path.replace(/\bspecs?\b/g, "x") : path) ||
       /[.-](ci|e2e)\.ya?ml$/.test(path);
-    if (aside && /compose[^/]*\.ya?ml$/.test(path))
+    if (aside && /^(?!\.github).*compose[^/]*\.ya?ml$/.test(path))
       notes.assume(`${path} is taken to be for tests or examples, and was not read.`);
     return !aside;
   });

@@ -30,6 +30,7 @@ export function readProcfile(path: string, { folder, notes }: Context): Deployme
     const value = entry.kind === "table" ? get(entry, "value") : entry;
     return [name, isStated(value) ? value : unknown(`${name} has no value in app.json`, entry.from)];
   });
+  variables.push(["DYNO", scalar("1", [source.place(1)])]);
   const isPython = ["requirements.txt", "pyproject.toml", "Pipfile"].some((name) =>
     folder.isFile(within(home, name)),
   );

@@ -45,6 +45,7 @@ export const elixirPools: Finder = async (search) => {
     const size = firstStated(parameterOf(address, "poolsize"), get(options, "pool_size"));
     const made = pool(libraries.ecto, size, address, { ...search, place });
     const copies = count(get(options, "pool_count"), "pool_count", figure(1));
-    return { ...made, size: combine(times, made.size, copies), copies: Number(copies.value) };
+    const setting = address.parameters.has("poolsize") ? "pool_size=N in the URL" : undefined;
+    return { ...made, setting, size: combine(times, made.size, copies), copies: Number(copies.value) };
   });
 };

@@ -68,11 +68,14 @@ function poolsOf(calls: readonly Call[], search: Search): Pool[] {
     if (/^pgxpool\.(New|Connect)/.test(call.name)) {
       const config = call.name.endsWith("Config") ? (origins(args[1]).at(-1) ?? configs.at(-1)) : undefined;
       const address = addressOf({ engine: "postgres", url: config ? settle(config.args[0]) : args[1] });
-      const size = firstStated(
-        config ? setOn(config, /\.MaxConns=$/, calls, configs) : nothing,
-        parameterOf(address, "poolmaxconns"),
+      const coded = config ? setOn(config, /\.MaxConns=$/, calls, configs) : nothing;
+      const made = pool(
+        libraries.pgxpool,
+        firstStated(coded, parameterOf(address, "poolmaxconns")),
+        address,
+        site,
       );
-      return [pool(libraries.pgxpool, size, address, site)];
+      return [{ ...made, setting: coded === nothing ? undefined : "MaxConns = N" }];
     }
     if (!/^mongo\.(Connect|NewClient)$/.test(call.name)) return [];
     const argument = (method: string) => settle(calls.findLast(({ name }) => name.endsWith(method))?.args[0]);

@@ -13,6 +13,8 @@ import {
   unknownPool,
 } from "./pool.js";
 
+const inJava = "setMaximumPoolSize(N)";
+
 /** A size that a configuration server may set, or that is in a file which is not Spring Boot's own. */
 function sizeOutOfReach(imports: Value, { project }: Search): Value {
   if (/configserver:|consul:/.test(textOf(imports) ?? ""))
@@ -67,13 +69,16 @@ export const jvmPools: Finder = async (search) => {
     const made = isForeign
       ? unknownPool("its pool is not HikariCP", [place], address)
       : pool(libraries.hikari, firstStated(size, other, elsewhere), address, { ...search, place });
-    pools.push({ ...made, part: index });
+    pools.push({ ...made, part: index, setting: sizes[index] && inJava });
   }
   const urls = prefixes.size === 0 ? await coded(/\bsetJdbcUrl\(\s*|\bjdbcUrl\s*=(?!=)\s*/) : [];
   for (const [index, size] of sizes.entries()) {
     const address = urls[index]?.kind === "scalar" ? addressOf({ url: urls[index] }) : nowhere;
     if (index >= prefixes.size)
-      pools.push(pool(libraries.hikari, size, address, { ...search, place: size.from[0] ?? "" }));
+      pools.push({
+        ...pool(libraries.hikari, size, address, { ...search, place: size.from[0] ?? "" }),
+        setting: inJava,
+      });
   }
   const uri = property("springdatamongodburi", "springmongodburi");
   const mongo = project.dependencyLike(/mongodb/)?.place ?? uri.from[0];

@@ -110,16 +110,19 @@ export const typeorm: Reader = ([options = nothing], site) => {
     return [
       mongoPool(option(options, "extra.maxPoolSize", "maxPoolSize", "poolSize"), get(options, "url"), site),
     ];
-  const size = firstStated(
-    engine === "mysql" ? nothing : get(options, "extra", "max"),
-    engine === "postgres" ? nothing : get(options, "extra", "connectionLimit"),
-    get(options, "poolSize"),
+  const key = [engine !== "mysql" && "max", engine !== "postgres" && "connectionLimit"].find(
+    (name) => name && isStated(get(options, "extra", name)),
   );
+  const size = key ? get(options, "extra", key) : get(options, "poolSize");
+  const setting = key ? `extra: { ${key}: N }` : undefined;
   const copies = get(options, "replication");
   const nodes =
     copies.kind === "table" ? [get(copies, "master"), ...itemsOf(get(copies, "slaves"))] : [options];
   return nodes
-    .map((node) => pool(libraries.typeorm, size, address(engine, nothing, node, site), site))
+    .map((node) => ({
+      ...pool(libraries.typeorm, size, address(engine, nothing, node, site), site),
+      setting,
+    }))
     .map(distinct);
 };
 

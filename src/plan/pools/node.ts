@@ -8,7 +8,7 @@ import { prismaPools } from "./prisma.js";
 
 const endings = /\.[cm]?[jt]sx?$/;
 const sites =
-  /\bPool\b|Pool\s*(<[^>]*>)?\(|\b(postgres|[kK]nex|pgp|drizzle|Sequelize|DataSource|PrismaPg|PrismaMariaDb|PrismaClient|MongoClient|createConnection)\s*(<[^>]*>)?\(|\b(mongoose|MongoClient)\s*\.connect\(|(TypeOrm|Sequelize|Mongoose|Config)Module\.forRoot|\bregisterAs[<(]|(\bnew |pg\W*\.)Client\)?\(|["'](postgres|knex|pg-promise|fairgate)["']|\bconnect\b[^\n]{0,80}["']mongoose["']/;
+  /\bPool\b|Pool\s*(<[^>]*>)?\(|\b(postgres|[kK]nex|pgp|drizzle|Sequelize|DataSource|PrismaPg|PrismaMariaDb|PrismaClient|MongoClient|createConnection)\s*(<[^>]*>)?\(|\b(mongoose|MongoClient)\W*\.connect\(|(TypeOrm|Sequelize|Mongoose|Config)Module\.forRoot|\bregisterAs[<(]|(\bnew |pg\W*\.)Client\)?\(|["'](postgres|knex|pg-promise|fairgate)["']|\bconnect\b[^\n]{0,80}["']mongoose["']/;
 
 /** ORMs first, since an ORM and its driver are one pool. */
 const dependencies: [string[], Library, Engine?][] = [
@@ -42,7 +42,11 @@ export const nodePools: Finder = async (search) => {
     pools.push(...prismaPools(program, search));
   pools.push(...failedPools(program?.failures));
   const orm = project.dependencyLike(/^(sequelize|typeorm)$/);
-  if (orm && pools.length > 0 && !calls.some(({ name }) => name.toLowerCase().includes(orm.name)))
+  if (
+    orm &&
+    pools.some(({ address }) => address.engine !== "mongodb") &&
+    !calls.some(({ name }) => name.toLowerCase().includes(orm.name))
+  )
     pools.push(unknownPool(`no code was found that makes the pool of ${orm.name}`, [orm.place]));
   if (pools.length > 0) return pools;
 

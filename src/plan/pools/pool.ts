@@ -26,6 +26,8 @@ import type { Project } from "./project.js";
 export interface Pool {
   readonly library?: Library;
   readonly size: Figure;
+  /** What sets the size here, where that beats the library's usual setting. `N` stands for the size. */
+  readonly setting?: string;
   /** The size is for each thread. */
   readonly perThread?: boolean;
   /** The size holds for all the processes of a host together. */

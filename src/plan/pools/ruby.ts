@@ -43,6 +43,9 @@ export const rubyPools: Finder = async (search) => {
     const made = {
       ...pool(library, size, address, { ...search, place: block.from[0] ?? path }),
       part: index,
+      setting: isStated(parameterOf(address, "maxconnections", "pool"))
+        ? `${address.parameters.has("pool") ? "pool" : "max_connections"}=N in the URL`
+        : undefined,
     };
     const isNil = !isStated(size) && block.kind === "table" && block.entries.has("max_connections");
     return isNil ? { ...made, size: figure("unbounded", block.from, "max_connections is nil") } : made;
