@@ -34,8 +34,51 @@ const layerRules = layers.flatMap((layer, depth) =>
   })),
 );
 
+// The same, for the folders and files inside the two engines.
+const innerLayers = {
+  sqlite: [
+    ["client", "broker", "drivers"],
+    ["queue-turns"],
+    ["control", "scheduler"],
+    ["engine"],
+    ["sql"],
+    ["transport"],
+    ["open-files", "driver"],
+    ["native", "file", "direct-mode", "stock-classes"],
+    ["event-loop"],
+  ],
+  postgres: [
+    ["database"],
+    ["pool"],
+    ["shared"],
+    ["proxy"],
+    ["url", "liveness"],
+    ["wire"],
+    ["hosts", "lexer", "backend-check"],
+  ],
+};
+
+const innerRules = Object.entries(innerLayers).flatMap(([engine, parts]) => {
+  const among = (names) => `^src/${engine}/(${names.join("|")})(/|\\.ts$)`;
+  return [
+    ...parts.flatMap((layer, depth) =>
+      layer.map((part) => ({
+        name: `${engine}-${part}-imports-downwards`,
+        from: { path: among([part]) },
+        to: { path: `^src/${engine}/`, pathNot: among([part, ...parts.slice(depth + 1).flat()]) },
+      })),
+    ),
+    {
+      name: `every-part-of-${engine}-has-a-layer`,
+      from: {},
+      to: { path: `^src/${engine}/`, pathNot: among(parts.flat()) },
+    },
+  ];
+});
+
 const rules = [
   ...layerRules,
+  ...innerRules,
   {
     name: "entry-imports-downwards",
     from: { path: entry },

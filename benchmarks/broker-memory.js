@@ -2,8 +2,8 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { open } from "fairgate";
-import { count } from "../dist/bench/table.js";
-import { brokerStatus } from "../dist/sqlite/client/control.js";
+import { count } from "../dist/bench/page/numbers.js";
+import { brokerStatus } from "../dist/sqlite/control/broker-control.js";
 import { inScratch } from "./in-scratch.js";
 
 const processes = 4;

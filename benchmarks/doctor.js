@@ -3,7 +3,7 @@ import { spawn } from "node:child_process";
 import { join } from "node:path";
 import { json } from "node:stream/consumers";
 import pg from "pg";
-import { leanEnvironment } from "../dist/bench/child.js";
+import { leanEnvironment } from "../dist/bench/sqlite/run/child.js";
 import { withPostgres } from "./test-servers.js";
 
 const connections = 500;

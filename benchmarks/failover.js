@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isOverload } from "fairgate";
 import pg from "pg";
-import { count } from "../dist/bench/table.js";
+import { count } from "../dist/bench/page/numbers.js";
 import { pools, startCallers } from "./failover-pools.js";
 import { startOurs } from "./proxy.js";
 import { importSupport } from "./test-servers.js";

@@ -2,7 +2,7 @@
 // sent until a listener's driver reports it. All the listeners are in this process, so it includes their queueing here.
 import { setTimeout as sleep } from "node:timers/promises";
 import pg from "pg";
-import { count } from "../dist/bench/table.js";
+import { count } from "../dist/bench/page/numbers.js";
 
 const listeners = 1000;
 const perSecond = 100;

@@ -3,7 +3,7 @@ import { execFile } from "node:child_process";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { open } from "fairgate";
-import { leanEnvironment } from "../dist/bench/child.js";
+import { leanEnvironment } from "../dist/bench/sqlite/run/child.js";
 import { inScratch } from "./in-scratch.js";
 
 const runs = 21;

@@ -3,7 +3,7 @@ import { execFile } from "node:child_process";
 import { mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
-import { leanEnvironment } from "../dist/bench/child.js";
+import { leanEnvironment } from "../dist/bench/sqlite/run/child.js";
 import { inScratch } from "./in-scratch.js";
 
 const filesInService = 200;

@@ -4,7 +4,7 @@ import { once } from "node:events";
 import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import pg from "pg";
-import { count } from "../dist/bench/table.js";
+import { count } from "../dist/bench/page/numbers.js";
 import { median } from "./gate/programs.js";
 import { listenerLoad, measureListeners } from "./listeners.js";
 import { measureRun, pgbench } from "./pgbench.js";

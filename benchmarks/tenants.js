@@ -1,7 +1,7 @@
 // What a file for each tenant costs with `broker: false`.
 import { execFileSync } from "node:child_process";
 import { join } from "node:path";
-import { count } from "../dist/bench/table.js";
+import { count } from "../dist/bench/page/numbers.js";
 import { inScratch } from "./in-scratch.js";
 
 export const tenants = {

@@ -1,7 +1,7 @@
 // What `exactlyOnce` costs, and what `concurrent` gains. The same processes run the loads in turn.
 import { join } from "node:path";
 import { open } from "fairgate";
-import { count } from "../dist/bench/table.js";
+import { count } from "../dist/bench/page/numbers.js";
 import { inScratch } from "./in-scratch.js";
 
 const processes = 50;

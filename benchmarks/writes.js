@@ -3,8 +3,8 @@ import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
-import { compare } from "../dist/bench/compare.js";
-import { count, latency } from "../dist/bench/table.js";
+import { compare } from "../dist/bench/sqlite/results/compare.js";
+import { count, latency } from "../dist/bench/page/numbers.js";
 import { inScratch } from "./in-scratch.js";
 
 const cli = join(import.meta.dirname, "../dist/cli/main.js");

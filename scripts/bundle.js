@@ -27,7 +27,7 @@ const entries = [
 
 /** These stay modules of their own: they hold state or classes that must be one in a process, or find files by their place. */
 const shared =
-  /\/(core\/(errors|native-library)|queue\/histories|sqlite\/(driver|native|direct-mode|open-files)|broker\/program|drivers\/quiet)\.js$/;
+  /\/(core\/(errors|native-library)|queue\/histories|sqlite\/(driver|native|direct-mode|open-files)|transport\/broker-program|drivers\/quiet)\.js$/;
 
 /** The folders of the packages whose code was bundled. */
 const used = new Set();

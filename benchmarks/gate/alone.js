@@ -1,6 +1,6 @@
 // What the gate costs a program that has no rival. One program runs twice, gated and not, on one file, by turns in
 // short slices. A ratio is taken within each round, so that the moods of the disk and the host cancel.
-import { count } from "../../dist/bench/table.js";
+import { count } from "../../dist/bench/page/numbers.js";
 import { inScratch } from "../in-scratch.js";
 import { askAll, checkRows, endAll, languages, median, programsOf, seed, sides } from "./programs.js";
 

@@ -1,7 +1,7 @@
 // The memory that a process pays for the gate, and the processor that waiters use. Both are read from Linux's /proc.
 import { readdirSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { count } from "../../dist/bench/table.js";
+import { count } from "../../dist/bench/page/numbers.js";
 import { inScratch } from "../in-scratch.js";
 import { askAll, checkRows, endAll, languages, median, programsOf, seed, sides } from "./programs.js";
 

@@ -1,8 +1,8 @@
 // Starts program.js and program.py, on the stock driver or under `fairgate run`, and checks what they stored.
 import { join } from "node:path";
-import { workersOf } from "../../dist/bench/clients.js";
-import { findDropInMode } from "../../dist/bench/drop-in-mode.js";
-import { withDatabase } from "../../dist/bench/measure.js";
+import { workersOf } from "../../dist/bench/sqlite/run/clients.js";
+import { findDropInMode } from "../../dist/bench/sqlite/setup/drop-in-mode.js";
+import { withDatabase } from "../../dist/bench/sqlite/run/measure.js";
 import { gatedEnvironment } from "../../dist/cli/run/environment.js";
 
 export const sides = ["drop-in", "stock"];

@@ -1,5 +1,5 @@
 // What a read costs beside a crowd of writers. A gated read may have to wait for the fsync of a commit that it sees.
-import { count, latency } from "../../dist/bench/table.js";
+import { count, latency } from "../../dist/bench/page/numbers.js";
 import { inScratch } from "../in-scratch.js";
 import { askAll, checkRows, endAll, programsOf, seed, sides } from "./programs.js";
 

@@ -2,8 +2,8 @@
 import { spawnSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { leanEnvironment } from "../../dist/bench/child.js";
-import { count, latency } from "../../dist/bench/table.js";
+import { leanEnvironment } from "../../dist/bench/sqlite/run/child.js";
+import { count, latency } from "../../dist/bench/page/numbers.js";
 import { gatedEnvironment } from "../../dist/cli/run/environment.js";
 import { inScratch } from "../in-scratch.js";
 import { rate, wait } from "../writes.js";

@@ -118,7 +118,7 @@ int busy_refuse(struct connection *connection, enum cause cause) {
                : wait->signalled ? SIGNALLED
                                  : cause,
       .own_loop = wait->own_loop,
-      .patient = connection->timeout_ms != 0,
+      .will_wait = connection->timeout_ms != 0,
       .at = wait->refused_at,
       .waited = wait->refused_at - wait->began,
   };

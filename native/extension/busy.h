@@ -13,7 +13,7 @@
 #define DEFAULT_TIMEOUT (60000 * MS)
 #define LONGEST_POLL (5 * MS)
 
-// Between tries of a lock whose holder will ring no bell.
+// Between tries of a lock whose holder will wake nobody.
 static inline micros poll_pause(micros waited) { return earlier(100 + waited / 64, LONGEST_POLL); }
 
 // A busy handler's first sleeps are so short that a crowd would spend its time waking from them. So in a
@@ -32,7 +32,7 @@ struct refusal {
   enum cause cause;
   bool own_loop;
   // The timeout was not 0.
-  bool patient;
+  bool will_wait;
   micros at;
   micros waited;
   micros slept;

@@ -77,7 +77,7 @@ struct turn_record {
   micros waited;
 };
 
-enum whereabouts { IN_PLACE, GONE, REPLACED };
+enum file_state { IN_PLACE, GONE, REPLACED };
 
 // For displaced.c.
 struct open_files {
@@ -89,7 +89,7 @@ struct open_files {
   // Their inodes, or 0.
   uint64_t database, wal, index;
   micros looked_at;
-  enum whereabouts database_is, wal_is, index_is;
+  enum file_state database_is, wal_is, index_is;
   bool displaced;
   bool wal_is_whole;
   // Its last commit asked for no fsync.
@@ -124,7 +124,7 @@ struct connection {
 
   // These are for `fairgate run`.
   bool has_arrived;
-  bool is_founder;
+  bool is_creator;
   bool is_switching;
   struct tally *tally;
   struct turn_record turn;
@@ -169,8 +169,8 @@ struct connection {
   // Where the last write to the WAL ended, and the farthest of this transaction.
   int64_t write_end;
   int64_t farthest_write;
-  struct debt commit_debt;
-  struct debt read_debt;
+  struct pending_sync commit_sync;
+  struct pending_sync read_sync;
 };
 
 static inline struct connection *connection_of(struct file *file) {

@@ -115,13 +115,13 @@ static int finish_commit(struct connection *connection) {
     advice_switched(connection);
   connection->is_switching = false;
   unsigned char header[HEADER_BYTES];
-  if (connection->is_founder && !connection->index &&
+  if (connection->is_creator && !connection->index &&
       connection->real->read(connection->file, header, sizeof header, 0) == RESULT_OK) {
     startup_note_header(connection, header);
   }
   if (connection->index && !(connection->options & NO_TURNS))
     connection->just_committed = connection->index->header->salt;
-  return wal_settle(connection, &connection->commit_debt);
+  return wal_settle(connection, &connection->commit_sync);
 }
 
 int on_control(struct file *file, int operation, void *argument) {

@@ -85,7 +85,7 @@ int fairgate_wal_was_used(const char *database) {
 }
 
 // A process that has given up its rights may no longer be allowed to look.
-static enum whereabouts locate(const struct connection *connection, const char *suffix, uint64_t inode) {
+static enum file_state locate(const struct connection *connection, const char *suffix, uint64_t inode) {
   uint64_t found = inode ? inode_of(connection, suffix) : 0;
   return found == inode ? IN_PLACE : found ? REPLACED : errno == ENOENT ? GONE : IN_PLACE;
 }

@@ -21,10 +21,10 @@ void checkpoint_end(struct connection *connection);
 
 // wal-file.c
 void wal_wrap(struct connection *connection);
-// Waits until the commits in `debt` are on the disk, and clears it.
-int wal_settle(struct connection *connection, struct debt *debt);
+// Waits until the commits in `pending` are on the disk, and clears it.
+int wal_settle(struct connection *connection, struct pending_sync *pending);
 // The same for commits that the connection has only seen. It saves them itself if their fsync has failed.
-int wal_settle_read(struct connection *connection, struct debt *debt);
-struct debt wal_unsynced(struct connection *connection);
+int wal_settle_read(struct connection *connection, struct pending_sync *pending);
+struct pending_sync wal_unsynced(struct connection *connection);
 // The transaction is writing to another file too. If asked, it tells whether one of those is in WAL mode.
 bool writes_attached_file(struct connection *connection, bool *in_wal);

@@ -66,17 +66,17 @@ void turn_note_statement(struct connection *connection) {
   if (statement) holder_set_sql(connection->member.shared, connection->api->sql(statement));
 }
 
-// One try. `nap` gets a bell only if it was the queue that said no.
-static int try_turn(struct connection *connection, try_lock *lock, micros now, bool last, struct nap *nap) {
+// One try. `plan` gets a futex only if it was the queue that said no.
+static int try_turn(struct connection *connection, try_lock *lock, micros now, bool last, struct sleep_plan *plan) {
   struct member *member = &connection->member;
   bool polls = connection->wait.met_outsider && queue_is_next(member, now);
-  if (!polls && !queue_take(member, now, last, nap)) return RESULT_BUSY;
-  nap->bell = NULL;
+  if (!polls && !queue_take(member, now, last, plan)) return RESULT_BUSY;
+  plan->futex = NULL;
   int result = lock(connection);
   if (result == RESULT_OK && (polls || !member->shared)) {
     // A hold counts on everybody who gets the lock after its queue was made finding that queue.
     if (!polls) queue_refresh(member, clock_now(), false);
-    if (!queue_take(member, now, last, nap)) {
+    if (!queue_take(member, now, last, plan)) {
       turn_unlock(connection);
       if (!connection->index) connection->real->unlock(connection->file, connection->file_lock);
       return RESULT_BUSY;
@@ -129,11 +129,11 @@ static micros own_holder_deadline(const struct connection *connection, enum purp
   return have == MOVABLE_WRITE_LOCK ? wait->began + USUAL_TIMEOUT : 0;
 }
 
-static void sleep_until(struct connection *connection, struct nap nap, micros now, micros deadline) {
+static void sleep_until(struct connection *connection, struct sleep_plan plan, micros now, micros deadline) {
   struct wait *wait = &connection->wait;
-  // Nobody rings when a lock that was taken outside the gate comes free, or a snapshot goes stale.
+  // Nobody wakes it when a lock that was taken outside the gate comes free, or a snapshot goes stale.
   micros poll = poll_pause(now - wait->began);
-  bool whole = nap.bell && nap.until > now ? bell_sleep(nap.bell, nap.seen, earlier(nap.until, deadline))
+  bool whole = plan.futex && plan.until > now ? futex_wait(plan.futex, plan.seen, earlier(plan.until, deadline))
                                            : pause_for(earlier(poll, deadline - now));
   if (!whole && connection->timeout_ms == connection->lengthened_to_ms) wait->signalled = true;
   if (connection->db && connection->sqlite_version >= HAS_IS_INTERRUPTED) {
@@ -193,11 +193,11 @@ static int wait_for_turn(struct connection *connection, enum purpose purpose, tr
     bool last = now >= deadline || wait->interrupted;
     queue_refresh(member, now, purpose != TO_CHECKPOINT && (round == 1 || member->state == WAITING));
     if (round > 0 || wait->ticket) take_place(connection, purpose, now);
-    struct nap nap = {0};
+    struct sleep_plan plan = {0};
     // A refusal that the busy handler will retry need not look for the dead.
     bool final = last && (deadline || connection->timeout_ms <= 0 || purpose != TO_WRITE);
     int result =
-        must_stand_aside(connection) && !last ? RESULT_BUSY : try_turn(connection, lock, now, final, &nap);
+        must_stand_aside(connection) && !last ? RESULT_BUSY : try_turn(connection, lock, now, final, &plan);
     if (result == RESULT_OK) note_served(connection, purpose, now);
     if (result != RESULT_BUSY) return result;
     if (!may_wait_on(connection, purpose, lock, now, round == 0 || wait->self, &result)) return result;
@@ -206,8 +206,8 @@ static int wait_for_turn(struct connection *connection, enum purpose purpose, tr
       if ((connection->options & MAIN_LOOP) && is_main_thread()) turn_block_loop(member->database);
       continue;
     }
-    if (purpose == TO_UPGRADE || wait->self) nap.until = earlier(nap.until, now + LONGEST_POLL);
-    sleep_until(connection, nap, now, deadline);
+    if (purpose == TO_UPGRADE || wait->self) plan.until = earlier(plan.until, now + LONGEST_POLL);
+    sleep_until(connection, plan, now, deadline);
   }
 }
 

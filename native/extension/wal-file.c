@@ -20,15 +20,15 @@ static int sync_wal(void *context) {
   return connection->real_wal->sync(connection->wal, SYNC_NORMAL);
 }
 
-struct debt wal_unsynced(struct connection *connection) {
+struct pending_sync wal_unsynced(struct connection *connection) {
   struct shared *shared = connection->member.shared;
-  return shared && connection->wal ? sync_outstanding(&shared->sync) : (struct debt){0};
+  return shared && connection->wal ? sync_outstanding(&shared->sync) : (struct pending_sync){0};
 }
 
-int wal_settle(struct connection *connection, struct debt *debt) {
-  struct debt owed = *debt;
+int wal_settle(struct connection *connection, struct pending_sync *pending) {
+  struct pending_sync owed = *pending;
   struct shared *shared = connection->member.shared;
-  debt->owed = false;
+  pending->owed = false;
   if (!owed.owed || !connection->wal) return RESULT_OK;
   if (!shared || !connection->index) return sync_wal(connection);
   struct log log = {connection->index->header->salt, sync_wal, connection};
@@ -57,14 +57,14 @@ static int64_t end_of_commits(const struct connection *connection) {
   return frames ? WAL_HEADER_BYTES + frames * (FRAME_HEADER_BYTES + page_size) : 0;
 }
 
-int wal_settle_read(struct connection *connection, struct debt *debt) {
+int wal_settle_read(struct connection *connection, struct pending_sync *pending) {
   struct shared *shared = connection->member.shared;
-  if (!debt->owed || !shared || !connection->wal || !connection->reads_log)
-    return wal_settle(connection, debt);
-  if (!sync_damage(&shared->sync) && wal_settle(connection, debt) == RESULT_OK) return RESULT_OK;
+  if (!pending->owed || !shared || !connection->wal || !connection->reads_log)
+    return wal_settle(connection, pending);
+  if (!sync_damage(&shared->sync) && wal_settle(connection, pending) == RESULT_OK) return RESULT_OK;
   // Commits whose fsync failed are still visible, and no writer may come to save them. The first try may
   // only be told of that same failure, which Linux reports once to each descriptor.
-  debt->owed = false;
+  pending->owed = false;
   int result = RESULT_IOERR_FSYNC;
   for (int tries = 0; tries < 2 && result != RESULT_OK; tries++) {
     result = rewrite(connection, end_of_commits(connection));
@@ -125,11 +125,11 @@ static int on_sync(struct file *wal, int flags) {
   bool commits = writing && connection->write_end > WAL_HEADER_BYTES;
   if (commits) connection->files.skips_syncs = false;
   if (shared && commits && connection->write_lock == LOCKED && should_defer(connection, flags)) {
-    connection->commit_debt = sync_defer(&shared->sync);
-    if (connection->commit_debt.owed) return RESULT_OK;
+    connection->commit_sync = sync_defer(&shared->sync);
+    if (connection->commit_sync.owed) return RESULT_OK;
   }
   // A commit is no more durable than those before it in the log.
-  struct debt before = commits ? wal_unsynced(connection) : (struct debt){0};
+  struct pending_sync before = commits ? wal_unsynced(connection) : (struct pending_sync){0};
   // A checkpoint must not copy frames that lie past a hole: recovery would put older pages over them.
   uint64_t damage = shared && (commits || !writing) ? sync_damage(&shared->sync) : 0;
   int result = damage ? rewrite(connection, commits ? connection->farthest_write : end_of_commits(connection))
@@ -151,7 +151,7 @@ static int on_write(struct file *wal, const void *bytes, int length, int64_t off
     if (result != RESULT_OK) return result;
   }
   connection->turn.wrote = true;
-  if (connection->is_founder && length >= HEADER_BYTES && memcmp(bytes, "SQLite format 3", 16) == 0) {
+  if (connection->is_creator && length >= HEADER_BYTES && memcmp(bytes, "SQLite format 3", 16) == 0) {
     startup_note_header(connection, bytes);
   }
   connection->write_end = offset + length;
@@ -161,7 +161,7 @@ static int on_write(struct file *wal, const void *bytes, int length, int64_t off
 
 static int on_read(struct file *wal, void *bytes, int length, int64_t offset) {
   struct connection *connection = owner_of(wal);
-  int result = connection->read_debt.owed ? wal_settle_read(connection, &connection->read_debt) : RESULT_OK;
+  int result = connection->read_sync.owed ? wal_settle_read(connection, &connection->read_sync) : RESULT_OK;
   if (result == RESULT_OK) result = connection->real_wal->read(wal, bytes, length, offset);
   if (result == RESULT_IOERR_SHORT_READ && offset < end_of_commits(connection))
     displaced_miss_frame(connection);

@@ -27,8 +27,8 @@ int try_wal_lock(struct connection *connection) {
 // A transaction that had the turn may have read commits that are not yet on the disk. If it leaves no commit
 // of its own to wait for, it waits for those.
 static void end_turn(struct connection *connection) {
-  bool owes = connection->commit_debt.owed;
-  struct debt seen = owes ? (struct debt){0} : wal_unsynced(connection);
+  bool owes = connection->commit_sync.owed;
+  struct pending_sync seen = owes ? (struct pending_sync){0} : wal_unsynced(connection);
   turn_end(connection);
   connection->snapshot = newest_snapshot(connection);
   wal_settle_read(connection, &seen);
@@ -69,7 +69,7 @@ static int begin_read(struct connection *connection, int slot) {
     bool writes =
         connection->write_lock != NOT_LOCKED ||
         ((connection->options & SCHEDULED) && connection->member.state == HOLDING && !connection->holds);
-    connection->read_debt = writes ? (struct debt){0} : wal_unsynced(connection);
+    connection->read_sync = writes ? (struct pending_sync){0} : wal_unsynced(connection);
   } else if (result != RESULT_BUSY) {
     turn_end(connection);
   }
@@ -83,7 +83,7 @@ static int end_read(struct connection *connection, int slot) {
       busy_end(connection);
     }
     connection->reading = connection->will_retry = false;
-    connection->read_debt.owed = connection->commit_debt.owed = false;
+    connection->read_sync.owed = connection->commit_sync.owed = false;
   }
   return connection->real->shm_lock(connection->file, slot, 1, SHM_UNLOCK | SHM_SHARED);
 }
@@ -112,7 +112,7 @@ static int begin_write(struct connection *connection) {
   connection->write_lock = LOCKED;
   connection->turn.asked_to_write = true;
   connection->farthest_write = 0;
-  connection->read_debt.owed = false;
+  connection->read_sync.owed = false;
   busy_end(connection);
   turn_note_statement(connection);
   return RESULT_OK;

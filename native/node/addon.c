@@ -19,7 +19,7 @@ static napi_value expect(const struct call *call) {
 
 static napi_value explain(const struct call *call) {
   char text[TEXT_BYTES];
-  text[0] = last_refusal.patient && last_refusal.cause != READ_FIRST ? '+' : '-';
+  text[0] = last_refusal.will_wait && last_refusal.cause != READ_FIRST ? '+' : '-';
   return text_of(call, fairgate_explain(NULL, text + 1, sizeof text - 1) ? text : "");
 }
 
@@ -95,7 +95,7 @@ static const struct function {
     {"keep", place_keep, true},
     {"nextTicket", place_next_ticket, true},
     {"release", place_release, true},
-    {"nap", place_nap, true},
+    {"sleep", place_sleep, true},
     {"name", place_name, true},
     {"blocksLoop", place_blocks_loop, true},
     {"count", place_count, true},

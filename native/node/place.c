@@ -21,13 +21,13 @@ struct place {
   struct connection *connection;
   // The ticket with which it last asked for the turn.
   uint32_t ticket;
-  struct nap nap;
+  struct sleep_plan plan;
   struct sleeper *sleeper;
   struct watch watch;
 };
 
 static void leave(struct place *place) {
-  if (place->sleeper) sleeper_dismiss(place->sleeper);
+  if (place->sleeper) sleeper_stop(place->sleeper);
   watch_end(&place->watch);
   if (place->own.database) member_free(&place->own);
   *place = (struct place){.member = &place->own};
@@ -96,7 +96,7 @@ static void enter(struct place *place, micros now) {
 static bool take_unqueued(struct place *place, micros now) {
   if (!place->connection || place->member->state != IDLE) return false;
   queue_refresh(place->member, now, false);
-  return queue_take(place->member, now, false, &place->nap);
+  return queue_take(place->member, now, false, &place->plan);
 }
 
 napi_value place_take(const struct call *call) {
@@ -112,9 +112,9 @@ napi_value place_take(const struct call *call) {
     place->ticket = queue_ticket(member, false);
   bool taken = take_unqueued(place, now);
   if (!taken) enter(place, now);
-  taken = taken || queue_take(member, now, false, &place->nap);
+  taken = taken || queue_take(member, now, false, &place->plan);
   if (taken) queue_served(member, now);
-  if (place->sleeper) sleeper_wake_unless(place->sleeper, taken ? NULL : &place->nap);
+  if (place->sleeper) sleeper_wake_unless(place->sleeper, taken ? NULL : &place->plan);
   return number_of(call, taken + (member->state == HOLDING));
 }
 
@@ -141,11 +141,11 @@ napi_value place_release(const struct call *call) {
   return NULL;
 }
 
-napi_value place_nap(const struct call *call) {
+napi_value place_sleep(const struct call *call) {
   struct place *place = call->place;
-  if (place->sleeper && sleeper_nap(place->sleeper, place->nap)) return number_of(call, true);
-  if (place->sleeper) sleeper_dismiss(place->sleeper);
-  place->sleeper = sleeper_start(call->env, call->arguments[1], place->nap);
+  if (place->sleeper && sleeper_sleep(place->sleeper, place->plan)) return number_of(call, true);
+  if (place->sleeper) sleeper_stop(place->sleeper);
+  place->sleeper = sleeper_start(call->env, call->arguments[1], place->plan);
   return number_of(call, place->sleeper != NULL);
 }
 

@@ -11,7 +11,7 @@ napi_value place_take(const struct call *call);
 napi_value place_step_back(const struct call *call);
 napi_value place_keep(const struct call *call);
 napi_value place_release(const struct call *call);
-napi_value place_nap(const struct call *call);
+napi_value place_sleep(const struct call *call);
 napi_value place_name(const struct call *call);
 napi_value place_count(const struct call *call);
 napi_value place_blocks_loop(const struct call *call);

@@ -14,7 +14,7 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct watch *watches;
 // NEVER while there is no thread.
 static micros wake_at = NEVER;
-static uint32_t bell;
+static uint32_t futex;
 
 static micros interrupt_overdue(micros now) {
   micros next = NEVER;
@@ -28,10 +28,10 @@ static micros interrupt_overdue(micros now) {
 static void *run(void *unused) {
   pthread_mutex_lock(&mutex);
   while (wake_at != NEVER) {
-    uint32_t seen = LOAD(bell);
+    uint32_t seen = LOAD(futex);
     micros until = wake_at;
     pthread_mutex_unlock(&mutex);
-    bell_sleep(&bell, seen, until);
+    futex_wait(&futex, seen, until);
     pthread_mutex_lock(&mutex);
     micros now = clock_now();
     if (now >= wake_at) wake_at = interrupt_overdue(now);
@@ -43,7 +43,7 @@ static void *run(void *unused) {
 static void wake_by(micros deadline) {
   if (deadline >= wake_at || (wake_at == NEVER && !thread_start(run, NULL))) return;
   wake_at = deadline;
-  bell_ring(&bell, false);
+  futex_wake(&futex, false);
 }
 
 void watch_begin(struct watch *watch, micros limit) {

@@ -19,11 +19,11 @@ enum {
 // One member's place. It is that member's while it has a kernel lock on the byte of the same number.
 struct slot {
   uint32_t owner;
-  uint32_t bell;
-  // The millisecond in which its bell was rung for its turn, or 0 once it has answered.
+  uint32_t futex;
+  // The millisecond in which it was woken for its turn, or 0 once it has answered.
   uint32_t called_at;
   // It has set a long timer, because it was far from the front.
-  uint32_t dozing;
+  uint32_t sleeps_long;
   // The event loop that it blocks while it waits, or 0.
   uint32_t loop;
 };
@@ -46,7 +46,7 @@ struct sync_state {
   uint64_t leader;
   uint64_t failed;
   uint64_t repaired;
-  uint32_t bells[2];
+  uint32_t futexes[2];
 };
 
 // The durations of ten seconds.

@@ -78,7 +78,7 @@ static bool is_on_network(const char *path) {
 }
 
 // Why the open file cannot serve as a queue, or NULL. It may be somebody's data that has the same name.
-static const char *objection_to(int descriptor, const struct stat *file, const struct stat *database) {
+static const char *problem_with(int descriptor, const struct stat *file, const struct stat *database) {
   char magic[sizeof QUEUE_MAGIC] = "";
   if (!S_ISREG(file->st_mode)) return "it is not a plain file";
   if (file->st_nlink > 1) return "it has another hard link, so delete it";
@@ -153,8 +153,8 @@ static const char *open_and_map(struct member *member, int flags) {
                : strerror(EACCES);
   }
   if (!opened || fstat(mapping->descriptor, &file) != 0) return strerror(errno);
-  const char *objection = objection_to(mapping->descriptor, &file, &database);
-  if (objection) return objection;
+  const char *problem = problem_with(mapping->descriptor, &file, &database);
+  if (problem) return problem;
   bool writable = (flags & O_ACCMODE) == O_RDWR;
   if (writable) follow_database(mapping->descriptor, &file, &database);
   int error = writable ? make_room(mapping->descriptor, &file) : 0;
@@ -171,14 +171,14 @@ void member_attach(struct member *member, bool create) {
   static bool warned;
   detach(member);
   if (member->mapping) mapping_close(member->mapping);
-  const char *objection = open_and_map(member, O_RDWR | (create ? O_CREAT : 0));
+  const char *problem = open_and_map(member, O_RDWR | (create ? O_CREAT : 0));
   struct shared *shared = member->shared;
   if (!shared) {
     if (member->mapping) mapping_close(member->mapping);
     if (!create) return;
     char rest[200];
     (void)snprintf(rest, sizeof rest, " cannot be used: %s. Writers wait as in stock SQLite, in no order.",
-                   objection);
+                   problem);
     warn_once(&warned, "", member->path, rest);
   } else if (memcmp(shared->magic, QUEUE_MAGIC, sizeof shared->magic) != 0) {
     if (shared->magic[0]) memset(&shared->statistics, 0, sizeof shared->statistics);

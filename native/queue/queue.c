@@ -9,23 +9,23 @@
 //  W2. The first waiter is the one with the oldest ticket, leaving out those who have not answered a call.
 //  W3. Whoever frees the turn, or leaves while it is free, then calls the first waiter. A waiter shows its
 //      ticket before it looks at the turn. So one of the two sees the other.
-//  W4. Every nap ends. Whoever wakes clears a dead holder, and calls those ahead if the turn is lying free.
-//      The first few nap briefly, and each new holder wakes those who have come to the front while dozing.
+//  W4. Every sleep ends. Whoever wakes clears a dead holder, and calls those ahead if the turn is lying free.
+//      The first few sleep briefly, and each new holder wakes those who have come to the front during a long sleep.
 //  W5. The turn only orders. SQLite's lock is underneath, so two holders, or none, cost nothing but order.
 #include "queue.h"
 
 #include <stddef.h>
 
 #define LOOK_EVERY (10 * MS)
-#define SHORT_NAP (100 * MS)
-#define LONG_NAP (1000 * MS)
+#define SHORT_SLEEP (100 * MS)
+#define LONG_SLEEP (1000 * MS)
 
 enum {
   NOBODY = MAX_SLOTS,
-  // So many waiters nap for LOOK_EVERY, and so many for SHORT_NAP.
-  LOOKERS = 2,
+  // So many waiters sleep for LOOK_EVERY, and so many for SHORT_SLEEP.
+  CHECKERS = 2,
   NEAR_FRONT = 16,
-  // A waiter up to here will be served within its first short nap, unless the queue has stalled.
+  // A waiter up to here will be served within its first short sleep, unless the queue has stalled.
   WITHIN_REACH = 128,
   REAPED_IN_A_LOOK = 64,
   // More tickets than can be given during a scan, or can be waiting.
@@ -75,7 +75,7 @@ static struct line line_of(struct member *member, micros now) {
 
 static void call(struct shared *shared, uint32_t slot, micros now) {
   if (slot != NOBODY && SWAP(shared->slots[slot].called_at, 0, millisecond(now))) {
-    bell_ring(&shared->slots[slot].bell, false);
+    futex_wake(&shared->slots[slot].futex, false);
   }
 }
 
@@ -105,14 +105,14 @@ static void call_all_after_silence(struct member *member, micros now) {
   micros handed_over_at = LOAD(shared->handed_over_at);
   micros last = LOAD(shared->all_called_at);
   bool stalled = now - handed_over_at > ANSWER_WITHIN;
-  if (!stalled || (last >= handed_over_at && now + LONG_NAP - last < 2 * LONG_NAP)) return;
+  if (!stalled || (last >= handed_over_at && now + LONG_SLEEP - last < 2 * LONG_SLEEP)) return;
   uint32_t used = slots_in_use(shared);
   bool silence = false;
   for (uint32_t slot = 0; !silence && slot < used; slot++) {
     uint32_t called_at = LOAD(shared->slots[slot].called_at);
     silence = LOAD(shared->tickets[slot]) && is_silent(&shared->slots[slot], now) &&
               called_at != millisecond(last) &&
-              millisecond(now) - called_at < (ANSWER_WITHIN + 2 * SHORT_NAP) / MS;
+              millisecond(now) - called_at < (ANSWER_WITHIN + 2 * SHORT_SLEEP) / MS;
   }
   if (!silence || !SWAP(shared->all_called_at, last, now)) return;
   for (uint32_t slot = 0; slot < used; slot++) {
@@ -151,7 +151,7 @@ static void show(struct member *member) {
   if (member->ticket - last - 1 < TICKET_MARGIN) SWAP(shared->last_ticket, last, member->ticket);
   if (LOAD(shared->tickets[member->slot]) == member->ticket) return;
   STORE(slot->loop, member->loop);
-  STORE(slot->dozing, 0);
+  STORE(slot->sleeps_long, 0);
   STORE(shared->tickets[member->slot], member->ticket);
 }
 
@@ -194,13 +194,13 @@ void queue_leave(struct member *member, micros now) {
   call_first(member, now);
 }
 
-static micros nap_length(struct member *member, struct line line, bool called_first, micros now) {
+static micros sleep_length(struct member *member, struct line line, bool called_first, micros now) {
   struct slot *slot = &member->shared->slots[member->slot];
-  bool moving = now - LOAD(member->shared->handed_over_at) < SHORT_NAP;
-  bool dozing = line.ahead >= (moving ? WITHIN_REACH : NEAR_FRONT) && !called_first;
-  STORE(slot->dozing, dozing);
-  if (dozing) return LONG_NAP;
-  return line.ahead < LOOKERS ? LOOK_EVERY : called_first ? ANSWER_WITHIN + 2 * MS : SHORT_NAP;
+  bool moving = now - LOAD(member->shared->handed_over_at) < SHORT_SLEEP;
+  bool sleeps_long = line.ahead >= (moving ? WITHIN_REACH : NEAR_FRONT) && !called_first;
+  STORE(slot->sleeps_long, sleeps_long);
+  if (sleeps_long) return LONG_SLEEP;
+  return line.ahead < CHECKERS ? LOOK_EVERY : called_first ? ANSWER_WITHIN + 2 * MS : SHORT_SLEEP;
 }
 
 // A free turn is not, while the first waiter is polling a lock that was taken outside the gate. A time that
@@ -210,11 +210,11 @@ static bool seems_forgotten(struct shared *shared, micros now) {
          now + ANSWER_WITHIN - LOAD(shared->polled_at) > 2 * ANSWER_WITHIN;
 }
 
-bool queue_take(struct member *member, micros now, bool last, struct nap *nap) {
+bool queue_take(struct member *member, micros now, bool last, struct sleep_plan *plan) {
   struct shared *shared = member->shared;
   if (member->state == HOLDING || !member_claim_slot(member)) return true;
   bool waiting = member->state == WAITING;
-  *nap = (struct nap){&shared->slots[member->slot].bell, LOAD(shared->slots[member->slot].bell), now};
+  *plan = (struct sleep_plan){&shared->slots[member->slot].futex, LOAD(shared->slots[member->slot].futex), now};
   show(member);
   bool may_barge = !waiting && now - LOAD(shared->handed_over_at) < BARGING_WINDOW;
   bool due = last || (waiting && now - LOAD(shared->looked_at) >= LOOK_EVERY);
@@ -232,7 +232,7 @@ bool queue_take(struct member *member, micros now, bool last, struct nap *nap) {
     }
     bool calls = vacant && line.ahead > 0 && (last || seems_forgotten(shared, now));
     if (calls) call(shared, line.first, now);
-    if (waiting) nap->until = now + nap_length(member, line, calls, now);
+    if (waiting) plan->until = now + sleep_length(member, line, calls, now);
     return false;
   }
 }
@@ -258,10 +258,10 @@ void queue_served(struct member *member, micros now) {
     drop_ticket(member);
     STORE(shared->handed_over_at, now);
     struct line line = line_of(member, now);
-    for (int at = 0; at < LOOKERS; at++) {
+    for (int at = 0; at < CHECKERS; at++) {
       uint32_t slot = at == 0 ? line.first : line.second;
-      if (slot != NOBODY && LOAD(shared->slots[slot].dozing) && SWAP(shared->slots[slot].dozing, 1, 0)) {
-        bell_ring(&shared->slots[slot].bell, false);
+      if (slot != NOBODY && LOAD(shared->slots[slot].sleeps_long) && SWAP(shared->slots[slot].sleeps_long, 1, 0)) {
+        futex_wake(&shared->slots[slot].futex, false);
       }
     }
   }

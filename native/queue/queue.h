@@ -8,8 +8,8 @@
 #define ANSWER_WITHIN (50 * MS)
 
 // What to sleep on before the next step.
-struct nap {
-  uint32_t *bell;
+struct sleep_plan {
+  uint32_t *futex;
   uint32_t seen;
   micros until;
 };
@@ -30,8 +30,8 @@ void queue_enter(struct member *member, uint32_t ticket, micros now);
 void queue_leave(struct member *member, micros now);
 
 // Takes the turn if this member may have it now, as one with no queue always may. A waiter keeps its place
-// until `queue_served`. If not, `nap` says how to wait. With `last`, it first looks for the dead in its way.
-bool queue_take(struct member *member, micros now, bool last, struct nap *nap);
+// until `queue_served`. If not, `plan` says how to wait. With `last`, it first looks for the dead in its way.
+bool queue_take(struct member *member, micros now, bool last, struct sleep_plan *plan);
 
 // Whether this member is waiting, and `queue_take` would give it the turn. It answers any call.
 bool queue_is_next(struct member *member, micros now);

@@ -34,31 +34,31 @@ bool pause_for(micros duration) {
 
 enum { FUTEX_SLEEP = 0, FUTEX_WAKE_UP = 1 };
 
-bool bell_sleep(uint32_t *bell, uint32_t seen, micros until) {
+bool futex_wait(uint32_t *futex, uint32_t seen, micros until) {
   micros now = clock_now();
   if (now >= until) return true;
   // The kernel's timespec is two longs, whatever libc's is.
   long span[2] = {(long)((until - now) / 1000000), (long)((until - now) % 1000000) * 1000};
-  return syscall(SYS_futex, bell, FUTEX_SLEEP, seen, span, NULL, 0) == 0 || errno != EINTR;
+  return syscall(SYS_futex, futex, FUTEX_SLEEP, seen, span, NULL, 0) == 0 || errno != EINTR;
 }
 
-void bell_ring(uint32_t *bell, bool everyone) {
-  ADD(*bell, 1);
-  syscall(SYS_futex, bell, FUTEX_WAKE_UP, everyone ? INT_MAX : 1, NULL, NULL, 0);
+void futex_wake(uint32_t *futex, bool everyone) {
+  ADD(*futex, 1);
+  syscall(SYS_futex, futex, FUTEX_WAKE_UP, everyone ? INT_MAX : 1, NULL, NULL, 0);
 }
 #else
-// With no futex, a sleeper looks at its bell, less often the longer that it has slept.
-bool bell_sleep(uint32_t *bell, uint32_t seen, micros until) {
+// With no futex, a sleeper looks at its futex, less often the longer that it has slept.
+bool futex_wait(uint32_t *futex, uint32_t seen, micros until) {
   micros began = clock_now();
-  for (micros now = began; now < until && LOAD(*bell) == seen; now = clock_now()) {
+  for (micros now = began; now < until && LOAD(*futex) == seen; now = clock_now()) {
     if (!pause_for(earlier(until - now, earlier(50 + (now - began) / 8, 10 * MS)))) return false;
   }
   return true;
 }
 
-void bell_ring(uint32_t *bell, bool everyone) {
+void futex_wake(uint32_t *futex, bool everyone) {
   (void)everyone;
-  ADD(*bell, 1);
+  ADD(*futex, 1);
 }
 #endif
 

@@ -40,10 +40,10 @@ micros clock_now(void);
 // Never 0, and unlikely to be what any other call gave, in any process.
 uint32_t unique_number(void);
 
-// Sleeps until `bell` is rung, unless it has been since it read `seen`, or until `until`.
+// Sleeps until `futex` is woken, unless it has been since it read `seen`, or until `until`.
 // False if a signal cut the sleep short.
-bool bell_sleep(uint32_t *bell, uint32_t seen, micros until);
-void bell_ring(uint32_t *bell, bool everyone);
+bool futex_wait(uint32_t *futex, uint32_t seen, micros until);
+void futex_wake(uint32_t *futex, bool everyone);
 
 // False if a signal cut the sleep short.
 bool pause_for(micros duration);

@@ -39,7 +39,7 @@ struct place {
   int descriptor;
   off_t byte;
   enum { IDLE_PLACE, WAS_REFUSED, SLEEPING, HAS_SLEPT, HAS_LOCK } state;
-  bool patient;
+  bool will_wait;
 
   micros began;
   micros refused_at;
@@ -128,7 +128,7 @@ static void note_locked(struct place *place, micros now) {
 static void begin_try(struct place *place, int descriptor, off_t byte, micros now) {
   place->descriptor = descriptor;
   place->byte = byte;
-  if (place->state == WAS_REFUSED) place->patient = false;
+  if (place->state == WAS_REFUSED) place->will_wait = false;
   if (place->state == HAS_SLEPT && now - place->refused_at < HANDLER_RETRIES_WITHIN) return;
   queue_leave(&place->member, now);
   place->began = now;
@@ -148,8 +148,8 @@ static int try_lock_in_turn(struct place *place, struct flock *range, fcntl_func
   struct member *member = &place->member;
   queue_refresh(member, now, false);
   if (member->state == IDLE) queue_enter(member, place->ticket, now);
-  struct nap nap;
-  bool may = queue_take(member, now, !place->patient, &nap) || (!place->patient && !queue_is_held(member));
+  struct sleep_plan plan;
+  bool may = queue_take(member, now, !place->will_wait, &plan) || (!place->will_wait && !queue_is_held(member));
   if (may && real(place->descriptor, F_SETLK, range) == 0) {
     note_locked(place, now);
     return 0;
@@ -247,17 +247,17 @@ static void wait_to_be_next(struct place *place, micros until) {
     if (!place->ticket) place->ticket = queue_ticket(member, false);
     if (member->state == IDLE) queue_enter(member, place->ticket, now);
     micros open_for = member->shared ? now - LOAD(member->shared->handed_over_at) : BARGING_WINDOW;
-    struct nap nap = {0};
+    struct sleep_plan plan = {0};
     bool whole = true;
     if (place->was_overtaken && open_for < BARGING_WINDOW && queue_is_next(member, now)) {
       whole = pause_for(BARGING_WINDOW - open_for);
-    } else if (queue_is_next(member, now) || queue_take(member, now, false, &nap)) {
+    } else if (queue_is_next(member, now) || queue_take(member, now, false, &plan)) {
       queue_step_back(member, now);
       place->was_overtaken = true;
       if (lock_is_free(place)) return;
       whole = pause_for(earlier(poll_pause(now - place->began), until - now));
     } else {
-      whole = bell_sleep(nap.bell, nap.seen, earlier(nap.until, until));
+      whole = futex_wait(plan.futex, plan.seen, earlier(plan.until, until));
     }
     if (!whole) return;
   }
@@ -275,7 +275,7 @@ static struct place *begin_sleep(micros duration, bool after_refusal, micros now
   }
   if (place->state == WAS_REFUSED) tally_retry(place->tally);
   place->state = SLEEPING;
-  place->patient = true;
+  place->will_wait = true;
   return place;
 }
 

@@ -1,9 +1,9 @@
-// The first process to come to a file with no schema is its founder. Others wait before their first read,
-// until the founder has left the schema alone for a moment, or has exited, or their timeout has passed.
+// The first process to come to a file with no schema is its creator. Others wait before their first read,
+// until the creator has left the schema alone for a moment, or has exited, or their timeout has passed.
 //
 // A lone program must leave no file behind, and closing a descriptor of the database would drop SQLite's
-// locks. So a founder shows itself by a read lock on the folder. Where that lock starts says which file and
-// which pid, and its length says when the schema last changed. The time is on the founder's own clock, which
+// locks. So a creator shows itself by a read lock on the folder. Where that lock starts says which file and
+// which pid, and its length says when the schema last changed. The time is on the creator's own clock, which
 // stands still while it waits for a processor, as it will in a crowd that is starting.
 #include "startup.h"
 
@@ -29,13 +29,13 @@ enum {
   PID_SHIFT = 21,
   FILE_SHIFT = PID_SHIFT + 22,
   FILE_KEYS = 1 << 19,
-  // A founder that creates nothing has a successor, and so does one whose file is deleted and made again.
+  // A creator that creates nothing has a successor, and so does one whose file is deleted and made again.
   GENERATIONS = 4,
-  MAX_FOUNDED = 8,
+  MAX_CREATIONS = 8,
   SCHEMA_COOKIE_OFFSET = 40,
 };
 
-struct founding {
+struct creation {
   pid_t pid;
   uint32_t file;
   int folder;
@@ -46,7 +46,7 @@ struct founding {
 };
 
 // The newest of this process. The list's lock guards them.
-static struct founding foundings[MAX_FOUNDED];
+static struct creation creations[MAX_CREATIONS];
 
 static off_t tick_of(pid_t pid) { return (off_t)((clock_now() - time_denied_processor(pid)) / TICK % TICKS); }
 
@@ -61,32 +61,32 @@ static bool stamp(int folder, off_t start) {
 }
 
 // The program may have closed the descriptor, and opened something else under its number.
-static bool is_open(const struct founding *founding) {
+static bool is_open(const struct creation *creation) {
   struct stat folder;
-  return founding->pid && fstat(founding->folder, &folder) == 0 && S_ISDIR(folder.st_mode) &&
-         folder.st_ino == founding->folder_inode;
+  return creation->pid && fstat(creation->folder, &folder) == 0 && S_ISDIR(folder.st_mode) &&
+         folder.st_ino == creation->folder_inode;
 }
 
-static void forget(struct founding *founding) {
-  if (is_open(founding)) close(founding->folder);
-  *founding = (struct founding){0};
+static void forget(struct creation *creation) {
+  if (is_open(creation)) close(creation->folder);
+  *creation = (struct creation){0};
 }
 
-static void remember(struct founding founding) {
-  struct founding *oldest = foundings;
+static void remember(struct creation creation) {
+  struct creation *oldest = creations;
   connections_lock();
-  for (struct founding *each = foundings; each < foundings + MAX_FOUNDED; each++) {
+  for (struct creation *each = creations; each < creations + MAX_CREATIONS; each++) {
     if (each->changed_at < oldest->changed_at) oldest = each;
   }
   forget(oldest);
-  *oldest = founding;
+  *oldest = creation;
   connections_unlock();
 }
 
-// The process's founding of that file, or NULL. Hold the list's lock.
-static struct founding *founding_of(uint32_t file) {
-  struct founding *found = NULL;
-  for (struct founding *each = foundings; each < foundings + MAX_FOUNDED; each++) {
+// The process's creation of that file, or NULL. Hold the list's lock.
+static struct creation *creation_of(uint32_t file) {
+  struct creation *found = NULL;
+  for (struct creation *each = creations; each < creations + MAX_CREATIONS; each++) {
     if (each->pid && (each->pid != getpid() || clock_now() - each->changed_at > DEFAULT_TIMEOUT))
       forget(each);
     if (each->pid && each->file == file) found = each;
@@ -98,12 +98,12 @@ void startup_note_header(struct connection *connection, const unsigned char *hea
   uint32_t cookie = 0;
   memcpy(&cookie, header + SCHEMA_COOKIE_OFFSET, sizeof cookie);
   connections_lock();
-  struct founding *founding = founding_of(hash_of(connection->member.database));
-  connection->is_founder = founding;
-  if (founding && founding->cookie != cookie && is_open(founding)) {
-    founding->cookie = cookie;
-    founding->changed_at = clock_now();
-    stamp(founding->folder, founding->start);
+  struct creation *creation = creation_of(hash_of(connection->member.database));
+  connection->is_creator = creation;
+  if (creation && creation->cookie != cookie && is_open(creation)) {
+    creation->cookie = cookie;
+    creation->changed_at = clock_now();
+    stamp(creation->folder, creation->start);
   }
   connections_unlock();
 }
@@ -119,13 +119,13 @@ static bool has_no_schema(struct connection *connection) {
   return stat(path, &wal) != 0 || wal.st_size == 0;
 }
 
-enum founder { NO_FOUNDER, AT_WORK, FINISHED };
+enum creator { NO_CREATOR, AT_WORK, FINISHED };
 
-static enum founder find_founder(int folder, off_t first) {
+static enum creator find_creator(int folder, off_t first) {
   struct flock range = {
       .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = first, .l_len = (off_t)1 << FILE_SHIFT};
   if (fcntl(folder, F_OFD_GETLK, &range) != 0 || range.l_start < first) return FINISHED;
-  if (range.l_type == F_UNLCK) return NO_FOUNDER;
+  if (range.l_type == F_UNLCK) return NO_CREATOR;
   pid_t pid = (pid_t)((range.l_start - first) >> PID_SHIFT);
   // A program that starts workers has made ready for them.
   if (is_ancestor(pid)) return FINISHED;
@@ -137,27 +137,27 @@ static enum founder find_founder(int folder, off_t first) {
 static bool claim(struct connection *connection, int folder, off_t first) {
   off_t start = first + ((off_t)getpid() << PID_SHIFT);
   struct stat status;
-  if (stamp(folder, start) && find_founder(folder, first) == NO_FOUNDER && fstat(folder, &status) == 0) {
+  if (stamp(folder, start) && find_creator(folder, first) == NO_CREATOR && fstat(folder, &status) == 0) {
     uint32_t file = hash_of(connection->member.database);
-    remember((struct founding){getpid(), file, folder, 0, status.st_ino, start, clock_now()});
+    remember((struct creation){getpid(), file, folder, 0, status.st_ino, start, clock_now()});
     return true;
   }
   set_lock(folder, F_UNLCK, 0, 0);
   return false;
 }
 
-// True if the connection's process is now the founder, and has kept the descriptor.
+// True if the connection's process is now the creator, and has kept the descriptor.
 static bool wait_or_found(struct connection *connection, int folder, const char *name) {
   micros timeout =
       connection->timeout_ms == UNKNOWN_TIMEOUT ? USUAL_TIMEOUT : (micros)connection->timeout_ms * MS;
   micros deadline = clock_now() + timeout;
   for (unsigned generation = 0; generation < GENERATIONS;) {
     off_t first = (off_t)((hash_of(name) + generation) % FILE_KEYS) << FILE_SHIFT;
-    enum founder founder = find_founder(folder, first);
-    bool may_found = founder == NO_FOUNDER && !(connection->options & NO_TURNS) && has_no_schema(connection);
+    enum creator creator = find_creator(folder, first);
+    bool may_found = creator == NO_CREATOR && !(connection->options & NO_TURNS) && has_no_schema(connection);
     if (may_found && claim(connection, folder, first)) return true;
     micros now = clock_now();
-    if (founder != AT_WORK && !may_found) {
+    if (creator != AT_WORK && !may_found) {
       generation++;
     } else if (now >= deadline ||
                !pause_for(earlier(may_found ? unique_number() % MS : LOOK_EVERY, deadline - now))) {
@@ -172,16 +172,16 @@ void startup_arrive(struct connection *connection) {
   const char *database = connection->member.database;
   const char *name = strrchr(database, '/');
   connections_lock();
-  struct founding *own = founding_of(hash_of(database));
-  connection->is_founder = own;
+  struct creation *own = creation_of(hash_of(database));
+  connection->is_creator = own;
   connections_unlock();
   if (own || !name) return;
   char path[PATH_MAX];
   (void)snprintf(path, sizeof path, "%.*s/", (int)(name - database), database);
   int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (folder < 0) return;
-  connection->is_founder = folder > STDERR_FILENO && wait_or_found(connection, folder, name);
-  if (!connection->is_founder) close(folder);
+  connection->is_creator = folder > STDERR_FILENO && wait_or_found(connection, folder, name);
+  if (!connection->is_creator) close(folder);
 }
 #else
 void startup_arrive(struct connection *connection) { (void)connection; }

@@ -33,7 +33,7 @@ static uint64_t seal(uint32_t number, uint64_t key) {
 static bool is_sealed(uint64_t word, uint64_t key) { return word == seal(number_in(word), key); }
 static bool covers(uint64_t word, uint32_t commit) { return number_in(word) - commit < MAX_UNSYNCED; }
 
-struct debt sync_defer(struct sync_state *state) {
+struct pending_sync sync_defer(struct sync_state *state) {
   uint64_t failed = LOAD(state->failed);
   uint64_t committed = LOAD(state->committed);
   // Starting far from any old number, no fsync that is under way can seem to cover a new one.
@@ -41,20 +41,20 @@ struct debt sync_defer(struct sync_state *state) {
   if (last - number_in(LOAD(state->synced)) >= MAX_UNSYNCED) STORE(state->synced, (uint64_t)last << 32);
   micros now = clock_now();
   bool owed = !sync_damage(state) && SWAP(state->committed, committed, seal(last + 1, 0));
-  return (struct debt){owed, last + 1, failed, now};
+  return (struct pending_sync){owed, last + 1, failed, now};
 }
 
-struct debt sync_outstanding(struct sync_state *state) {
+struct pending_sync sync_outstanding(struct sync_state *state) {
   uint64_t committed = LOAD(state->committed);
   uint32_t last = number_in(committed);
   bool owed = !covers(LOAD(state->synced), last) && is_sealed(committed, 0);
-  return (struct debt){owed, last, owed ? LOAD(state->failed) : 0, 0};
+  return (struct pending_sync){owed, last, owed ? LOAD(state->failed) : 0, 0};
 }
 
 void sync_fail(struct sync_state *state) {
   STORE(state->failed, seal(unique_number(), 0));
-  bell_ring(&state->bells[0], true);
-  bell_ring(&state->bells[1], true);
+  futex_wake(&state->futexes[0], true);
+  futex_wake(&state->futexes[1], true);
 }
 
 uint64_t sync_damage(struct sync_state *state) {
@@ -64,9 +64,9 @@ uint64_t sync_damage(struct sync_state *state) {
 
 void sync_repaired(struct sync_state *state, uint64_t damage) { STORE(state->repaired, damage); }
 
-static bool has_failed(struct sync_state *state, struct debt debt) {
+static bool has_failed(struct sync_state *state, struct pending_sync pending) {
   uint64_t failed = LOAD(state->failed);
-  return failed != debt.failed && is_sealed(failed, 0);
+  return failed != pending.failed && is_sealed(failed, 0);
 }
 
 static bool sync_now(struct sync_state *state, const struct log *log) {
@@ -75,9 +75,9 @@ static bool sync_now(struct sync_state *state, const struct log *log) {
   return false;
 }
 
-// Those whom a round covers sleep on one bell, and those who came too late for it on the other.
-static uint32_t *bell_of(struct sync_state *state, uint64_t leader, bool late) {
-  return &state->bells[((leader >> 1) + late) & 1];
+// Those whom a round covers sleep on one futex, and those who came too late for it on the other.
+static uint32_t *futex_of(struct sync_state *state, uint64_t leader, bool late) {
+  return &state->futexes[((leader >> 1) + late) & 1];
 }
 
 static bool lead(struct sync_state *state, uint64_t leader, const struct log *log) {
@@ -91,38 +91,38 @@ static bool lead(struct sync_state *state, uint64_t leader, const struct log *lo
     if (SWAP(state->synced, synced, seal(last, log->identity))) break;
   }
   bool overtaken = !SWAP(state->leader, leader, leader - LEADING);
-  bell_ring(bell_of(state, leader, false), true);
+  futex_wake(futex_of(state, leader, false), true);
   if (overtaken || number_in(LOAD(state->committed)) != last)
-    bell_ring(bell_of(state, leader, true), overtaken);
+    futex_wake(futex_of(state, leader, true), overtaken);
   return done;
 }
 
-static bool wait_or_lead(struct sync_state *state, struct debt debt, const struct log *log) {
+static bool wait_or_lead(struct sync_state *state, struct pending_sync pending, const struct log *log) {
   uint64_t watched = 0;
   micros take_over_at = 0;
-  while (!has_failed(state, debt)) {
+  while (!has_failed(state, pending)) {
     uint64_t leader = LOAD(state->leader);
-    uint32_t *bell = bell_of(state, leader, !covers(leader, debt.commit));
-    uint32_t seen = LOAD(*bell);
+    uint32_t *futex = futex_of(state, leader, !covers(leader, pending.commit));
+    uint32_t seen = LOAD(*futex);
     uint64_t synced = LOAD(state->synced);
     uint64_t committed = LOAD(state->committed);
-    if (covers(synced, debt.commit)) {
-      return (is_sealed(synced, log->identity) && LOAD(state->began) >= debt.written_at) ||
+    if (covers(synced, pending.commit)) {
+      return (is_sealed(synced, log->identity) && LOAD(state->began) >= pending.written_at) ||
              sync_now(state, log);
     }
-    if (!is_sealed(committed, 0) || !covers(committed, debt.commit)) return sync_now(state, log);
+    if (!is_sealed(committed, 0) || !covers(committed, pending.commit)) return sync_now(state, log);
     micros now = clock_now();
     if (leader != watched) watched = leader, take_over_at = now + TAKE_OVER_AFTER;
     if (!(leader & LEADING) || now >= take_over_at) {
       uint64_t mine = (uint64_t)number_in(committed) << 32 | (uint32_t)((leader | LEADING) + 2);
       if (SWAP(state->leader, leader, mine)) return lead(state, mine, log);
-    } else if (LOAD(state->leader) == leader && !has_failed(state, debt)) {
-      bell_sleep(bell, seen, take_over_at);
+    } else if (LOAD(state->leader) == leader && !has_failed(state, pending)) {
+      futex_wait(futex, seen, take_over_at);
     }
   }
   return false;
 }
 
-bool sync_settle(struct sync_state *state, struct debt debt, const struct log *log) {
-  return !debt.owed || (wait_or_lead(state, debt, log) && !has_failed(state, debt));
+bool sync_settle(struct sync_state *state, struct pending_sync pending, const struct log *log) {
+  return !pending.owed || (wait_or_lead(state, pending, log) && !has_failed(state, pending));
 }

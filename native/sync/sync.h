@@ -3,10 +3,10 @@
 #include "../queue/layout.h"
 
 // What somebody is waiting to see on the disk.
-struct debt {
+struct pending_sync {
   bool owed;
   uint32_t commit;
-  // `failed`, as it was when the debt arose.
+  // `failed`, as it was when this was made.
   uint64_t failed;
   // 0 for the commit of another.
   micros written_at;
@@ -22,13 +22,13 @@ struct log {
 
 // Numbers a commit that has been written, but is not yet visible. Call it with the log's write lock.
 // If nothing is owed, the caller must sync by itself.
-struct debt sync_defer(struct sync_state *state);
+struct pending_sync sync_defer(struct sync_state *state);
 
 // The commits that are numbered, and not yet synced.
-struct debt sync_outstanding(struct sync_state *state);
+struct pending_sync sync_outstanding(struct sync_state *state);
 
-// Returns once an fsync has covered the debt, which may be the caller's own. False if one has failed.
-bool sync_settle(struct sync_state *state, struct debt debt, const struct log *log);
+// Returns once an fsync has covered `pending`, which may be the caller's own. False if one has failed.
+bool sync_settle(struct sync_state *state, struct pending_sync pending, const struct log *log);
 
 // Says that an fsync has failed, and so that no commit that is waiting can be vouched for.
 void sync_fail(struct sync_state *state);

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from ._handle.values import Result
     from ._native import extension_path
 else:
-    _homes = {
+    _modules = {
         "connect": "_dropin.connect",
         "install": "_dropin.connect",
         "Connection": "_dropin.connection",
@@ -43,9 +43,9 @@ else:
     }
 
     def __getattr__(name):
-        if name not in _homes:
+        if name not in _modules:
             raise AttributeError(f"module 'fairgate' has no attribute {name!r}")
-        value = globals()[name] = getattr(__import__(_homes[name], globals(), None, [name], 1), name)
+        value = globals()[name] = getattr(__import__(_modules[name], globals(), None, [name], 1), name)
         return value
 
     def __dir__():

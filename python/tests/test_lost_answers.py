@@ -12,7 +12,7 @@ from support import Background, Case, ask_broker, until
 
 import fairgate
 from fairgate._gate import link
-from fairgate._handle import lane
+from fairgate._handle import channel
 
 INCREMENT = "UPDATE t SET v = v + 1 RETURNING v"
 
@@ -113,5 +113,5 @@ class LostAnswers(Case):
             db = self.open()
         self.assertEqual(db.mode, "direct")
         self.start_broker()
-        with mock.patch.object(lane, "monotonic", lambda: time.monotonic() + 3):
+        with mock.patch.object(channel, "monotonic", lambda: time.monotonic() + 3):
             until(lambda: db.run(INCREMENT) and db.mode == "gate")

@@ -10,7 +10,7 @@ from unittest import mock
 from support import INSERT, Background, Case, crowd, journal_mode, until
 
 import fairgate
-from fairgate._gate import home
+from fairgate._gate import runtime_dir
 
 
 class Switch(Case):
@@ -231,7 +231,7 @@ class Switch(Case):
         mounts.write_text(
             f"36 35 {os.major(device)}:{os.minor(device)} / /mnt rw shared:1 - nfs4 host:/ rw\n"
         )
-        self.enter(mock.patch.object(home, "MOUNTS", mounts))
+        self.enter(mock.patch.object(runtime_dir, "MOUNTS", mounts))
         with self.assertWarnsRegex(fairgate.FairgateWarning, "on NFS"):
             self.assertEqual(journal_mode(self.created()), "delete")
         with self.assertWarnsRegex(fairgate.FairgateWarning, "on NFS"):

@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { InvalidArgumentError, Option, type Command } from "commander";
-import { contenderNames, defaultContenders, type ContenderName } from "../bench/contenders.js";
-import type { Request } from "../bench/settings.js";
+import { contenderNames, defaultContenders, type ContenderName } from "../bench/sqlite/contenders.js";
+import type { Request } from "../bench/sqlite/settings.js";
 import { addBenchPostgresCommand } from "./bench-postgres.js";
 import { seconds, wholeNumber } from "./flags.js";
 import { interruptibly } from "./interrupt.js";
@@ -69,10 +69,10 @@ export function addBenchCommand(program: Command): void {
 
 async function run(file: string | undefined, flags: Flags): Promise<void> {
   const { processes, pause, reconnect = false, timeLimit, json, report, ...rest } = flags;
-  const { benchSqlite } = await import("../bench/sqlite.js");
-  const { showProgress } = await import("../bench/progress.js");
-  const { faultOf } = await import("../bench/result.js");
-  const { renderResults } = await import("../bench/terminal.js");
+  const { benchSqlite } = await import("../bench/sqlite/bench.js");
+  const { showProgress } = await import("../bench/sqlite/run/progress.js");
+  const { faultOf } = await import("../bench/sqlite/results/result.js");
+  const { renderResults } = await import("../bench/sqlite/report/terminal.js");
   const { gatedEnvironment } = await import("./run/environment.js");
 
   const request = {
@@ -93,7 +93,7 @@ async function run(file: string | undefined, flags: Flags): Promise<void> {
     json ? `${JSON.stringify({ settings, results: figures }, null, 2)}\n` : renderResults(settings, figures),
   );
   if (report !== undefined) {
-    const { renderReport } = await import("../bench/report.js");
+    const { renderReport } = await import("../bench/sqlite/report/report.js");
     writeFileSync(report, renderReport(settings, results));
   }
   const faults = figures.flatMap((entry) => faultOf(entry) ?? []);

@@ -9,9 +9,9 @@ export function addBrokerCommand(program: Command): void {
     .description("Returns once a broker answers for the file, and starts one if there is none.")
     .argument("<file>", "the database file")
     .action(async (file: string) => {
-      const { summonBroker } = await import("../sqlite/client/summon.js");
+      const { ensureBroker } = await import("../sqlite/control/ensure-broker.js");
       try {
-        await summonBroker(file);
+        await ensureBroker(file);
       } catch (error) {
         process.stderr.write(errorLine(messageOf(error)));
         process.exitCode = 1;

@@ -1,8 +1,8 @@
 import type { Command } from "commander";
 import { duration, printable } from "../core/text.js";
 import type { ProxyStatus } from "../postgres/proxy/control.js";
-import type { BrokerStatus } from "../sqlite/client/control.js";
-import type { Holder } from "../sqlite/protocol/messages.js";
+import type { BrokerStatus } from "../sqlite/control/broker-control.js";
+import type { Holder } from "../sqlite/transport/messages.js";
 import { toJson } from "./json.js";
 import { isProxyTarget, nameOf, targetHelp } from "./target.js";
 
@@ -15,7 +15,7 @@ export function addStatusCommand(program: Command): void {
     .action(async (target: string, options: { json?: true }) => {
       const status = isProxyTarget(target)
         ? await (await import("../postgres/proxy/control.js")).proxyStatus(target)
-        : await (await import("../sqlite/client/control.js")).brokerStatus(target);
+        : await (await import("../sqlite/control/broker-control.js")).brokerStatus(target);
       process.stdout.write(`${options.json ? toJson(status) : describe(target, status)}\n`);
     });
 }

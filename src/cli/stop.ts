@@ -11,7 +11,7 @@ export function addStopCommand(program: Command): void {
     .action(async (target: string, options: { json?: true }) => {
       const [kind, stopped] = isProxyTarget(target)
         ? ["proxy", await (await import("../postgres/proxy/control.js")).stopProxy(target)]
-        : ["broker", await (await import("../sqlite/client/control.js")).stopBroker(target)];
+        : ["broker", await (await import("../sqlite/control/broker-control.js")).stopBroker(target)];
       const sentence = `${stopped ? `Stopped the ${kind}` : `No ${kind} is running`} for ${nameOf(target)}.`;
       process.stdout.write(`${options.json ? toJson({ stopped }) : sentence}\n`);
     });

@@ -1,7 +1,7 @@
 import { basename } from "node:path";
 import { invariant } from "../core/errors.js";
 import { gauge } from "../core/prometheus.js";
-import type { BrokerStatus } from "../sqlite/protocol/messages.js";
+import type { BrokerStatus } from "../sqlite/transport/messages.js";
 import { prometheus } from "./prometheus.js";
 
 /** The page of a broker that runs in this process: a pool's numbers, under the file's name, and two of its own. */

@@ -4,7 +4,7 @@ import { resolve } from "node:path";
 import type BetterSqlite3 from "better-sqlite3";
 import { FairgateError, messageOf } from "../core/errors.js";
 import { gateIsOff } from "./direct-mode.js";
-import { stockOf } from "./drivers/stock.js";
+import { stockOf } from "./stock-classes.js";
 import { loadExtension, type Membership, Option } from "./native.js";
 
 export type Driver = typeof BetterSqlite3;

@@ -40,7 +40,7 @@ export interface Native {
   /** Gives up any turn, and waits with the ticket. It gives a `Turn`. */
   take(place: Place, ticket: number): number;
   /** After a `take` that failed, calls `onWake`, which never changes, when it is time for another. 0 if it cannot. */
-  nap(place: Place, onWake: () => void): number;
+  sleep(place: Place, onWake: () => void): number;
   /** Gives up a turn that could not be used, and waits on with the same ticket. */
   stepBack(place: Place): void;
   /** While this is 1, an adopted connection's commits do not pass the turn on. */

@@ -4,7 +4,7 @@ import { fileIdOf, inMemory } from "./file.js";
 import type { Membership } from "./native.js";
 
 /** "gone" and "replaced" are of the WAL or its index, while the database itself is in place. */
-export type Whereabouts = "in place" | "database gone" | "database replaced" | "gone" | "replaced";
+export type FileState = "in place" | "database gone" | "database replaced" | "gone" | "replaced";
 
 const byFile = new Map<string, Set<OpenFiles>>();
 
@@ -54,11 +54,11 @@ export class OpenFiles {
   }
 
   /** To ask Node for a WAL's identity slows its next fsync. The extension can do without that, and knows already. */
-  locateRoughly(member: Membership | undefined): Whereabouts {
+  locateRoughly(member: Membership | undefined): FileState {
     return member?.native.hasFilesInPlace(member.place) ? "in place" : this.locate();
   }
 
-  locate(): Whereabouts {
+  locate(): FileState {
     const file = this.#file;
     const database = fileIdOf(file);
     if (database !== this.databaseId) return database === null ? "database gone" : "database replaced";

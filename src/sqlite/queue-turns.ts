@@ -2,7 +2,7 @@
 import { now } from "../core/alarm.js";
 import { loopNumber } from "./event-loop.js";
 import { type Membership, Turn } from "./native.js";
-import { type QueueStatus, queueStatus } from "./queue-status.js";
+import { type QueueStatus, queueStatus } from "./control/queue-status.js";
 import type { Turns } from "./scheduler/turns.js";
 
 const seenForMs = 10;
@@ -21,7 +21,7 @@ export function queueTurns(file: string, member: () => Membership | undefined, o
     take(ticket) {
       const own = member();
       state = own?.native.take(own.place, ticket) === Turn.refused ? "waiting" : "holding";
-      if (state === "waiting" && !own?.native.nap(own.place, onWake)) setTimeout(onWake, pollMs);
+      if (state === "waiting" && !own?.native.sleep(own.place, onWake)) setTimeout(onWake, pollMs);
       return state === "holding";
     },
     release() {

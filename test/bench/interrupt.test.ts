@@ -1,7 +1,7 @@
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { brokerStatus } from "../../dist/sqlite/client/control.js";
+import { brokerStatus } from "../../dist/sqlite/control/broker-control.js";
 import { scratchFolder } from "../support/scratch.js";
 import { livingProcesses, startBench } from "./run-bench.js";
 

@@ -1,8 +1,8 @@
 import Database from "better-sqlite3";
 import { expect, test } from "vitest";
-import { jobsWorkload } from "../../src/bench/jobs.js";
-import { connect } from "../../src/bench/worker/stock.js";
-import { openWriter } from "../../src/bench/worker/writer.js";
+import { jobsWorkload } from "../../src/bench/sqlite/setup/jobs.js";
+import { connect } from "../../src/bench/sqlite/worker/stock.js";
+import { openWriter } from "../../src/bench/sqlite/worker/writer.js";
 import { scratchFile } from "../support/scratch.js";
 
 /** Five jobs, and one process that has made `writes` of their writes. */

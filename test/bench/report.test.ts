@@ -1,10 +1,10 @@
 import { writeFileSync } from "node:fs";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { renderReport } from "../../src/bench/report.js";
-import { mergeTallies } from "../../src/bench/result.js";
-import { loadOf } from "../../src/bench/settings.js";
-import { tailStartMs } from "../../src/bench/tail.js";
-import { renderResults } from "../../src/bench/terminal.js";
+import { renderReport } from "../../src/bench/sqlite/report/report.js";
+import { mergeTallies } from "../../src/bench/sqlite/results/result.js";
+import { loadOf } from "../../src/bench/sqlite/settings.js";
+import { tailStartMs } from "../../src/bench/sqlite/results/tail.js";
+import { renderResults } from "../../src/bench/sqlite/report/terminal.js";
 import { type Browser, chromiumProgram, startBrowser } from "../support/browser.js";
 import { scratchFile } from "../support/scratch.js";
 import { lacks } from "../support/tools.js";

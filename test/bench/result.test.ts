@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test, vi } from "vitest";
-import { compare } from "../../src/bench/compare.js";
-import { faultOf, mergeTallies } from "../../src/bench/result.js";
-import { runLoad } from "../../src/bench/worker/load.js";
+import { compare } from "../../src/bench/sqlite/results/compare.js";
+import { faultOf, mergeTallies } from "../../src/bench/sqlite/results/result.js";
+import { runLoad } from "../../src/bench/sqlite/worker/load.js";
 
 const tally = (latenciesMs: number[], rest = {}) => ({
   acknowledged: latenciesMs.length,
@@ -56,8 +56,8 @@ test("each measure is compared with the stock contender that did best on it", ()
     figuresOf([tally([1, 20])], { contender: "stock-retry" }),
   ]);
   expect(comparison).toMatchObject({
-    writesPerSecond: { ratio: 2, rival: "stock" },
-    max: { ratio: 0.1, rival: "stock-retry" },
+    writesPerSecond: { ratio: 2, peer: "stock" },
+    max: { ratio: 0.1, peer: "stock-retry" },
   });
 });
 

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { shareSlowerThan } from "../../src/bench/charts.js";
-import { fitTail, fittedShare, type LongWait, tailStartMs } from "../../src/bench/tail.js";
-import { tailAdvice } from "../../src/bench/wording.js";
+import { shareSlowerThan } from "../../src/bench/sqlite/report/charts.js";
+import { fitTail, fittedShare, type LongWait, tailStartMs } from "../../src/bench/sqlite/results/tail.js";
+import { tailAdvice } from "../../src/bench/sqlite/report/wording.js";
 
 /** Evenly spread quantiles of a wait in which each try, 100 ms after the last, wins with the same chance. */
 function polled(samples: number, halvingSeconds: number, timeoutMs = Infinity): LongWait[] {

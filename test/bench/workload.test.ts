@@ -1,6 +1,6 @@
 import Database from "better-sqlite3";
 import { expect, test } from "vitest";
-import { insertWorkload, pausesFor, statementWorkload } from "../../src/bench/workload.js";
+import { insertWorkload, pausesFor, statementWorkload } from "../../src/bench/sqlite/setup/workload.js";
 
 const createDatabase = () =>
   new Database(":memory:").exec(`

@@ -2,7 +2,7 @@ import { chmodSync, mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { preloadOption } from "../../dist/cli/run/environment.js";
-import { brokerStatus } from "../../dist/sqlite/client/control.js";
+import { brokerStatus } from "../../dist/sqlite/control/broker-control.js";
 import { root, start } from "../support/processes.js";
 import { scratchFile, scratchFolder } from "../support/scratch.js";
 import { condaProgram, findProgram, lacks } from "../support/tools.js";

@@ -2,7 +2,7 @@
 import Stock from "better-sqlite3";
 import { dirname, join } from "node:path";
 import { expect, onTestFinished } from "vitest";
-import { brokerStatus } from "../../dist/sqlite/client/control.js";
+import { brokerStatus } from "../../dist/sqlite/control/broker-control.js";
 import { isGone } from "../support/brokers.js";
 import { failureOf, untilWaiting } from "../support/databases.js";
 import { until } from "../support/processes.js";

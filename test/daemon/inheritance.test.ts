@@ -3,7 +3,7 @@ import { chownSync, readFileSync, statSync } from "node:fs";
 import { getPriority, setPriority } from "node:os";
 import { dirname } from "node:path";
 import { describe, expect, test } from "vitest";
-import { stopBroker } from "../../dist/sqlite/client/control.js";
+import { stopBroker } from "../../dist/sqlite/control/broker-control.js";
 import { brokerPid, gated, insert, isGone, valuesIn } from "../support/brokers.js";
 import { opened } from "../support/databases.js";
 import { isRoot, publicCopy, sharedFolder, skipLoudly } from "../support/privileges.js";

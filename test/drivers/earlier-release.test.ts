@@ -3,7 +3,7 @@ import Stock from "better-sqlite3";
 import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { brokerStatus } from "../../dist/sqlite/client/control.js";
+import { brokerStatus } from "../../dist/sqlite/control/broker-control.js";
 import { brokerPid } from "../support/brokers.js";
 import { start, startNode } from "../support/processes.js";
 import { builtRelease, lacksHistory, release } from "../support/release.js";

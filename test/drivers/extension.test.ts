@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { brokerStatus } from "../../dist/sqlite/client/control.js";
+import { brokerStatus } from "../../dist/sqlite/control/broker-control.js";
 import { untilWaiting } from "../support/databases.js";
 import { start, startNode } from "../support/processes.js";
 import { scratchFile } from "../support/scratch.js";

@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { extensionPath } from "../../dist/extension.js";
-import { brokerStatus } from "../../dist/sqlite/client/control.js";
+import { brokerStatus } from "../../dist/sqlite/control/broker-control.js";
 import { untilWaiting } from "../support/databases.js";
 import { start } from "../support/processes.js";
 import { scratchFile } from "../support/scratch.js";

@@ -1,4 +1,4 @@
-import { brokerStatus } from "../../dist/sqlite/client/control.js";
+import { brokerStatus } from "../../dist/sqlite/control/broker-control.js";
 import { start, until } from "../support/processes.js";
 import { condaProgram, lacks } from "../support/tools.js";
 

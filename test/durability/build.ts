@@ -38,7 +38,7 @@ export const preload = () =>
 /** For each, a file, an expression in it, and what to give in its place. */
 const bugs = {
   NO_SHARED_FSYNC: ["sync/sync.c", "log->sync(log->context)", "0"],
-  NO_WAIT_TO_READ: ["extension/wal-locks.c", "wal_unsynced(connection)", "(struct debt){0}"],
+  NO_WAIT_TO_READ: ["extension/wal-locks.c", "wal_unsynced(connection)", "(struct pending_sync){0}"],
   NO_REWRITE: ["extension/wal-file.c", "real->write(connection->wal, bytes, length, at)", "0"],
 };
 export type Bug = keyof typeof bugs;

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { brokerStatus } from "../../dist/sqlite/client/control.js";
+import { brokerStatus } from "../../dist/sqlite/control/broker-control.js";
 import { failureOf, opened } from "../support/databases.js";
 import { startNode, until } from "../support/processes.js";
 import { startLoad } from "./load.js";

@@ -1,7 +1,7 @@
 /** A seeded run of mistakes with the files of a database, under live handles, a drop-in and a reader. */
 import assert from "node:assert/strict";
 import { chownSync, existsSync, readdirSync, readlinkSync, renameSync, rmSync } from "node:fs";
-import { brokerStatus } from "../../dist/sqlite/client/control.js";
+import { brokerStatus } from "../../dist/sqlite/control/broker-control.js";
 import { World } from "../simulator/world.js";
 import { isRoot } from "../support/privileges.js";
 import { until } from "../support/processes.js";

@@ -36,7 +36,7 @@ FIELD(sync_state, began, 16, 8);
 FIELD(sync_state, leader, 24, 8);
 FIELD(sync_state, failed, 32, 8);
 FIELD(sync_state, repaired, 40, 8);
-FIELD(sync_state, bells, 48, 8);
+FIELD(sync_state, futexes, 48, 8);
 
 SIZE(holder, 328);
 FIELD(holder, since, 0, 8);
@@ -61,7 +61,7 @@ FIELD(slice, counts, 24, 1856);
 
 SIZE(slot, 20);
 FIELD(slot, owner, 0, 4);
-FIELD(slot, bell, 4, 4);
+FIELD(slot, futex, 4, 4);
 FIELD(slot, called_at, 8, 4);
-FIELD(slot, dozing, 12, 4);
+FIELD(slot, sleeps_long, 12, 4);
 FIELD(slot, loop, 16, 4);

@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { fairgate, main } from "../cli/fairgate.js";
 import { root, until } from "../support/processes.js";
-import { brokerStatus } from "../../dist/sqlite/client/control.js";
+import { brokerStatus } from "../../dist/sqlite/control/broker-control.js";
 import { folderWith, launchers, node, python, writer } from "./launchers.js";
 
 const insert = "INSERT INTO t VALUES (1)";

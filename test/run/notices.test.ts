@@ -2,7 +2,7 @@ import { spawnSync } from "node:child_process";
 import { copyFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { queueStatus } from "../../dist/sqlite/queue-status.js";
+import { queueStatus } from "../../dist/sqlite/control/queue-status.js";
 import { start, until } from "../support/processes.js";
 import { lacks } from "../support/tools.js";
 import { driver, folderWith, isInWal, launchers, node, python, rowsOf, writer } from "./launchers.js";

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { OpenFile } from "../../dist/sqlite/broker/open-file.js";
 import { Shutdown } from "../../dist/sqlite/broker/shutdown.js";
-import { type Frame, frameAt, maxQueuedBytes, plainFrame, Type } from "../../dist/sqlite/protocol/frames.js";
+import { type Frame, frameAt, maxQueuedBytes, plainFrame, Type } from "../../dist/sqlite/transport/frames.js";
 import type { Peer } from "../../dist/sqlite/scheduler/entry.js";
 import { Scheduler } from "../../dist/sqlite/scheduler/scheduler.js";
 import type { Sent } from "./calls.js";
@@ -10,7 +10,7 @@ import type { Scene } from "./simulate.js";
 import { SimulatedThread } from "./sql-thread.js";
 import { Wire } from "./world.js";
 
-interface Caller {
+interface Client {
   readonly pid: number;
   readonly maxWaiting: number;
   onFrame(frame: Frame): void;
@@ -28,7 +28,7 @@ export class SimulatedBroker {
   readonly #file: OpenFile;
   readonly #referee: Referee;
   readonly #hangUps = new Map<Peer, (goodbye: boolean) => void>();
-  readonly #peers: Peer[] = [];
+  readonly #clients: Peer[] = [];
   #shutdown: Shutdown | undefined;
   #alarmAt = Infinity;
   #killed = false;
@@ -48,12 +48,12 @@ export class SimulatedBroker {
     this.#file = new OpenFile(this.#scheduler, this);
   }
 
-  connect(caller: Caller) {
+  connect(caller: Client) {
     const { world } = this.#scene;
     const [up, down] = [new Wire(world), new Wire(world, world.pick(40, 300))];
     let inDoubt = false;
     let cutOff = false;
-    const peer: Peer = {
+    const client: Peer = {
       pid: caller.pid,
       command: "simulated",
       maxWaiting: caller.maxWaiting,
@@ -64,7 +64,7 @@ export class SimulatedBroker {
       },
       send: (bytes) => {
         const frame = frameAt(Buffer.from(bytes), 0);
-        this.#referee.answered(peer, frame);
+        this.#referee.answered(client, frame);
         down.send(() => {
           // What a killed broker had yet to hand to the kernel is lost.
           cutOff ||= this.#killed && world.chance(0.8);
@@ -72,9 +72,9 @@ export class SimulatedBroker {
         });
       },
     };
-    this.#peers.push(peer);
-    this.#hangUps.set(peer, (goodbye) => down.send(() => caller.onEnd(goodbye && !inDoubt)));
-    this.#file.attach(peer);
+    this.#clients.push(client);
+    this.#hangUps.set(client, (goodbye) => down.send(() => caller.onEnd(goodbye && !inDoubt)));
+    this.#file.attach(client);
     const arrive = (action: () => void) =>
       up.send(() => {
         if (!this.alive) return;
@@ -85,15 +85,15 @@ export class SimulatedBroker {
       send: (frame: Sent) =>
         arrive(() => {
           if (this.#shutdown && this.#shutdown.phase !== "draining") return;
-          this.#referee.received(peer, frame);
-          this.#scheduler.receive(peer, frame);
+          this.#referee.received(client, frame);
+          this.#scheduler.receive(client, frame);
         }),
       close: () =>
         arrive(() => {
-          this.#hangUps.delete(peer);
-          this.#referee.left(peer);
-          this.#scheduler.leave(peer);
-          this.#file.detach(peer);
+          this.#hangUps.delete(client);
+          this.#referee.left(client);
+          this.#scheduler.leave(client);
+          this.#file.detach(client);
         }),
     };
   }
@@ -118,7 +118,7 @@ export class SimulatedBroker {
   /** For when every client has gone. */
   checkNothingLeaked() {
     const scheduler = this.#scheduler;
-    for (const peer of this.#peers) assert.equal(peer.entries.size, 0, `a request of pid ${peer.pid} leaked`);
+    for (const client of this.#clients) assert.equal(client.entries.size, 0, `a request of pid ${client.pid} leaked`);
     assert.deepEqual([scheduler.idle, scheduler.holder(), scheduler.wakeAt], [true, null, Infinity]);
     assert.equal(this.fileId, null, "the file is open for nobody");
     // Only a queue that counts no bytes at all has room for this.
@@ -136,14 +136,14 @@ export class SimulatedBroker {
         this.#advance();
       };
     return new SimulatedThread(this.#scene, this.fileId, {
-      finished: heard((findings, answers) => {
-        this.fileId = findings.fileId;
-        if (findings.busy) this.#scene.world.note("the lock was held outside");
-        if (findings.alone) this.#scene.world.note("a group started over");
+      finished: heard((jobResult, answers) => {
+        this.fileId = jobResult.fileId;
+        if (jobResult.busy) this.#scene.world.note("the lock was held outside");
+        if (jobResult.alone) this.#scene.world.note("a group started over");
         this.#referee.ended(answers.length);
-        this.#scheduler.finished(findings, answers);
+        this.#scheduler.finished(jobResult, answers);
       }),
-      sighted: heard((sighting) => this.#scheduler.sighted(sighting)),
+      progressed: heard((seen) => this.#scheduler.progressed(seen)),
       ended: heard((end) => {
         this.sql = undefined;
         this.#referee.ended(0);

@@ -1,4 +1,4 @@
-import { Flag, type Frame } from "../../dist/sqlite/protocol/frames.js";
+import { Flag, type Frame } from "../../dist/sqlite/transport/frames.js";
 import type { World } from "./world.js";
 
 /** One thing that a caller asks for. It stores rows that carry its name, so the file tells what became of it. */

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { failure } from "../../dist/sqlite/protocol/failures.js";
+import { failure } from "../../dist/sqlite/transport/failures.js";
 import {
   bodyOf,
   encodeFrame,
@@ -8,20 +8,20 @@ import {
   frameAt,
   ReplyFlag,
   Type,
-} from "../../dist/sqlite/protocol/frames.js";
-import type { WireFailure } from "../../dist/sqlite/protocol/messages.js";
+} from "../../dist/sqlite/transport/frames.js";
+import type { WireFailure } from "../../dist/sqlite/transport/messages.js";
 import type { SimulatedBroker } from "./broker.js";
 import { type Call, inventCall } from "./calls.js";
 import type { Scene } from "./simulate.js";
 
 interface Pending {
   readonly call: Call;
-  readonly stamp: [session: string, number: number, floor: number];
+  readonly idempotencyKey: [session: string, number: number, floor: number];
   /** An inquiry asks the receipts what became of a COMMIT. */
   phase: "asking" | "holding" | "committing" | "inquiring";
   sent: boolean;
   /** A broker that was lost may have stored it. */
-  doubted: boolean;
+  inDoubt: boolean;
 }
 
 const lost = (outcome: WireFailure["outcome"]) => failure("FAIRGATE_CONNECTION_LOST", "", outcome);
@@ -55,14 +55,14 @@ export class SimulatedClient {
     const call = inventCall(world, ledger.calls.length, this, kind);
     ledger.calls.push(call);
     const number = ++this.#lastNumber;
-    const floor = Math.min(number, ...[...this.#pending.values()].map(({ stamp }) => stamp[1]));
+    const floor = Math.min(number, ...[...this.#pending.values()].map(({ idempotencyKey }) => idempotencyKey[1]));
     this.widestWindow = Math.max(this.widestWindow, number - floor + 1);
     const id = this.#ask({
       call,
-      stamp: [this.session, number, floor],
+      idempotencyKey: [this.session, number, floor],
       phase: "asking",
       sent: false,
-      doubted: false,
+      inDoubt: false,
     });
     if (world.chance(odds.abort)) world.after(world.below(world.pick(5, 100)), () => this.#abort(id));
   }
@@ -91,11 +91,11 @@ export class SimulatedClient {
       return this.#nextStep(id, pending);
     }
     if (frame.type === Type.failed) {
-      if (flags & ReplyFlag.receipt) pending.doubted = false;
+      if (flags & ReplyFlag.receipt) pending.inDoubt = false;
       return this.#fail(id, pending, body as WireFailure);
     }
     this.#pending.delete(id);
-    if (pending.doubted && flags & ReplyFlag.receipt) this.#scene.world.note("a receipt gave the answer");
+    if (pending.inDoubt && flags & ReplyFlag.receipt) this.#scene.world.note("a receipt gave the answer");
     if (call.kind === "write") ledger.stored(call, body[0][3][0][0]);
     else if (phase === "committing" || body === true) ledger.stored(call);
     else ledger.settle(call, "not stored");
@@ -112,10 +112,10 @@ export class SimulatedClient {
       const { call, phase } = pending;
       const mayHaveRun = pending.sent && !goodbye;
       pending.sent = false;
-      pending.doubted ||= mayHaveRun && call.kind === "write";
+      pending.inDoubt ||= mayHaveRun && call.kind === "write";
       if (phase === "holding" || phase === "committing")
         this.#fail(id, pending, lost(mayHaveRun && phase === "committing" ? "unknown" : "rolled-back"));
-      else if (pending.doubted && !this.exactlyOnce) this.#fail(id, pending, lost("unknown"));
+      else if (pending.inDoubt && !this.exactlyOnce) this.#fail(id, pending, lost("unknown"));
       else if (call.kind === "transaction" && id < lastUnknownId)
         this.#fail(id, pending, lost("rolled-back"));
       else if (call.aborted && phase === "asking") this.#fail(id, pending, failure("FAIRGATE_ABORTED", ""));
@@ -142,19 +142,19 @@ export class SimulatedClient {
   }
 
   #sendRequest(id: number, pending: Pending) {
-    const { call, stamp, phase } = pending;
-    const inquiry = phase === "inquiring";
-    const type = inquiry
+    const { call, idempotencyKey, phase } = pending;
+    const lookup = phase === "inquiring";
+    const type = lookup
       ? Type.write
       : { write: Type.write, transaction: Type.begin, turn: Type.turn }[call.kind];
-    const body = inquiry ? [] : { write: call.statements, transaction: null, turn: "BEGIN" }[call.kind];
+    const body = lookup ? [] : { write: call.statements, transaction: null, turn: "BEGIN" }[call.kind];
     const stamped = this.exactlyOnce && type !== Type.turn;
     const wait =
-      call.deadline === Infinity || inquiry ? 0 : Math.max(call.deadline - this.#scene.world.now, 1);
+      call.deadline === Infinity || lookup ? 0 : Math.max(call.deadline - this.#scene.world.now, 1);
     const run = type === Type.begin ? 100 : call.statementTimeoutMs;
     const flags = call.flags | (stamped ? Flag.receipt : 0);
     pending.sent = true;
-    this.#send({ type, id, flags, wait, run }, stamped ? [body, ...stamp] : body, call);
+    this.#send({ type, id, flags, wait, run }, stamped ? [body, ...idempotencyKey] : body, call);
   }
 
   #send(header: Partial<Frame>, body?: unknown, call?: Call) {
@@ -207,11 +207,11 @@ export class SimulatedClient {
     const answerLost = why.outcome === "unknown" && why.code === "FAIRGATE_CONNECTION_LOST";
     if (answerLost && pending.phase === "committing" && this.exactlyOnce) {
       this.#scene.world.note("an inquiry after a COMMIT");
-      this.#ask({ ...pending, phase: "inquiring", sent: false, doubted: true });
+      this.#ask({ ...pending, phase: "inquiring", sent: false, inDoubt: true });
     } else {
       // Only the receipts can say that a transaction is not there. An inquiry's own failure says nothing of it.
       const unsure =
-        pending.doubted || (pending.phase === "inquiring" && why.code !== "FAIRGATE_CONNECTION_LOST");
+        pending.inDoubt || (pending.phase === "inquiring" && why.code !== "FAIRGATE_CONNECTION_LOST");
       this.#scene.ledger.failed(pending.call, unsure ? { ...why, outcome: "unknown" } : why);
     }
   }

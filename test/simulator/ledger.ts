@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import type { WireFailure } from "../../dist/sqlite/protocol/messages.js";
+import type { WireFailure } from "../../dist/sqlite/transport/messages.js";
 import type { Call } from "./calls.js";
 import type { Disk } from "./disk.js";
 import type { World } from "./world.js";

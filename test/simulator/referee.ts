@@ -1,12 +1,12 @@
 import assert from "node:assert/strict";
-import { Flag, type Frame, ReplyFlag, Type } from "../../dist/sqlite/protocol/frames.js";
+import { Flag, type Frame, ReplyFlag, Type } from "../../dist/sqlite/transport/frames.js";
 import type { Peer } from "../../dist/sqlite/scheduler/entry.js";
-import { maxGatherMs } from "../../dist/sqlite/scheduler/pace.js";
+import { maxGatherMs } from "../../dist/sqlite/scheduler/group-delay.js";
 import type { Sent } from "./calls.js";
 import type { World } from "./world.js";
 
 interface Request {
-  readonly peer: Peer;
+  readonly client: Peer;
   readonly frame: Sent;
   readonly arrival: number;
   /** The earliest arrival that it may go ahead of. */
@@ -37,19 +37,19 @@ export class Referee {
     this.#inTransaction = inTransaction;
   }
 
-  received(peer: Peer, frame: Sent) {
+  received(client: Peer, frame: Sent) {
     const { type, flags, id, wait } = frame;
-    if (type === Type.cancel || type === Type.release) this.#cancel(this.#find(peer, id));
+    if (type === Type.cancel || type === Type.release) this.#cancel(this.#find(client, id));
     if (type !== Type.write && type !== Type.begin && type !== Type.turn) return;
     const arrival = ++this.#arrivals;
-    const own = flags & Flag.blocking && this.#open.find((it) => it.peer === peer && needsItsLoop(it.frame));
+    const own = flags & Flag.blocking && this.#open.find((it) => it.client === client && needsItsLoop(it.frame));
     const deadline = this.#world.now + (wait || Infinity);
     const place = own ? own.arrival : arrival;
-    this.#open.push({ peer, frame, arrival, place, deadline, state: "waiting", cancelled: false });
+    this.#open.push({ client, frame, arrival, place, deadline, state: "waiting", cancelled: false });
   }
 
-  left(peer: Peer) {
-    for (const request of this.#open) if (request.peer === peer) this.#cancel(request);
+  left(client: Peer) {
+    for (const request of this.#open) if (request.client === client) this.#cancel(request);
   }
 
   started(job: readonly Sent[]) {
@@ -74,9 +74,9 @@ export class Referee {
     this.#job = undefined;
   }
 
-  answered(peer: Peer, { id, flags }: Frame) {
-    const request = this.#find(peer, id);
-    assert(request, `request ${id} of pid ${peer.pid} got an answer after its last (S3)`);
+  answered(client: Peer, { id, flags }: Frame) {
+    const request = this.#find(client, id);
+    assert(request, `request ${id} of pid ${client.pid} got an answer after its last (S3)`);
     if (flags & ReplyFlag.timedOut) {
       const lateMs = this.#world.now - request.deadline;
       // One that the runner had at its deadline times out when it is given back.
@@ -107,7 +107,7 @@ export class Referee {
         if (other.state === "served" || requests.includes(other)) continue;
         assert(other.arrival >= request.place, `${name} overtook call ${other.frame.call?.name} (S1)`);
         if (other.arrival < request.arrival) this.#world.note("a blocking turn went ahead");
-        const blocked = other.peer === request.peer && other.frame.flags & Flag.blocking;
+        const blocked = other.client === request.client && other.frame.flags & Flag.blocking;
         if (blocked && request.state === "waiting")
           assert(!needsItsLoop(request.frame), `${name} was served while its event loop was blocked`);
       }
@@ -118,11 +118,11 @@ export class Referee {
 
   #forgetAbandoned() {
     if (!this.stopping) return;
-    for (const request of this.#open) if (!request.peer.entries.has(request.frame.id)) this.#close(request);
+    for (const request of this.#open) if (!request.client.entries.has(request.frame.id)) this.#close(request);
   }
 
-  #find(peer: Peer, id: number) {
-    return this.#open.find((request) => request.peer === peer && request.frame.id === id);
+  #find(client: Peer, id: number) {
+    return this.#open.find((request) => request.client === client && request.frame.id === id);
   }
 
   #cancel(request: Request | undefined) {

@@ -21,7 +21,7 @@ test.skipIf(SEED)(
       ...["ACQUIRE_TIMEOUT", "STATEMENT_TIMEOUT", "IDLE_IN_TRANSACTION", "ABORTED", "QUEUE_FULL"].map(
         (code) => `FAIRGATE_${code}`,
       ),
-      ...["crashed", "stillborn"].map((how) => `the SQL thread ended: ${how}`),
+      ...["crashed", "failed-to-start"].map((how) => `the SQL thread ended: ${how}`),
       "a statement was stopped",
       "SQLITE_CONSTRAINT_UNIQUE",
       "SQLITE_CONSTRAINT_FOREIGNKEY",

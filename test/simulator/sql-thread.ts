@@ -1,7 +1,7 @@
 import Sqlite from "better-sqlite3";
 import { SharedProgress } from "../../dist/sqlite/broker/shared-progress.js";
 import { Engine } from "../../dist/sqlite/engine/engine.js";
-import { frameAt } from "../../dist/sqlite/protocol/frames.js";
+import { frameAt } from "../../dist/sqlite/transport/frames.js";
 import type { RunnerEnd, RunnerListener } from "../../dist/sqlite/scheduler/runner.js";
 import type { Sent } from "./calls.js";
 import type { Scene } from "./simulate.js";
@@ -70,8 +70,8 @@ export class SimulatedThread {
   look() {
     const job = this.#job;
     this.#scene.world.after(0, () => {
-      const sighting = this.phase === "ready" && this.#awaited && job === this.#job && this.#progress.look();
-      if (sighting) this.#listener.sighted(sighting);
+      const seen = this.phase === "ready" && this.#awaited && job === this.#job && this.#progress.look();
+      if (seen) this.#listener.progressed(seen);
     });
   }
 
@@ -89,7 +89,7 @@ export class SimulatedThread {
   die(end: RunnerEnd = { how: "crashed", reason: "out of memory" }) {
     if (this.phase === "dead") return;
     const { world } = this.#scene;
-    const told: RunnerEnd = this.phase === "starting" ? { how: "stillborn" } : end;
+    const told: RunnerEnd = this.phase === "starting" ? { how: "failed-to-start" } : end;
     world.note(`the SQL thread ended: ${told.how}`);
     this.phase = "dead";
     this.#connection?.close();
@@ -100,13 +100,13 @@ export class SimulatedThread {
     if (this.phase === "dead") return;
     this.#unreached = [...requests];
     try {
-      const { answers, ...findings } = this.#engine.run(requests);
-      if (findings.busy) this.#spend(20);
+      const { answers, ...jobResult } = this.#engine.run(requests);
+      if (jobResult.busy) this.#spend(20);
       if (this.phase !== "ready") return;
       this.#wires.reports.send(() => {
         this.#awaited = false;
         this.#listener.finished(
-          findings,
+          jobResult,
           answers.map((answer) => frameAt(answer, 0)),
         );
       });

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { FrameReader, ProtocolError } from "../../dist/sqlite/protocol/frame-reader.js";
-import { bodyOf, bytesOf, encodeFrame, type Frame, headerBytes } from "../../dist/sqlite/protocol/frames.js";
+import { FrameReader, ProtocolError } from "../../dist/sqlite/transport/frame-reader.js";
+import { bodyOf, bytesOf, encodeFrame, type Frame, headerBytes } from "../../dist/sqlite/transport/frames.js";
 import { groups } from "../support/groups.js";
 
 const settings = { seed: 20_262, numRuns: Number(process.env.PROPERTY_RUNS ?? 500) };

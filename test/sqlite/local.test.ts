@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import Sqlite from "better-sqlite3";
 import { expect, onTestFinished, test } from "vitest";
 import DropIn from "../../dist/better-sqlite3.js";
-import { brokerStatus } from "../../dist/sqlite/client/control.js";
+import { brokerStatus } from "../../dist/sqlite/control/broker-control.js";
 import { gated, insert, runaway, valuesIn } from "../support/brokers.js";
 import { failureOf, hold, opened, untilWaiting } from "../support/databases.js";
 import { publicCopy } from "../support/privileges.js";

@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test } from "vitest";
 import Database from "../../dist/better-sqlite3.js";
-import { brokerStatus } from "../../dist/sqlite/client/control.js";
+import { brokerStatus } from "../../dist/sqlite/control/broker-control.js";
 import { gated } from "../support/brokers.js";
 import { failureOf, opened } from "../support/databases.js";
 

@@ -1,6 +1,6 @@
 /** Statements that would never end by themselves. G3: nothing of their group is committed when one is stopped. */
 import { expect, test } from "vitest";
-import { brokerStatus } from "../../dist/sqlite/client/control.js";
+import { brokerStatus } from "../../dist/sqlite/control/broker-control.js";
 import { brokerPid } from "../support/brokers.js";
 import { failureOf, hold, opened, untilWaiting } from "../support/databases.js";
 import { publicCopy } from "../support/privileges.js";

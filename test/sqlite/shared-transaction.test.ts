@@ -2,7 +2,7 @@
 import Sqlite from "better-sqlite3";
 import { expect, onTestFinished, test } from "vitest";
 import { unwatched } from "../../dist/sqlite/engine/report.js";
-import { Flag } from "../../dist/sqlite/protocol/frames.js";
+import { Flag } from "../../dist/sqlite/transport/frames.js";
 import { groups } from "../support/groups.js";
 import { start } from "../support/processes.js";
 import { scratchFile } from "../support/scratch.js";

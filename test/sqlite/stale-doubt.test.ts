@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { bodyOf, encodeFrame, Flag, frameAt, Type } from "../../src/sqlite/protocol/frames.js";
+import { bodyOf, encodeFrame, Flag, frameAt, Type } from "../../src/sqlite/transport/frames.js";
 import { Scheduler } from "../../src/sqlite/scheduler/scheduler.js";
 
 test.each([

@@ -1,7 +1,7 @@
 import { execFileSync, spawnSync } from "node:child_process";
 import { pathToFileURL } from "node:url";
 import { join } from "node:path";
-import { brokerStatus } from "../../dist/sqlite/client/control.js";
+import { brokerStatus } from "../../dist/sqlite/control/broker-control.js";
 import { opened } from "./databases.js";
 import { root, startNode, until } from "./processes.js";
 import { scratchFile } from "./scratch.js";

@@ -1,6 +1,6 @@
 import { onTestFinished } from "vitest";
 import { type Database, open, type OpenOptions } from "../../dist/index.js";
-import { brokerStatus } from "../../dist/sqlite/client/control.js";
+import { brokerStatus } from "../../dist/sqlite/control/broker-control.js";
 import { until } from "./processes.js";
 
 /** A handle that is closed when the test ends. */

@@ -2,7 +2,7 @@ import { onTestFinished } from "vitest";
 import { asBatch, encodeBatch } from "../../dist/sqlite/client/requests.js";
 import { Engine } from "../../dist/sqlite/engine/engine.js";
 import { unwatched } from "../../dist/sqlite/engine/report.js";
-import { bodyOf, encodeFrame, Flag, frameAt, plainFrame, Type } from "../../dist/sqlite/protocol/frames.js";
+import { bodyOf, encodeFrame, Flag, frameAt, plainFrame, Type } from "../../dist/sqlite/transport/frames.js";
 
 /** One caller's request: a statement, a batch, either with the flags of its handle, or a raw body. */
 export type Member =

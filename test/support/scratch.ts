@@ -2,7 +2,7 @@ import { mkdtempSync, readdirSync, realpathSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { onTestFinished } from "vitest";
-import { stopBroker } from "../../dist/sqlite/client/control.js";
+import { stopBroker } from "../../dist/sqlite/control/broker-control.js";
 
 /** A folder that goes when the test ends, after the brokers of the databases in it have stopped. */
 export function scratchFolder() {

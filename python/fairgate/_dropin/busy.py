@@ -6,8 +6,8 @@ import sqlite3
 from time import monotonic
 
 from .. import _native
+from .._backoff import back_off
 from .._errors import add_note, is_busy
-from .._pause import pause
 from .options import DEFAULT_TIMEOUT_MS, STOCK_TIMEOUT_MS
 
 TYPE_CHECKING = False
@@ -75,4 +75,4 @@ def despite_busy(attempt: Callable[[], T], limit_s: float) -> T:
             waited_s = monotonic() - began
             if not is_busy(error) or waited_s >= limit_s:
                 raise
-        pause(waited_s, min(limit_s - waited_s, 0.1))
+        back_off(waited_s, min(limit_s - waited_s, 0.1))

@@ -15,9 +15,10 @@ from .state import file_of
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
-    from typing import Any, Literal, Union
+    from typing import Any, Literal
 
-    Path = Union[str, bytes, os.PathLike[str], os.PathLike[bytes]]
+    from .state import Path
+
     Begin = Literal["immediate", "deferred"]
 
 _Stock: Any = sqlite3.Connection

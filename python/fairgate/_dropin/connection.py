@@ -8,19 +8,18 @@ import sys
 from .._errors import is_busy
 from .busy import recover
 from .cursor import Cursor
-from .intent import NOTHING, reads
+from .intent import NOTHING
 from .opening import open_plainly
 from .options import options_for
 from .probes import hidden_from
+from .state import BaseConnection
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Set
     from contextlib import AbstractContextManager
     from typing import Any
 
-    from .connect import Path
-    from .state import State
+    from .state import Path
 
 _Stock: Any = sqlite3.Connection
 _cursor = _Stock.cursor
@@ -43,13 +42,8 @@ def _execute_watched(conn: Connection, sql: str, parameters: Any) -> Any:
         raise
 
 
-class Connection(sqlite3.Connection):
+class Connection(BaseConnection):
     """What `fairgate.connect` gives."""
-
-    _state: State
-    # Every statement can go straight to sqlite3. Until then, those in `_at_once` can.
-    _settled = False
-    _at_once: Set[str] = reads
 
     def __init__(self, /, database: Path, *args: Any, **kwargs: Any) -> None:
         state = getattr(self, "_state", None)
@@ -74,7 +68,7 @@ class Connection(sqlite3.Connection):
         def cursor(self, factory=Cursor):
             if factory is Cursor:
                 return _cursor(self, Cursor)
-            from .factories import make_cursor
+            from .subclasses import make_cursor
 
             return make_cursor(self, factory)
 

@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from .connection import Connection
+    from .state import BaseConnection
 
 
-def run_statement(conn: Connection, call: Callable[[str], Any], sql: str, intent: str) -> Any:
+def run_statement(conn: BaseConnection, call: Callable[[str], Any], sql: str, intent: str) -> Any:
     state = conn._state
     if intent is OTHER or (intent is READ and not always_open(conn)):
         return call(sql)
@@ -39,7 +39,7 @@ def run_statement(conn: Connection, call: Callable[[str], Any], sql: str, intent
     return result
 
 
-def run_script(conn: Connection, call: Callable[[str], Any], pieces: list[tuple[str, str]]) -> Any:
+def run_script(conn: BaseConnection, call: Callable[[str], Any], pieces: list[tuple[str, str]]) -> Any:
     """There is no way into the middle of a script, so the text of its BEGIN is changed."""
     state = conn._state
     found = {intent for _, intent in pieces}
@@ -53,7 +53,7 @@ def run_script(conn: Connection, call: Callable[[str], Any], pieces: list[tuple[
     return result
 
 
-def _may_lock(conn: Connection) -> bool:
+def _may_lock(conn: BaseConnection) -> bool:
     """BEGIN IMMEDIATE locks attached files too, which the transaction may only want to read."""
     state = conn._state
     if not state.options.immediate or state.other_transactions():
@@ -61,7 +61,7 @@ def _may_lock(conn: Connection) -> bool:
     return ATTACH not in state.settings or not any(files(conn)[1:])
 
 
-def _lock(conn: Connection) -> bool:
+def _lock(conn: BaseConnection) -> bool:
     """Takes the write lock for the open transaction, if it can. If not, the transaction reads on without."""
     try:
         if conn.in_transaction and _may_lock(conn):
@@ -72,7 +72,7 @@ def _lock(conn: Connection) -> bool:
     return False
 
 
-def _write(conn: Connection, call: Callable[[], Any]) -> Any:
+def _write(conn: BaseConnection, call: Callable[[], Any]) -> Any:
     state = conn._state
     if state.writing or not any(other.writing for other in state.other_transactions()):
         return call()

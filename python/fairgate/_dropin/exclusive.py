@@ -16,10 +16,10 @@ from functools import partial
 from time import monotonic
 
 from .. import _native
+from .._backoff import back_off
 from .._cleanup import pass_on_foreign
 from .._errors import busy_error, duration, is_busy
 from .._gate.forks import Uninherited
-from .._pause import pause
 from .busy import explain, recover
 from .probes import ask, files, read_timeout
 from .watch import prepare
@@ -28,7 +28,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .connection import Connection
+    from .state import BaseConnection
 
 # In direct mode: the outermost block of each thread and file.
 _inside: dict[tuple[int, str], _Block] = {}
@@ -50,7 +50,7 @@ class _Exit:
 
 
 class Exclusive(ContextDecorator):
-    def __init__(self, conn: Connection) -> None:
+    def __init__(self, conn: BaseConnection) -> None:
         self._conn = conn
         self._block = _Block(conn)
 
@@ -75,7 +75,7 @@ class Exclusive(ContextDecorator):
 
 
 class _Block:
-    def __init__(self, conn: Connection) -> None:
+    def __init__(self, conn: BaseConnection) -> None:
         self._conn = conn
         self._watches: list[object] = []
         self._lock = Uninherited()
@@ -150,14 +150,14 @@ class _Block:
 
 
 def _lock_file(lock: Uninherited, file: str, limit_s: float) -> None:
-    from .._gate.home import Home, Unavailable
+    from .._gate.runtime_dir import RuntimeDir, Unavailable
 
     began = monotonic()
     try:
-        home = Home(file)
-        if not home.mine:
+        runtime_dir = RuntimeDir(file)
+        if not runtime_dir.mine:
             return
-        descriptor = lock.open(home.open_lock, "python-exclusive")
+        descriptor = lock.open(runtime_dir.open_lock, "python-exclusive")
     except Unavailable:
         return
     except OSError as error:
@@ -176,4 +176,4 @@ def _lock_file(lock: Uninherited, file: str, limit_s: float) -> None:
                 f"Waited {duration(waited_s)} for another exclusive() block on {file} to end. "
                 "Shorten that block, or raise the timeout, as with FAIRGATE_TIMEOUT_MS."
             )
-        pause(waited_s, min(limit_s - waited_s, 0.1))
+        back_off(waited_s, min(limit_s - waited_s, 0.1))

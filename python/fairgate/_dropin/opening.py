@@ -18,9 +18,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from .connect import Path
-    from .connection import Connection
     from .options import Options
+    from .state import BaseConnection, Path
 
 _POSITIONAL = ("timeout", "detect_types", "isolation_level", "check_same_thread", "factory")
 _OUR_TIMEOUT = FORCED_TIMEOUT | LENGTHENED_TIMEOUT
@@ -33,7 +32,7 @@ def named(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 def open_plainly(
-    conn: Connection, database: Path, args: tuple[Any, ...], kwargs: dict[str, Any], options: Options
+    conn: BaseConnection, database: Path, args: tuple[Any, ...], kwargs: dict[str, Any], options: Options
 ) -> None:
     """With sqlite3's own constructor. Some programs connect for each statement, so this makes few calls."""
     timeout_ms, flags = _expectation(named(args, kwargs) if args else kwargs, options)
@@ -69,9 +68,9 @@ def open_by_factory(
         # The factory may not pass it on.
         timeout_ms = _UNKNOWN
     library = None if options.off else _native.load()
-    adopted: list[Connection] = []
+    adopted: list[BaseConnection] = []
 
-    def adopt(conn: Connection) -> None:
+    def adopt(conn: BaseConnection) -> None:
         adopted.append(conn)
         state = attach_state(conn, database, options)
         # The factory may lift the check by itself.
@@ -123,7 +122,7 @@ def _settle_timeout(conn: sqlite3.Connection, timeout_ms: int, flags: int) -> No
         pass
 
 
-def _go_direct(conn: Connection) -> None:
+def _go_direct(conn: BaseConnection) -> None:
     state = conn._state
     state.gated, state.direct = False, True
     conn._settled, conn._at_once = False, NOTHING

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, TypeVar
 
-    from .connection import Connection
+    from .state import BaseConnection
 
     T = TypeVar("T")
 
@@ -75,7 +75,7 @@ def read_timeout(conn: sqlite3.Connection) -> int:
     return ask(conn, "PRAGMA busy_timeout")[0][0]  # type: ignore[no-any-return]
 
 
-def with_timeout(conn: Connection, most_ms: int, call: Callable[[], T]) -> T:
+def with_timeout(conn: BaseConnection, most_ms: int, call: Callable[[], T]) -> T:
     """Gives `call()`, during which SQLite waits for no longer than this."""
     state = conn._state
     # The extension undoes a plain change to a forced timeout.

@@ -7,14 +7,28 @@ import sqlite3
 from _thread import get_native_id
 from _weakref import ref
 
+from .intent import reads
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .connect import Path
-    from .connection import Connection
+    from collections.abc import Set
+    from typing import Union
+
     from .options import Options
 
+    Path = Union[str, bytes, os.PathLike[str], os.PathLike[bytes]]
 
-class State(ref["Connection"]):
+
+class BaseConnection(sqlite3.Connection):
+    """What fairgate keeps on each of its connections."""
+
+    _state: State
+    # Every statement can go straight to sqlite3. Until then, those in `_at_once` can.
+    _settled = False
+    _at_once: Set[str] = reads
+
+
+class State(ref[BaseConnection]):
     """It is also a weak reference to its connection, which is thus closed as soon as it is dropped."""
 
     # A program's connection class need not be hashable.
@@ -73,7 +87,7 @@ _forget = _states.discard
 _GONE = False
 
 
-def attach_state(conn: Connection, name: Path, options: Options) -> State:
+def attach_state(conn: BaseConnection, name: Path, options: Options) -> State:
     conn._state = state = State(conn, _forget)
     state.name = name
     state.options = options

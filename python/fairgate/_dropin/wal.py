@@ -16,7 +16,7 @@ from .probes import always_open, ask, files, journal_mode, read_timeout, with_ti
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .connection import Connection
+    from .state import BaseConnection
 
 # How long the first write waits to switch. Then it goes on without, and later writes try with no wait.
 _FIRST_SWITCH_MS = 1000
@@ -26,7 +26,7 @@ _STEP_MS = 50
 _lowers_synchronous: bool | None = None
 
 
-def prepare(conn: Connection) -> None:
+def prepare(conn: BaseConnection) -> None:
     """Call this before a write or a transaction, until `wal_decided`. Raises only if the file is locked."""
     state = conn._state
     if not state.wal_is_ours:
@@ -40,12 +40,12 @@ def prepare(conn: Connection) -> None:
             always(lambda: conn.in_transaction or ask(conn, "BEGIN"), _decide_after_commit, conn)
 
 
-def _decide_after_commit(conn: Connection) -> None:
+def _decide_after_commit(conn: BaseConnection) -> None:
     ask(conn, "COMMIT")
     _decide(conn)
 
 
-def _decide(conn: Connection) -> bool:
+def _decide(conn: BaseConnection) -> bool:
     """False if a later write should try again."""
     state = conn._state
     # Without a WAL, even a read could wait for the thread's other transaction, and a switch always would.
@@ -63,7 +63,7 @@ def _decide(conn: Connection) -> bool:
         return "readonly" in str(error)
 
 
-def _switch(conn: Connection) -> bool:
+def _switch(conn: BaseConnection) -> bool:
     state = conn._state
     main, *attached = files(conn)
     # A commit across files is atomic only if none of them is in WAL.
@@ -71,7 +71,7 @@ def _switch(conn: Connection) -> bool:
         return True
     if ask(conn, "PRAGMA query_only")[0][0]:
         return False
-    from .._gate.home import network_fault
+    from .._gate.runtime_dir import network_fault
 
     fault = network_fault(main)
     if fault:

@@ -28,12 +28,12 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from .connection import Connection
+    from .state import BaseConnection
 
 _LOCKING = frozenset([WRITE, BEGIN, SAVEPOINT])
 
 
-def run_statement(conn: Connection, call: Callable[[Any], Any], sql: object) -> Any:
+def run_statement(conn: BaseConnection, call: Callable[[Any], Any], sql: object) -> Any:
     """Gives `call(sql)`."""
     if not isinstance(sql, str):
         return call(sql)
@@ -52,7 +52,7 @@ def run_statement(conn: Connection, call: Callable[[Any], Any], sql: object) -> 
     return call(sql)
 
 
-def run_script(conn: Connection, call: Callable[[Any], Any], script: object) -> Any:
+def run_script(conn: BaseConnection, call: Callable[[Any], Any], script: object) -> Any:
     # sqlite3 refuses a script with a NUL before it runs any of it.
     if not isinstance(script, str) or "\0" in script:
         return call(script)
@@ -82,7 +82,7 @@ def run_script(conn: Connection, call: Callable[[Any], Any], script: object) -> 
             _enforce_timeout(conn)
 
 
-def prepare(conn: Connection, *, writes: bool) -> None:
+def prepare(conn: BaseConnection, *, writes: bool) -> None:
     state = conn._state
     state.thread = get_native_id()
     try:
@@ -96,7 +96,7 @@ def prepare(conn: Connection, *, writes: bool) -> None:
         conn._at_once = NOTHING
 
 
-def _settle(conn: Connection) -> None:
+def _settle(conn: BaseConnection) -> None:
     state = conn._state
     conn._settled = state.wal_decided and not state.direct
     if conn._settled and state.movable:
@@ -104,7 +104,7 @@ def _settle(conn: Connection) -> None:
         state.thread = 0
 
 
-def _set(conn: Connection, call: Callable[[str], Any], sql: str, intent: str) -> Any:
+def _set(conn: BaseConnection, call: Callable[[str], Any], sql: str, intent: str) -> Any:
     state = conn._state
     if intent == "defer_foreign_keys" and not state.wal_decided:
         # It lasts until the next commit, and a later probe would be one.
@@ -120,7 +120,7 @@ def _set(conn: Connection, call: Callable[[str], Any], sql: str, intent: str) ->
     return result
 
 
-def _enforce_timeout(conn: Connection) -> None:
+def _enforce_timeout(conn: BaseConnection) -> None:
     forced_ms = conn._state.options.forced_timeout_ms
     if forced_ms is not None:
         ask(conn, f"PRAGMA busy_timeout = {forced_ms}")

@@ -5,11 +5,11 @@ from __future__ import annotations
 import errno
 from time import monotonic
 
+from .._backoff import back_off
 from .._cleanup import pass_on_foreign
 from .._errors import FairgateError, duration
-from .._pause import pause
-from .home import Home, Unavailable
 from .link import Link, Lost
+from .runtime_dir import RuntimeDir, Unavailable
 from .starter import Starter
 
 _ABSENT = (errno.ENOENT, errno.ECONNREFUSED, errno.ENOTSOCK)
@@ -25,12 +25,12 @@ def reach(link: Link, file: str, limit_s: float, max_waiting: int) -> None:
     starter = None
     hurry = False
     try:
-        home = Home(file)
+        runtime_dir = RuntimeDir(file)
         while True:
             absent = True
             try:
-                if home.exists():
-                    link.connect(home.folder, max(began + limit_s - monotonic(), 1), max_waiting)
+                if runtime_dir.exists():
+                    link.connect(runtime_dir.folder, max(began + limit_s - monotonic(), 1), max_waiting)
                     return
             except Lost:
                 absent = False
@@ -40,15 +40,15 @@ def reach(link: Link, file: str, limit_s: float, max_waiting: int) -> None:
                 if not absent and error.errno not in _BUSY:
                     raise
             if absent:
-                starter = starter or Starter(home)
+                starter = starter or Starter(runtime_dir)
                 # A command that succeeds and starts nothing must not be run again with no pause.
-                hurry = starter.nudge(began + limit_s - monotonic()) and not hurry
+                hurry = starter.start_if_needed(began + limit_s - monotonic()) and not hurry
                 if hurry:
                     continue
             waited_s = monotonic() - began
             if waited_s >= limit_s:
-                raise Unavailable(f"nothing answered in {home.folder} for {duration(waited_s)}")
-            pause(waited_s, limit_s - waited_s)
+                raise Unavailable(f"nothing answered in {runtime_dir.folder} for {duration(waited_s)}")
+            back_off(waited_s, limit_s - waited_s)
     except OSError as error:
         if error.errno is None:
             raise

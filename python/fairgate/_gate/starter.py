@@ -14,7 +14,7 @@ import time
 from .._cleanup import always, locked, pass_on_foreign
 from .._errors import printable
 from .forks import Uninherited, no_fork
-from .home import Home, Unavailable
+from .runtime_dir import RuntimeDir, Unavailable
 
 if os.name == "posix":
     import fcntl
@@ -28,14 +28,14 @@ _APPS_OWN = ("NODE_", "FAIRGATE_RUN", "FAIRGATE_SUMMARY")
 
 
 class Starter:
-    def __init__(self, home: Home) -> None:
-        self._home = home
-        self._pipe = f"{home.folder}/python-started"
+    def __init__(self, runtime_dir: RuntimeDir) -> None:
+        self._runtime_dir = runtime_dir
+        self._pipe = f"{runtime_dir.folder}/python-started"
         # With no program to run, no folder is made.
-        if not home.exists():
+        if not runtime_dir.exists():
             _program()
 
-    def nudge(self, limit_s: float) -> bool:
+    def start_if_needed(self, limit_s: float) -> bool:
         """Call this each time that nothing answers. True if it is time to look again."""
         if limit_s <= 0:
             return False
@@ -44,19 +44,19 @@ class Starter:
         return always(lock.close, self._start_or_wait, lock, limit_s)
 
     def _start_or_wait(self, opened: Uninherited, limit_s: float) -> bool:
-        home = self._home
-        lock = opened.open(home.open_lock, "python-start")
+        runtime_dir = self._runtime_dir
+        lock = opened.open(runtime_dir.open_lock, "python-start")
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return self._await_other(limit_s)
         found = os.fstat(lock)
-        if home.mine and found.st_size and abs(time.time() - found.st_mtime) < _FAILURE_LASTS_S:
+        if runtime_dir.mine and found.st_size and abs(time.time() - found.st_mtime) < _FAILURE_LASTS_S:
             raise Unavailable(printable(os.read(lock, 4096).decode(errors="replace"), 500))
         try:
             return always(self._remove_pipe, self._run, lock, limit_s)
         except Unavailable as failure:
-            if home.mine:
+            if runtime_dir.mine:
                 os.ftruncate(lock, 0)
                 os.write(lock, str(failure).encode(errors="replace"))
             raise
@@ -78,7 +78,7 @@ class Starter:
         return False
 
     def _open_pipe(self) -> int:
-        if self._home.mine:
+        if self._runtime_dir.mine:
             try:
                 if not os.path.lexists(self._pipe):
                     os.mkfifo(self._pipe, 0o600)
@@ -90,13 +90,13 @@ class Starter:
     def _remove_pipe(self) -> None:
         """Programs that copy a folder fail on a named pipe. Those who have it open can still wait on it."""
         try:
-            if self._home.mine:
+            if self._runtime_dir.mine:
                 os.unlink(self._pipe)
         except OSError as error:
             pass_on_foreign(error)
 
     def _run(self, lock: int, limit_s: float) -> bool:
-        command = [*_program(), "broker", self._home.file]
+        command = [*_program(), "broker", self._runtime_dir.file]
         import subprocess
         import threading
 
@@ -106,7 +106,7 @@ class Starter:
                 return subprocess.Popen(
                     command,
                     # The lock and the pipe last as long as the command, even if this process stops waiting.
-                    stdin=lock if self._home.mine else subprocess.DEVNULL,
+                    stdin=lock if self._runtime_dir.mine else subprocess.DEVNULL,
                     stdout=pipe,
                     stderr=subprocess.PIPE,
                     cwd="/",

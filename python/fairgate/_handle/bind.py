@@ -23,8 +23,8 @@ def match(parameters: list[str], params: Params) -> Params:
         raise TypeError("The statement mixes styles of parameter. Use only ? and ?1, only $1, or only names.")
     if "name" in styles:
         # sqlite3 knows `:a` and `@a` both as `a`, and would give them one value.
-        twins = len({name[1:] for name in parameters}) < len(set(parameters))
-        if twins and any(name in params for name in parameters):
+        names_collide = len({name[1:] for name in parameters}) < len(set(parameters))
+        if names_collide and any(name in params for name in parameters):
             raise TypeError("Two parameters differ only in their prefix, as :a and @a do. Rename one.")
         return {name[1:]: _named(params, name) for name in parameters}
     count = 0

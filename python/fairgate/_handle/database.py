@@ -11,10 +11,10 @@ from time import monotonic, sleep
 from .._cleanup import if_free
 from .._dropin.state import has_connections
 from .._errors import FairgateError, with_outcome
-from .._gate.home import file_id
 from .._gate.link import ALL_ROWS, FIRST_ROW
+from .._gate.runtime_dir import file_id
+from .channel import Channel
 from .failures import refuse_self_deadlock, sqlite_error, waits_for_itself
-from .lane import Lane
 from .reader import open_readers
 from .settings import IN_MEMORY, Settings, number_option
 from .statements import TOUCH, step_of, steps_of
@@ -26,9 +26,8 @@ if TYPE_CHECKING:
 
     from typing_extensions import Unpack
 
-    from .lane import Mode
-    from .statements import Step
-    from .values import Result, Row
+    from .channel import Mode
+    from .values import Result, Row, Step
 
     Params = Union[Sequence[object], Mapping[str, object], None]
     BatchStatement = Union[tuple[str], tuple[str, Params], Mapping[str, object]]
@@ -40,8 +39,8 @@ if TYPE_CHECKING:
 
 # How long a fork waits for other threads' calls on connections of their own.
 _MAX_FORK_WAIT_S = 5
-# The lanes of each handle that is not yet closed.
-_open_handles: dict[ref[Database], list[Lane]] = {}
+# The channels of each handle that is not yet closed.
+_open_handles: dict[ref[Database], list[Channel]] = {}
 # The threads that are about to fork.
 _forking: set[int] = set()
 
@@ -72,11 +71,11 @@ class Database:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._closed = self._owes_close = False
-        self._last = lane = Lane(settings)
-        self._lanes = [lane]
+        self._last = channel = Channel(settings)
+        self._channels = [channel]
         try:
-            _open_handles[ref(self, _on_drop)] = self._lanes
-            if_free(lane.in_use, -1, _attach, lane)
+            _open_handles[ref(self, _on_drop)] = self._channels
+            if_free(channel.in_use, -1, _attach, channel)
             settings.file_id = file_id(settings.file)
         except BaseException:
             _on_drop(ref(self))
@@ -110,17 +109,17 @@ class Database:
         It raises if it is not, as on a full disk. The handle is closed all the same.
         """
         self._closed = True
-        lanes = self._lanes[:]
+        channels = self._channels[:]
         # A signal handler cannot wait for the call that it has interrupted, which will close as it ends.
-        self._owes_close = any(lane.in_use._is_owned() for lane in lanes)
+        self._owes_close = any(channel.in_use._is_owned() for channel in channels)
         if self._owes_close or ref(self) not in _open_handles:
             return
         failures: list[Exception] = []
-        # The last lane to close has the last word on the WAL.
-        for lane in lanes:
-            if_free(lane.in_use, -1, _close_lane, lane, lane is lanes[-1], failures)
+        # The last channel to close has the last word on the WAL.
+        for channel in channels:
+            if_free(channel.in_use, -1, _close_channel, channel, channel is channels[-1], failures)
         _open_handles.pop(ref(self), None)
-        for failure in filter(None, [self._settings.untold, *failures]):
+        for failure in filter(None, [self._settings.pending_error, *failures]):
             raise failure
 
     def __enter__(self) -> Database:
@@ -146,9 +145,9 @@ class Database:
         limit_s = -1 if settings.file == IN_MEMORY else 0
         try:
             while True:
-                for lane in self._lanes:
+                for channel in self._channels:
                     results = if_free(
-                        lane.in_use, limit_s, self._use, lane, steps, reads, rows, wait_ms, run_ms
+                        channel.in_use, limit_s, self._use, channel, steps, reads, rows, wait_ms, run_ms
                     )
                     if results is not None:
                         return results
@@ -157,13 +156,13 @@ class Database:
                 if _forking:
                     sleep(0.001)
                 else:
-                    self._lanes.append(Lane(settings))
+                    self._channels.append(Channel(settings))
         finally:
             if self._owes_close:
                 self.close()
 
     def _use(
-        self, lane: Lane, steps: list[Step], reads: bool, rows: int, wait_ms: int, run_ms: int
+        self, channel: Channel, steps: list[Step], reads: bool, rows: int, wait_ms: int, run_ms: int
     ) -> list[Result] | None:
         """None if the call must wait for a fork."""
         file = self._settings.file
@@ -173,7 +172,7 @@ class Database:
             return None
         if reads:
             try:
-                return [lane.reader.read(steps[0], rows, wait_ms)]
+                return [channel.reader.read(steps[0], rows, wait_ms)]
             except TypeError as error:
                 with_outcome(error, "not-started")
                 raise
@@ -186,29 +185,29 @@ class Database:
         # With no broker the extension finds this out too, unless the thread is in an `exclusive` block.
         if settings.broker or has_connections():
             refuse_self_deadlock(file)
-        write = lane.write if settings.broker else lane.direct.write
+        write = channel.write if settings.broker else channel.direct.write
         results = write(steps, rows, wait_ms, run_ms)
-        self._last = lane
+        self._last = channel
         return results
 
 
-def _attach(lane: Lane) -> None:
-    if lane.settings.readonly:
-        lane.reader.read(TOUCH, 0, lane.settings.acquire_timeout_ms)
+def _attach(channel: Channel) -> None:
+    if channel.settings.readonly:
+        channel.reader.read(TOUCH, 0, channel.settings.acquire_timeout_ms)
     else:
-        lane.attach()
+        channel.attach()
 
 
-def _close_lane(lane: Lane, is_last: bool, failures: list[Exception]) -> None:
-    settings = lane.settings
+def _close_channel(channel: Channel, is_last: bool, failures: list[Exception]) -> None:
+    settings = channel.settings
     try:
-        if lane.reader is not lane.direct:
-            lane.reader.close()
-        if not lane.detach() and is_last and not settings.readonly and settings.file != IN_MEMORY:
-            lane.complete_file()
+        if channel.reader is not channel.direct:
+            channel.reader.close()
+        if not channel.detach() and is_last and not settings.readonly and settings.file != IN_MEMORY:
+            channel.complete_file()
     except (FairgateError, sqlite3.Error) as error:
         failures.append(error)
-    lane.close_files()
+    channel.close_files()
 
 
 def _settle(given: Mapping[str, object], **defaults: int) -> list[int]:
@@ -222,32 +221,32 @@ def _settle(given: Mapping[str, object], **defaults: int) -> list[int]:
 
 def _on_drop(handle: ref[Database]) -> None:
     """sqlite3 would leave a dropped connection open until the next collection."""
-    for lane in _open_handles.pop(handle, ()):
-        lane.close_files()
-        lane.link.close()
+    for channel in _open_handles.pop(handle, ()):
+        channel.close_files()
+        channel.link.close()
 
 
 def _before_fork() -> None:
     """A child that inherits a connection believes that it has the parent's locks, even on new connections."""
     _forking.add(_thread.get_ident())
     deadline = monotonic() + _MAX_FORK_WAIT_S
-    for lanes in list(_open_handles.values()):
-        for lane in lanes:
-            if lane.settings.file != IN_MEMORY:
+    for channels in list(_open_handles.values()):
+        for channel in channels:
+            if channel.settings.file != IN_MEMORY:
                 if_free(
-                    lane.in_use,
-                    0 if lane.mode == "gate" else max(deadline - monotonic(), 0),
-                    lane.close_files,
+                    channel.in_use,
+                    0 if channel.mode == "gate" else max(deadline - monotonic(), 0),
+                    channel.close_files,
                 )
 
 
 def _in_child() -> None:
     _forking.clear()
     open_readers.clear()
-    for lanes in list(_open_handles.values()):
-        if lanes[0].settings.file != IN_MEMORY:
-            lanes[0].settings.waiting.clear()
-            lanes[:] = [Lane(lanes[0].settings)]
+    for channels in list(_open_handles.values()):
+        if channels[0].settings.file != IN_MEMORY:
+            channels[0].settings.waiting.clear()
+            channels[:] = [Channel(channels[0].settings)]
 
 
 if hasattr(os, "register_at_fork"):

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from sqlite3 import Cursor
 
     from .._errors import Outcome
-    from .statements import Step
+    from .values import Step
 
 # VACUUM with no queue may end so after it has begun, and has then done nothing.
 _TIMED_OUT = "FAIRGATE_ACQUIRE_TIMEOUT"
@@ -103,7 +103,7 @@ class Direct(WriteConnection):
         if maintains or not is_guarded:
             self.find_files()
         runner = self._runner or self._new_runner(wait_ms)
-        if settings.untold:
+        if settings.pending_error:
             self._tell()
         cursor = runner.cursor
         if maintains:
@@ -123,12 +123,12 @@ class Direct(WriteConnection):
         return results
 
     def _tell(self) -> None:
-        error, self.settings.untold = self.settings.untold, None
+        error, self.settings.pending_error = self.settings.pending_error, None
         if error:
             raise error
 
     def _new_runner(self, wait_ms: int) -> Runner:
-        db = self.patiently(wait_ms, "open", self.connection)
+        db = self.retry_while_busy(wait_ms, "open", self.connection)
         if self._was_rescued:
             # Whoever opened the database before the rescue has pages in its cache. This makes it drop them.
             self._was_rescued, self._wait_ms = False, None
@@ -175,7 +175,7 @@ class Direct(WriteConnection):
         """VACUUM and checkpoints cannot run in a transaction."""
         self._take_turn(runner.cursor, "PRAGMA fairgate_hold", wait_ms)
         self._outcome = "rolled-back"
-        rows = self.patiently(wait_ms, "write to", runner.run_in_time, step, rows_flag, run_ms)
+        rows = self.retry_while_busy(wait_ms, "write to", runner.run_in_time, step, rows_flag, run_ms)
         runner.cursor.execute("PRAGMA fairgate_release")
         return Result(0, None, rows)
 
@@ -199,7 +199,7 @@ class Direct(WriteConnection):
                 raise
             refuse_self_deadlock(settings.file)
             self._resume_after(cursor, error, began, wait_ms)
-            self.patiently(wait_ms, "write to", self._try_again, cursor, sql, began, wait_ms)
+            self.retry_while_busy(wait_ms, "write to", self._try_again, cursor, sql, began, wait_ms)
         waiting.discard(self)
 
     def _try_again(self, cursor: Cursor, sql: str, began: float, wait_ms: int) -> None:

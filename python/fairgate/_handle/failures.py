@@ -8,7 +8,7 @@ import sqlite3
 from .. import _native
 from .._dropin.state import is_writing_directly
 from .._errors import FairgateError, with_outcome
-from .._gate.home import disk_is_full
+from .._gate.runtime_dir import disk_is_full
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

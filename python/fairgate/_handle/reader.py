@@ -7,12 +7,12 @@ from operator import methodcaller
 from time import monotonic
 
 from .. import _native
+from .._backoff import back_off
 from .._cleanup import always, if_free, locked
 from .._errors import FairgateError, duration, is_busy
 from .._gate.forks import no_fork
-from .._gate.home import file_id, gate_is_off
 from .._gate.link import ALL_ROWS, FIRST_ROW
-from .._pause import pause
+from .._gate.runtime_dir import file_id, gate_is_off
 from .bind import bind
 from .failures import code_of, file_moved, from_driver, wal_lost
 from .files import DATABASE_REPLACED, GONE, REPLACED, OpenFiles
@@ -25,8 +25,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, TypeVar
 
-    from .statements import Step
-    from .values import Row
+    from .values import Row, Step
 
     T = TypeVar("T")
 
@@ -48,7 +47,7 @@ class Outdated(Exception):
 class Reader:
     def __init__(self, settings: Settings, in_use: Any) -> None:
         self.settings = settings
-        # The lock of its lane.
+        # The lock of its channel.
         self._in_use = in_use
         self._db: sqlite3.Connection | None = None
         self._ready = False
@@ -117,21 +116,21 @@ class Reader:
         if self.files and monotonic() >= self._next_look:
             self._follow_files(self.files)
         try:
-            return Result(0, None, self.patiently(wait_ms, "read", self.rows, step, rows_flag))
+            return Result(0, None, self.retry_while_busy(wait_ms, "read", self.rows, step, rows_flag))
         except sqlite3.OperationalError as error:
             # The extension may have noticed first.
             if not code_of(error).startswith("SQLITE_IOERR") or not self.files:
                 raise
         self.close_outdated()
-        return Result(0, None, self.patiently(wait_ms, "read", self.rows, step, rows_flag))
+        return Result(0, None, self.retry_while_busy(wait_ms, "read", self.rows, step, rows_flag))
 
     def _follow_files(self, files: OpenFiles) -> None:
         """A WAL that has been deleted still has the newest commits, until another has its name."""
-        whereabouts = files.locate()
+        file_state = files.locate()
         # A read-only handle keeps the file that it has, since renaming a new one in is a way to publish data.
-        if whereabouts == DATABASE_REPLACED and not self.settings.readonly:
+        if file_state == DATABASE_REPLACED and not self.settings.readonly:
             raise file_moved(files.file)
-        if whereabouts == REPLACED:
+        if file_state == REPLACED:
             self.close_outdated()
         self._next_look = monotonic() + _LOOK_EVERY_S
 
@@ -140,7 +139,7 @@ class Reader:
         cursor = self.connection().cursor()
         return always(cursor.close, fetch, cursor, step, rows_flag)
 
-    def patiently(self, wait_ms: int, purpose: str, attempt: Callable[..., T], *args: Any) -> T:
+    def retry_while_busy(self, wait_ms: int, purpose: str, attempt: Callable[..., T], *args: Any) -> T:
         """Repeats `attempt`, which must store nothing if it fails, while the file is locked."""
         began = monotonic()
         while True:
@@ -154,7 +153,7 @@ class Reader:
                     raise from_driver(error, "not-started", self.settings.file) from None
                 if wait_ms and (monotonic() - began) * 1000 >= wait_ms:
                     raise self.timeout(monotonic() - began, purpose) from None
-            pause(monotonic() - began, 0.02)
+            back_off(monotonic() - began, 0.02)
 
     def timeout(self, waited_s: float, purpose: str) -> FairgateError:
         file = self.settings.file

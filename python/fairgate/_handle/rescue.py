@@ -5,9 +5,9 @@ from __future__ import annotations
 import sqlite3
 from time import monotonic
 
+from .._backoff import back_off
 from .._cleanup import always
 from .._errors import is_busy
-from .._pause import pause
 from .failures import wal_lost
 from .files import OpenFiles, kept_name
 from .reader import BUSY_MS
@@ -51,7 +51,7 @@ def rescue(db: sqlite3.Connection, files: OpenFiles) -> bool:
             return False
         if checkpoint(db):
             break
-        pause(0, 0.01)
+        back_off(0, 0.01)
     return True
 
 

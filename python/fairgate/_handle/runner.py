@@ -16,8 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from .statements import Step
-    from .values import Row
+    from .values import Row, Step
 
 # A rowid that nobody's insert is likely to get.
 _MARK = -0x5A3C_9E17_44D2_B60F
@@ -94,7 +93,7 @@ class Runner:
             return Result(0, None, rows)
         earlier = self._counters()[1] if self._rowid is None else self._rowid
         # An upsert may insert a row whose id equals the last one, or only update. A mark tells them apart.
-        marked = statement.upsert and not statement.recalls and not self._schema_reads_counters
+        marked = statement.upsert and not statement.reads_counters and not self._schema_reads_counters
         if marked:
             self._set_counters(1, _MARK)
         rows = self.run_in_time(step, rows_flag, run_ms)

@@ -20,7 +20,7 @@ class Settings:
     # The identity of the file, once it is open.
     file_id: str | None = None
     # Commits were left out of the database while no caller was there to be told. The next one is.
-    untold: FairgateError | None = None
+    pending_error: FairgateError | None = None
 
     def __init__(self, target: object, options: dict[str, Any]) -> None:
         for name in ("broker", "foreign_keys", "readonly", "fallback", "exactly_once"):

@@ -12,14 +12,9 @@ from .values import checked_params, is_utf8
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Optional
-
     from .._sql.lexer import Token
     from .settings import Settings
-    from .values import Params
-
-    # The SQL, what it would do, its parameters, and the number of rows that it must change.
-    Step = tuple[str, Statement, Params, Optional[int]]
+    from .values import Params, Step
 
 _OWN_CONNECTION = "For a connection of your own, use fairgate.connect."
 _OPTION_FOR = {
@@ -57,7 +52,7 @@ def classify(sql: object) -> Statement:
 
 def step_of(sql: str, params: object, settings: Settings, alone: bool) -> Step:
     statement = (type(sql) is str and _classified.get(sql)) or classify(sql)
-    if statement.kind != "write" or statement.recalls:
+    if statement.kind != "write" or statement.reads_counters:
         # Many programs begin by asking for the settings that they already have here.
         if statement.value in settings.in_force.get(statement.pragma, ()):
             return own_step(f"PRAGMA {statement.pragma}")
@@ -97,7 +92,12 @@ def steps_of(statements: object, settings: Settings) -> list[Step]:
 
 def _refuse_misplaced(statement: Statement, alone: bool) -> None:
     """What may not run on a connection that callers share. The broker refuses the same."""
-    kind, verb, pragma, recalls = statement.kind, statement.verb, statement.pragma, statement.recalls
+    kind, verb, pragma, counter = (
+        statement.kind,
+        statement.verb,
+        statement.pragma,
+        statement.reads_counters,
+    )
     if kind == "control":
         why = f"{verb.upper()} cannot be run as a statement. Use batch, which is atomic. {_OWN_CONNECTION}"
     elif kind == "maintenance" and not alone:
@@ -107,9 +107,9 @@ def _refuse_misplaced(statement: Statement, alone: bool) -> None:
         advice = f"Pass the option {_OPTION_FOR[pragma]} to open(). " if pragma in _OPTION_FOR else ""
         why = f"{what} would outlive the call, on a connection that all writers share. "
         why += advice + _OWN_CONNECTION
-    elif recalls == "total_changes" or (recalls and alone):
+    elif counter == "total_changes" or (counter and alone):
         why = (
-            f"{recalls}() would not describe your own earlier calls. Use the result of run() or RETURNING. "
+            f"{counter}() would not describe your own earlier calls. Use the result of run() or RETURNING. "
             "last_insert_rowid() and changes() work within one batch."
         )
     else:

@@ -12,12 +12,14 @@ from .._gate.link import MAX_FRAME_BYTES
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
-    from typing import Any, Union
+    from typing import Any, Optional, Union
 
-    from .statements import Step
+    from .._sql.classify import Statement
 
     Row = dict[str, Any]
     Params = Union[list[Any], dict[str, Any]]
+    # The SQL, what it would do, its parameters, and the number of rows that it must change.
+    Step = tuple[str, Statement, Params, Optional[int]]
 
 _SAFE_INTEGERS = range(-(2**53) + 1, 2**53)
 _INTEGERS = range(-(2**63), 2**63)

@@ -8,7 +8,7 @@ from functools import partial
 
 from .. import _native
 from .._cleanup import always
-from .._gate.home import network_fault
+from .._gate.runtime_dir import network_fault
 from .failures import wal_lost
 from .files import DATABASE_GONE, DATABASE_REPLACED, GONE, IN_PLACE, REPLACED, OpenFiles
 from .reader import Reader
@@ -16,8 +16,7 @@ from .rescue import ask, keep_copy, rescue
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .statements import Step
-    from .values import Row
+    from .values import Row, Step
 
 
 class WriteConnection(Reader):
@@ -55,11 +54,11 @@ class WriteConnection(Reader):
     def close(self) -> None:
         """If commits can be saved only in a copy, the handle's next write or close says so."""
         db, files = self._db, self.files
-        whereabouts = files.locate() if files and self._ready else IN_PLACE
+        file_state = files.locate() if files and self._ready else IN_PLACE
         try:
             # A database that has lost its name is left alone: it may be deleted, or in use under another.
-            if db and files and whereabouts in (GONE, REPLACED) and not self._rescue(db, files):
-                self.settings.untold = keep_copy(db, files.file)
+            if db and files and file_state in (GONE, REPLACED) and not self._rescue(db, files):
+                self.settings.pending_error = keep_copy(db, files.file)
                 for other in self.siblings():
                     if (
                         isinstance(other, WriteConnection)
@@ -69,7 +68,7 @@ class WriteConnection(Reader):
                         other._copied = other.files
         finally:
             super().close()
-        if files and whereabouts in (DATABASE_GONE, DATABASE_REPLACED):
+        if files and file_state in (DATABASE_GONE, DATABASE_REPLACED):
             files.clear_away()
 
     def close_outdated(self) -> bool:

@@ -64,13 +64,13 @@ def stand_in_for(command: list[str], environment: dict[str, str], look: Callable
     for number in early:
         child.send_signal(number)
     ended = threading.Event()
-    looker = threading.Thread(target=look and _keep_looking, args=(look, ended))
-    looker.start()
+    watcher = threading.Thread(target=look and _keep_looking, args=(look, ended))
+    watcher.start()
     try:
         return child.wait()
     finally:
         ended.set()
-        looker.join()
+        watcher.join()
 
 
 def end_as(status: int) -> int:

@@ -58,7 +58,7 @@ class Statement:
         self.parameters: list[str] = []
         self.upsert = False
         # The function that it calls, of those that report on the connection's earlier statements.
-        self.recalls = ""
+        self.reads_counters = ""
         # It calls one, or defines something that will.
         self.names_counters = False
         # Its answer is fixed when it is prepared, from the schema as the connection last saw it.
@@ -96,10 +96,10 @@ class Statement:
             self._depth += 1
         elif kind == "symbol" and text == ")":
             self._depth -= 1
-            recalled = self._last == "(" and self.recalls != "total_changes"
+            recalled = self._last == "(" and self.reads_counters != "total_changes"
             called = self._before_last.lstrip('"') if recalled else ""
             if called in ("last_insert_rowid", "changes", "total_changes"):
-                self.recalls = called
+                self.reads_counters = called
         # Quoted text may spell a name, but never a keyword or punctuation.
         self._before_last, self._last = self._last, f'"{text}' if kind == "quoted" else text
 
@@ -131,9 +131,9 @@ class Statement:
         # Flag PRAGMAs act when they are prepared, even under EXPLAIN.
         if self._explained and not (self.pragma and self.kind == "session"):
             self.kind = "read"
-        self.names_counters = bool(self.recalls)
+        self.names_counters = bool(self.reads_counters)
         if self.kind not in ("read", "write"):
-            self.recalls = ""
+            self.reads_counters = ""
         return self
 
 

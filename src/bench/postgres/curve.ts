@@ -1,6 +1,6 @@
 /** What a sweep means: the size to use, and what to doubt. */
 import { printable } from "../../core/text.js";
-import { count } from "../table.js";
+import { count } from "../page/numbers.js";
 import type { Point } from "./point.js";
 import type { Sweep } from "./sweep.js";
 

@@ -2,7 +2,7 @@
 import Table from "cli-table3";
 import { printable } from "../../core/text.js";
 import { type Axis, renderPage } from "../page/page.js";
-import { count, latency } from "../table.js";
+import { count, latency } from "../page/numbers.js";
 import { type Curve, pointAt } from "./curve.js";
 import type { Point } from "./point.js";
 

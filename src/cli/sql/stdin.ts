@@ -1,5 +1,5 @@
-import { tooLarge } from "../../sqlite/protocol/failures.js";
-import { maxFrameBytes } from "../../sqlite/protocol/frames.js";
+import { tooLarge } from "../../sqlite/transport/failures.js";
+import { maxFrameBytes } from "../../sqlite/transport/frames.js";
 import { wrongUse } from "../failure.js";
 
 /** The SQL on standard input. Text in another encoding is refused, since it would be stored damaged. */

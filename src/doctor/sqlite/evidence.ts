@@ -1,8 +1,8 @@
 import { messageOf } from "../../core/errors.js";
 import { Silent } from "../../daemon/home.js";
-import { brokerStatus, type BrokerStatus } from "../../sqlite/client/control.js";
+import { brokerStatus, type BrokerStatus } from "../../sqlite/control/broker-control.js";
 import { networkFileSystemOf } from "../../sqlite/file.js";
-import { queueStatus } from "../../sqlite/queue-status.js";
+import { queueStatus } from "../../sqlite/control/queue-status.js";
 import { type Samples, takeSamples } from "../sampling.js";
 import { type Header, readHeader, readWalIndex, walBytesOf, type WalIndex } from "./files.js";
 import { type Locks, probeLocks, readLocks } from "./locks.js";

@@ -1,4 +1,4 @@
-import type { BrokerStatus } from "../../sqlite/client/control.js";
+import type { BrokerStatus } from "../../sqlite/control/broker-control.js";
 import { type Finding, lines } from "../finding.js";
 import { counted, listed } from "../wording.js";
 import type { Evidence, Moment } from "./evidence.js";

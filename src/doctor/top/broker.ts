@@ -1,5 +1,5 @@
 import { now } from "../../core/alarm.js";
-import { brokerStatus } from "../../sqlite/client/control.js";
+import { brokerStatus } from "../../sqlite/control/broker-control.js";
 import { canonicalFile } from "../../sqlite/file.js";
 import { readHeader } from "../sqlite/files.js";
 import { counted } from "../wording.js";

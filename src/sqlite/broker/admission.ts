@@ -3,8 +3,8 @@ import { closeSync, openSync } from "node:fs";
 import type { Socket } from "node:net";
 import { devNull } from "node:os";
 import { codeOf } from "../../core/errors.js";
-import { plainFrame, Type } from "../protocol/frames.js";
-import type { Greeting } from "../protocol/messages.js";
+import { plainFrame, Type } from "../transport/frames.js";
+import type { Greeting } from "../transport/messages.js";
 
 /** Enough to start the SQL thread, and to turn one more client away with a reason. */
 const spareDescriptors = 12;

@@ -3,9 +3,9 @@ import type { Socket } from "node:net";
 import { Alarm, now } from "../../core/alarm.js";
 import { isFreer } from "../../daemon/inheritance.js";
 import type { Log } from "../../daemon/log.js";
-import { type Frame, plainFrame, protocolVersion, Type } from "../protocol/frames.js";
-import type { BrokerStatus, Greeting } from "../protocol/messages.js";
-import { queueStatus } from "../queue-status.js";
+import { type Frame, plainFrame, protocolVersion, Type } from "../transport/frames.js";
+import type { BrokerStatus, Greeting } from "../transport/messages.js";
+import { queueStatus } from "../control/queue-status.js";
 import type { RunnerEnd } from "../scheduler/runner.js";
 import { Scheduler } from "../scheduler/scheduler.js";
 import type { Turns } from "../scheduler/turns.js";
@@ -49,15 +49,15 @@ export class Broker {
   constructor(options: BrokerOptions) {
     this.#options = options;
     this.#sql = new SqlThread(options.file, {
-      finished: (findings, answers) => {
-        this.#scheduler.finished(findings, answers);
-        if (findings.moved) this.stop("the database file was deleted or replaced", 0);
+      finished: (jobResult, answers) => {
+        this.#scheduler.finished(jobResult, answers);
+        if (jobResult.moved) this.stop("the database file was deleted or replaced", 0);
         if (this.#file.isOpen && !this.#wasOpen) this.#watch.look();
         this.#wasOpen = this.#file.isOpen;
         this.#advance();
       },
-      sighted: (sighting) => {
-        this.#scheduler.sighted(sighting);
+      progressed: (seen) => {
+        this.#scheduler.progressed(seen);
         this.#advance();
       },
       ended: (end) => {
@@ -191,7 +191,7 @@ export class Broker {
     this.#options.log("reason" in end ? `the SQL thread ended: ${end.reason}` : "a statement would not stop");
     // A deploy has removed its code, say. Clients then take their writes to a broker of their own.
     const othersMayWork = end.how === "broken" && (this.#sql.everReady || this.#supervised);
-    this.#scheduler.ended(othersMayWork ? { how: "stillborn" } : end);
+    this.#scheduler.ended(othersMayWork ? { how: "failed-to-start" } : end);
     if (end.how === "crashed") return;
     this.#scheduler.abandon();
     this.stop("it cannot run SQL", 0);

@@ -1,10 +1,10 @@
 import type { Socket } from "node:net";
 import { numberOption } from "../../core/options.js";
 import { printable } from "../../core/text.js";
-import { FrameReader, ProtocolError } from "../protocol/frame-reader.js";
-import { bodyOf, type Frame, maxFrameBytes, maxWaitingLimit, plainFrame, Type } from "../protocol/frames.js";
-import type { Hello } from "../protocol/messages.js";
-import type { Entry, Peer } from "../scheduler/entry.js";
+import { FrameReader, ProtocolError } from "../transport/frame-reader.js";
+import { bodyOf, type Frame, maxFrameBytes, maxWaitingLimit, plainFrame, Type } from "../transport/frames.js";
+import type { Hello } from "../transport/messages.js";
+import type { Entry, Client } from "../scheduler/entry.js";
 
 const maxHelloBytes = 4096;
 const helloTimeoutMs = 60_000;
@@ -26,7 +26,7 @@ export interface ClientListener {
 }
 
 /** One connection to the broker: its framing, its hello and its limits. */
-export class ClientSocket implements Peer {
+export class ClientSocket implements Client {
   pid = 0;
   command = "";
   loop = "";

@@ -3,7 +3,7 @@
  * it: the next job is sent only once the last has been reported.
  */
 import { type MessagePort, receiveMessageOnPort } from "node:worker_threads";
-import { type Frame, frameAt } from "../protocol/frames.js";
+import { type Frame, frameAt } from "../transport/frames.js";
 
 const boxBytes = 262_144;
 /** Slot 0 counts the jobs that were sent, and slot 1 has the size of the last, or `elsewhere` or `closed`. */
@@ -12,7 +12,7 @@ const elsewhere = -1;
 const closed = -2;
 
 /** The size of what is in the shared memory, or the bytes themselves if they would not fit. */
-export type Parcel = number | Uint8Array<ArrayBuffer>;
+export type Payload = number | Uint8Array<ArrayBuffer>;
 
 export function framesIn(bytes: Buffer): Frame[] {
   const frames: Frame[] = [];
@@ -33,7 +33,7 @@ export class Mailbox {
     this.#box = Buffer.from(memory, slotBytes);
   }
 
-  pack(parts: readonly Buffer[]): Parcel {
+  pack(parts: readonly Buffer[]): Payload {
     const size = parts.reduce((sum, part) => sum + part.length, 0);
     const target = size <= boxBytes ? this.#box : new Uint8Array(size);
     let at = 0;
@@ -45,13 +45,13 @@ export class Mailbox {
   }
 
   /** What was in the shared memory is good only until the next `pack`. */
-  unpack(parcel: Parcel): Buffer {
-    return typeof parcel === "number" ? this.#box.subarray(0, parcel) : Buffer.from(parcel.buffer);
+  unpack(payload: Payload): Buffer {
+    return typeof payload === "number" ? this.#box.subarray(0, payload) : Buffer.from(payload.buffer);
   }
 
-  send(parcel: Parcel, port: Pick<MessagePort, "postMessage">): void {
-    if (typeof parcel !== "number") port.postMessage(parcel, [parcel.buffer]);
-    this.#ring(typeof parcel === "number" ? parcel : elsewhere);
+  send(payload: Payload, port: Pick<MessagePort, "postMessage">): void {
+    if (typeof payload !== "number") port.postMessage(payload, [payload.buffer]);
+    this.#ring(typeof payload === "number" ? payload : elsewhere);
   }
 
   close(): void {
@@ -64,7 +64,7 @@ export class Mailbox {
     this.#received = Atomics.load(this.#slots, 0);
     const size = Atomics.load(this.#slots, 1);
     if (size === closed) return undefined;
-    return this.unpack(size === elsewhere ? (receiveMessageOnPort(port)?.message as Parcel) : size);
+    return this.unpack(size === elsewhere ? (receiveMessageOnPort(port)?.message as Payload) : size);
   }
 
   #ring(size: number): void {

@@ -1,5 +1,5 @@
-import { frameAt, plainFrame, Type } from "../protocol/frames.js";
-import type { Peer } from "../scheduler/entry.js";
+import { frameAt, plainFrame, Type } from "../transport/frames.js";
+import type { Client } from "../scheduler/entry.js";
 import type { Scheduler } from "../scheduler/scheduler.js";
 import type { SqlThread } from "./sql-thread.js";
 
@@ -10,8 +10,8 @@ import type { SqlThread } from "./sql-thread.js";
 export class OpenFile {
   readonly #scheduler: Scheduler;
   readonly #sql: Pick<SqlThread, "fileId">;
-  readonly #attached = new Set<Peer>();
-  readonly #self: Peer = {
+  readonly #attached = new Set<Client>();
+  readonly #self: Client = {
     pid: process.pid,
     command: "the broker",
     maxWaiting: 0,
@@ -36,13 +36,13 @@ export class OpenFile {
     return this.#attached.size > 0 && this.#self.entries.size === 0 ? this.#sql.fileId : null;
   }
 
-  attach(client: Peer): void {
+  attach(client: Client): void {
     this.#attached.add(client);
     this.#closing = false;
   }
 
   /** True if that leaves the database open for nobody. */
-  detach(client: Peer): boolean {
+  detach(client: Client): boolean {
     this.#attached.delete(client);
     return this.#attached.size === 0 && this.isOpen;
   }

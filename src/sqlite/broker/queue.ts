@@ -2,7 +2,7 @@
 import { unlinkSync } from "node:fs";
 import type { Stats } from "../../core/database.js";
 import { nativeOrNone } from "../native.js";
-import { queueStatus } from "../queue-status.js";
+import { queueStatus } from "../control/queue-status.js";
 import { queueTurns } from "../queue-turns.js";
 import { noTurns, type Turns } from "../scheduler/turns.js";
 

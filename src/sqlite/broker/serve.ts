@@ -44,7 +44,7 @@ export async function serve(target: string, options: ServeOptions): Promise<void
 
 async function lock(file: string, home: Home, foreground: boolean): Promise<(() => void) | undefined> {
   // The file's owner may not be able to read this code.
-  const control = foreground ? await import("../client/control.js") : undefined;
+  const control = foreground ? await import("../control/broker-control.js") : undefined;
   prepareLock();
   nativeOrNone();
   becomeOwner(home);

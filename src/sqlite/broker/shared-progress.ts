@@ -4,7 +4,7 @@
  * never race a commit.
  */
 import { type Progress, Stopped } from "../engine/report.js";
-import type { Sighting } from "../scheduler/runner.js";
+import type { JobProgress } from "../scheduler/runner.js";
 
 /** Slot 0: how many of the job's requests it has reached, and a flag that closes it to more. */
 const jobSlot = 0;
@@ -46,7 +46,7 @@ export class SharedProgress implements Progress {
   }
 
   /** Closes the job to more requests. Undefined unless it has begun. */
-  look(): Sighting | undefined {
+  look(): JobProgress | undefined {
     if (Atomics.load(this.#slots, jobSlot) === 0) return undefined;
     const reached = Atomics.or(this.#slots, jobSlot, closed) & ~closed;
     return { reached, statement: Math.max(Atomics.load(this.#slots, statementSlot), 0) };

@@ -18,9 +18,9 @@ loadDriver();
 port.postMessage(null);
 
 for (let job = mailbox.receive(port); job; job = mailbox.receive(port)) {
-  const { answers, ...findings } = engine.run(framesIn(job));
-  const parcel = mailbox.pack(answers);
-  const report: SqlReport = [findings, parcel];
-  port.postMessage(report, typeof parcel === "number" ? [] : [parcel.buffer]);
+  const { answers, ...jobResult } = engine.run(framesIn(job));
+  const payload = mailbox.pack(answers);
+  const report: SqlReport = [jobResult, payload];
+  port.postMessage(report, typeof payload === "number" ? [] : [payload.buffer]);
   engine.tidy();
 }

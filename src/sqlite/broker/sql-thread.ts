@@ -3,12 +3,12 @@ import { now, pause } from "../../core/alarm.js";
 import { messageOf } from "../../core/errors.js";
 import { printable } from "../../core/text.js";
 import { neutralEnvironment } from "../../daemon/inheritance.js";
-import type { Findings } from "../engine/report.js";
+import type { JobResult } from "../engine/report.js";
 import { nativeOrNone } from "../native.js";
-import { bytesOf, type Frame } from "../protocol/frames.js";
-import type { Peer } from "../scheduler/entry.js";
+import { bytesOf, type Frame } from "../transport/frames.js";
+import type { Client } from "../scheduler/entry.js";
 import type { Runner, RunnerEnd, RunnerListener } from "../scheduler/runner.js";
-import { framesIn, Mailbox, type Parcel } from "./mailbox.js";
+import { framesIn, Mailbox, type Payload } from "./mailbox.js";
 import { SharedProgress } from "./shared-progress.js";
 
 /** How long a statement has to end once it has been interrupted. SQLite looks only between its instructions. */
@@ -21,7 +21,7 @@ export interface SqlSetup {
   readonly progress: SharedArrayBuffer;
 }
 
-export type SqlReport = [findings: Findings, answers: Parcel];
+export type SqlReport = [jobResult: JobResult, answers: Payload];
 
 interface Thread {
   readonly worker: Worker;
@@ -59,7 +59,7 @@ export class SqlThread implements Runner {
     if (end?.how === "broken") throw new Error(`its SQL thread cannot start (${end.reason})`);
   }
 
-  run(requests: readonly Frame[], caller: Peer | undefined): void {
+  run(requests: readonly Frame[], caller: Client | undefined): void {
     if (caller) this.#setTimeZone(caller.timeZone === undefined ? this.#ownTimeZone : caller.timeZone);
     const { worker, mailbox, progress } = (this.#thread ??= this.#start());
     this.#job = requests;
@@ -70,8 +70,8 @@ export class SqlThread implements Runner {
   look(): void {
     const job = this.#job;
     queueMicrotask(() => {
-      const sighting = job && job === this.#job && this.#thread?.progress.look();
-      if (sighting) this.#listener.sighted(sighting);
+      const seen = job && job === this.#job && this.#thread?.progress.look();
+      if (seen) this.#listener.progressed(seen);
     });
   }
 
@@ -144,13 +144,13 @@ export class SqlThread implements Runner {
     return thread;
   }
 
-  #finished({ mailbox }: Thread, [findings, parcel]: SqlReport): void {
-    const bytes = mailbox.unpack(parcel);
+  #finished({ mailbox }: Thread, [jobResult, payload]: SqlReport): void {
+    const bytes = mailbox.unpack(payload);
     clearTimeout(this.#grace);
-    this.fileId = findings.fileId;
+    this.fileId = jobResult.fileId;
     this.#job = undefined;
     // The next job is sent before these answers are.
-    this.#listener.finished(findings, framesIn(typeof parcel === "number" ? Buffer.from(bytes) : bytes));
+    this.#listener.finished(jobResult, framesIn(typeof payload === "number" ? Buffer.from(bytes) : bytes));
   }
 
   #end(end: RunnerEnd): void {

@@ -1,9 +1,9 @@
 import { refused } from "../../core/calls.js";
 import type { CallOptions, ConcurrentTransaction, Params, Row } from "../../core/database.js";
 import { transactionEnded } from "../../core/nesting.js";
-import { Flag } from "../protocol/frames.js";
-import type { WireStatement } from "../protocol/messages.js";
-import { encodeParams } from "../protocol/values.js";
+import { Flag } from "../transport/frames.js";
+import type { WireStatement } from "../transport/messages.js";
+import { encodeParams } from "../transport/values.js";
 import { classify, type Statement } from "../sql/classify.js";
 import { refuseMisplaced, unsupported } from "../sql/refusals.js";
 

@@ -1,6 +1,6 @@
 import { codeOf, FairgateError, type Outcome } from "../../core/errors.js";
-import { toError } from "../protocol/failures.js";
-import { type Header, Type } from "../protocol/frames.js";
+import { toError } from "../transport/failures.js";
+import { type Header, Type } from "../transport/frames.js";
 
 /** A request, from the moment it is made until its answer. */
 export interface Call extends Header {
@@ -15,11 +15,11 @@ export interface Call extends Header {
   /** Until when its receipt makes it safe to send again, on the clock that receipts are pruned by. */
   readonly resendUntil: number;
   /** It may have been stored by a broker that was lost. Only its receipt can tell. */
-  doubted: boolean;
+  inDoubt: boolean;
 }
 
 /** A transaction that the scheduler has granted. Its steps reuse the id of its `begin`. */
-export interface Hold {
+export interface OpenTransaction {
   readonly id: number;
   /** Why it is over, once it is. */
   ended: Error | "finished" | undefined;
@@ -46,7 +46,7 @@ export function fail(call: Pick<Call, "resolve">, error: Error): void {
 }
 
 /** A copy, since one error may fail many calls, of which only some were ever sent. */
-export function inDoubt(error: Error): Error {
+export function withUnknownOutcome(error: Error): Error {
   const { name, message } = error;
   return Object.assign(
     toError({ name, code: codeOf(error), message, outcome: "unknown" }),

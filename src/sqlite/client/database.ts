@@ -12,18 +12,18 @@ import { checkMigrations } from "../../core/migrations.js";
 import { type CallSettings, callSettings } from "../../core/options.js";
 import { callerHolds } from "../../core/transaction-scope.js";
 import { inMemory } from "../file.js";
-import { toError } from "../protocol/failures.js";
-import { Flag, Type } from "../protocol/frames.js";
-import type { WireStatement } from "../protocol/messages.js";
+import { toError } from "../transport/failures.js";
+import { Flag, Type } from "../transport/frames.js";
+import type { WireStatement } from "../transport/messages.js";
 import type { Statement } from "../sql/classify.js";
 import { refuseMisplaced } from "../sql/refusals.js";
 import type { Channel } from "./channel.js";
 import { Concurrent } from "./concurrent.js";
 import { Reader } from "./reader.js";
 import { requestOf, type Shape, unchanged } from "./requests.js";
-import type { Route } from "./route.js";
+import type { Connector } from "./connector.js";
 import type { Settings } from "./settings.js";
-import { commitRecovery, Stamps } from "./stamps.js";
+import { commitRecovery, IdempotencyKeys } from "./idempotency-keys.js";
 import { Statements } from "./statements.js";
 import { type SqliteTransaction, transact } from "./transaction.js";
 
@@ -41,31 +41,31 @@ const dropped = new FinalizationRegistry<{ channel: Channel; reader: Reader | un
 
 /** A handle on a SQLite file. Writes go down the channel, and reads to the handle's own connection. */
 export class SqliteDatabase extends Statements implements Database {
-  readonly #route: Route;
+  readonly #connector: Connector;
   readonly #channel: Channel;
   readonly #settings: Settings;
   /** A database in memory has only the one connection. */
   readonly #reader: Reader | undefined;
   /** What a transaction on this handle holds. Handles on one file share it. */
   readonly #lock: unknown;
-  readonly #stamps: Stamps | undefined;
+  readonly #keys: IdempotencyKeys | undefined;
   #concurrent: Concurrent | undefined;
   #closed: Promise<void> | undefined;
 
-  constructor(route: Route, channel: Channel, settings: Settings) {
+  constructor(connector: Connector, channel: Channel, settings: Settings) {
     super();
-    this.#route = route;
+    this.#connector = connector;
     this.#channel = channel;
     this.#settings = settings;
     this.#reader =
-      route.file === inMemory ? undefined : new Reader(route.file, route.fileId, settings, channel);
-    this.#lock = this.#reader ? route.file : this;
-    this.#stamps = settings.exactlyOnce ? new Stamps() : undefined;
+      connector.file === inMemory ? undefined : new Reader(connector.file, connector.fileId, settings, channel);
+    this.#lock = this.#reader ? connector.file : this;
+    this.#keys = settings.exactlyOnce ? new IdempotencyKeys() : undefined;
     dropped.register(this, { channel, reader: this.#reader }, this);
   }
 
-  get mode(): Route["mode"] {
-    return this.#route.mode;
+  get mode(): Connector["mode"] {
+    return this.#connector.mode;
   }
 
   transaction<T>(work: (tx: Transaction) => T | Promise<T>, options?: CallOptions): Promise<T> {
@@ -81,7 +81,7 @@ export class SqliteDatabase extends Statements implements Database {
     try {
       checkWork(work);
       const call = this.#mayWrite(this.#settings.call, options);
-      const { file, fileId } = this.#route;
+      const { file, fileId } = this.#connector;
       this.#concurrent ??= new Concurrent({
         lock: this.#lock,
         maxWaiting: this.#settings.maxWaiting,
@@ -139,7 +139,7 @@ export class SqliteDatabase extends Statements implements Database {
     // This needs no queue, and inside a transaction it is a better answer than a deadlock.
     if (only?.kind === "control") refuseMisplaced(only, "alone");
     const settings = this.#mayWrite(call, options);
-    const isPlain = !only && first?.length === 2 && statements.length === 1 && !this.#stamps;
+    const isPlain = !only && first?.length === 2 && statements.length === 1 && !this.#keys;
     const lone =
       isPlain && this.#channel.loneWrite(first, this.#settings.flags | shape.flag, shape, settings);
     if (lone) return lone;
@@ -163,21 +163,21 @@ export class SqliteDatabase extends Statements implements Database {
     atomic = true,
   ): Promise<T> {
     const flags = this.#settings.flags | rowsFlag;
-    if (!this.#stamps || !atomic) return this.#channel.request(requestOf(type, flags, body, call, decode));
-    return this.#stamps.with((stamp) =>
-      this.#channel.request(requestOf(type, flags | Flag.receipt, [body, ...stamp], call, decode)),
+    if (!this.#keys || !atomic) return this.#channel.request(requestOf(type, flags, body, call, decode));
+    return this.#keys.with((idempotencyKey) =>
+      this.#channel.request(requestOf(type, flags | Flag.receipt, [body, ...idempotencyKey], call, decode)),
     );
   }
 
   #transact<T>(work: (tx: SqliteTransaction) => T | Promise<T>, call: CallSettings): Promise<T> {
     const channel = this.#channel;
     const { flags } = this.#settings;
-    const stamps = this.#stamps;
-    if (!stamps) return transact(channel, this.#lock, flags, call, work);
-    return stamps.with((stamp) => {
-      const inquire = commitRecovery(channel, this.#route.file, flags, stamp, call);
-      const recover = (commit: Promise<void>): Promise<void> => stamps.follow(commit.catch(inquire));
-      return transact(channel, this.#lock, flags, call, work, { stamp, recover });
+    const keys = this.#keys;
+    if (!keys) return transact(channel, this.#lock, flags, call, work);
+    return keys.with((idempotencyKey) => {
+      const inquire = commitRecovery(channel, this.#connector.file, flags, idempotencyKey, call);
+      const recover = (commit: Promise<void>): Promise<void> => keys.follow(commit.catch(inquire));
+      return transact(channel, this.#lock, flags, call, work, { idempotencyKey, recover });
     });
   }
 
@@ -192,7 +192,7 @@ export class SqliteDatabase extends Statements implements Database {
 
   /** The call's settings. Throws if it may not join the queue. */
   #mayWrite(defaults: CallSettings, options: CallOptions | undefined): CallSettings {
-    const { file } = this.#route;
+    const { file } = this.#connector;
     if (this.#closed) throw new FairgateError("FAIRGATE_CLOSED", `This handle on ${file} is closed.`);
     if (this.#settings.readonly) {
       const message = `attempt to write a readonly database: ${file} was opened with readonly: true, which allows only get and all`;
@@ -209,7 +209,7 @@ export class SqliteDatabase extends Statements implements Database {
         : "Close the handle after it";
     return new FairgateError(
       "FAIRGATE_SELF_DEADLOCK",
-      `This ${what} is inside a transaction on ${this.#route.file}, and would wait for that transaction to end. ${advice}.`,
+      `This ${what} is inside a transaction on ${this.#connector.file}, and would wait for that transaction to end. ${advice}.`,
     );
   }
 
@@ -218,7 +218,7 @@ export class SqliteDatabase extends Statements implements Database {
     const { call, readonly } = this.#settings;
     await this.#concurrent?.close();
     await channel.quiet();
-    await this.#stamps?.settled();
+    await this.#keys?.settled();
     // The reader goes first, so that the writer is the last connection, and leaves the one file complete.
     await this.#reader?.close(false);
     dropped.unregister(this);

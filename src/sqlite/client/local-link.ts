@@ -2,14 +2,15 @@ import { Alarm, maxTimerMs, now } from "../../core/alarm.js";
 import type { Connection } from "../driver.js";
 import { Engine } from "../engine/engine.js";
 import { type Report, unwatched } from "../engine/report.js";
-import { encodeFrame, type Frame, frameAt, type Header, plainFrame, Type } from "../protocol/frames.js";
+import { encodeFrame, type Frame, frameAt, type Header, plainFrame, Type } from "../transport/frames.js";
 import { queueTurns } from "../queue-turns.js";
-import type { Peer } from "../scheduler/entry.js";
+import type { Client } from "../scheduler/entry.js";
 import { Scheduler } from "../scheduler/scheduler.js";
 import { noTurns, type Turns } from "../scheduler/turns.js";
-import { helloFrom } from "./gate-link.js";
-import type { Link, LinkListener } from "./link.js";
-import { Shortcut } from "./shortcut.js";
+import { helloFrom } from "../transport/broker-link.js";
+import type { LinkListener } from "../transport/link.js";
+import type { HandleLink } from "./handle-link.js";
+import { FastPath } from "./fast-path.js";
 
 /** The queue passes over a waiter that has not answered for 50 ms. */
 const maxBusyPauseMs = 20;
@@ -28,14 +29,14 @@ export interface LocalOptions {
  * The broker's scheduler and engine, in this process, for this handle alone. Results and errors are the same as
  * through the broker. It never waits for a lock in SQLite: that would block the event loop, and perhaps the holder.
  */
-export class LocalLink implements Link {
+export class LocalLink implements HandleLink {
   delivered = 0;
-  readonly shortcut: Shortcut | undefined;
+  readonly fastPath: FastPath | undefined;
   readonly #engine: Engine;
   readonly #scheduler: Scheduler;
-  readonly #peer: Peer;
+  readonly #client: Client;
   readonly #onUse: (() => void) | undefined;
-  readonly #presence = setInterval(() => undefined, maxTimerMs).unref();
+  readonly #keepAliveTimer = setInterval(() => undefined, maxTimerMs).unref();
   readonly #alarm = new Alarm(() => {
     this.#advance();
   });
@@ -58,17 +59,17 @@ export class LocalLink implements Link {
       stop: () => undefined,
     };
     // A call that comes from the shortcut has been waiting already.
-    const clock = (): number => this.shortcut?.since ?? now();
+    const clock = (): number => this.fastPath?.since ?? now();
     this.#scheduler = new Scheduler(file, runner, clock, takesTurns ? this.#turns(file) : noTurns);
-    this.#peer = {
+    this.#client = {
       ...helloFrom(true, maxWaiting),
       entries: new Map(),
       send: (frame) => this.#answers.push(frame),
     };
     if (!takesTurns || onUse) return;
-    this.shortcut = new Shortcut({
+    this.fastPath = new FastPath({
       engine: this.#engine,
-      command: this.#peer.command,
+      command: this.#client.command,
       onWake: this.#onWake,
       keepAlive: this.keepAlive.bind(this),
       isIdle: () => this.#scheduler.idle,
@@ -77,7 +78,7 @@ export class LocalLink implements Link {
   }
 
   send(header: Header, json: string): number {
-    this.#scheduler.receive(this.#peer, frameAt(encodeFrame(header, json), 0));
+    this.#scheduler.receive(this.#client, frameAt(encodeFrame(header, json), 0));
     this.#onUse?.();
     this.#advanceSoon();
     return ++this.delivered;
@@ -95,19 +96,19 @@ export class LocalLink implements Link {
   }
 
   keepAlive(on: boolean): void {
-    if (on) this.#presence.ref();
-    else this.#presence.unref();
+    if (on) this.#keepAliveTimer.ref();
+    else this.#keepAliveTimer.unref();
   }
 
   close(): void {
     this.#listener = undefined;
-    clearInterval(this.#presence);
+    clearInterval(this.#keepAliveTimer);
     this.#alarm.clear();
     this.#engine.run([frameAt(plainFrame(Type.detach), 0)]);
   }
 
   readonly #onWake = (): void => {
-    if (this.shortcut?.pending) this.shortcut.wake();
+    if (this.fastPath?.pending) this.fastPath.wake();
     else this.#advance();
   };
 
@@ -117,7 +118,7 @@ export class LocalLink implements Link {
     return {
       ...turns,
       // With none, it keeps the place that it had in the shortcut.
-      ticket: () => (this.shortcut?.since === undefined ? turns.ticket() : 0),
+      ticket: () => (this.fastPath?.since === undefined ? turns.ticket() : 0),
       take: (ticket) => {
         if (this.#mayTakeTurn) return turns.take(ticket);
         turns.release();
@@ -139,7 +140,7 @@ export class LocalLink implements Link {
 
   #advance(): void {
     const listener = this.#listener;
-    if (!listener || this.shortcut?.pending) return;
+    if (!listener || this.fastPath?.pending) return;
     this.#mayTakeTurn = true;
     this.#scheduler.advance();
     this.#mayTakeTurn = false;

@@ -1,32 +1,32 @@
 import type { Database, OpenOptions } from "../../core/database.js";
 import { withOutcome } from "../../core/errors.js";
 import { canonicalFile, checkWritable, fileIdOf, fileProblem, inMemory } from "../file.js";
-import { Type } from "../protocol/frames.js";
+import { Type } from "../transport/frames.js";
 import { Channel } from "./channel.js";
 import { SqliteDatabase } from "./database.js";
 import { requestOf, unchanged } from "./requests.js";
-import { minStartWaitMs, Route } from "./route.js";
+import { minStartWaitMs, Connector } from "./connector.js";
 import { type Settings, settingsFrom } from "./settings.js";
 
 export async function openSqlite(target: string | URL, options: OpenOptions = {}): Promise<Database> {
   const settings = settingsFrom(options);
-  const route = new Route(canonicalFile(target), settings);
-  const channel = new Channel(route, settings.maxWaiting);
+  const connector = new Connector(canonicalFile(target), settings);
+  const channel = new Channel(connector, settings.maxWaiting);
   try {
-    if (settings.readonly) return await openToRead(route, channel, settings);
-    await attach(route, channel, settings);
-    return new SqliteDatabase(route, channel, settings);
+    if (settings.readonly) return await openToRead(connector, channel, settings);
+    await attach(connector, channel, settings);
+    return new SqliteDatabase(connector, channel, settings);
   } catch (error) {
     channel.close();
     throw withOutcome(error, "not-started");
   }
 }
 
-async function openToRead(route: Route, channel: Channel, settings: Settings): Promise<Database> {
-  route.fileId = route.file === inMemory ? null : fileIdOf(route.file);
-  if (route.fileId === null)
-    throw fileProblem(route.file, "there is no such file, and readonly: true creates none");
-  const db = new SqliteDatabase(route, channel, settings);
+async function openToRead(connector: Connector, channel: Channel, settings: Settings): Promise<Database> {
+  connector.fileId = connector.file === inMemory ? null : fileIdOf(connector.file);
+  if (connector.fileId === null)
+    throw fileProblem(connector.file, "there is no such file, and readonly: true creates none");
+  const db = new SqliteDatabase(connector, channel, settings);
   try {
     await db.get("SELECT 1 FROM sqlite_schema LIMIT 1");
     return db;
@@ -37,17 +37,17 @@ async function openToRead(route: Route, channel: Channel, settings: Settings): P
 }
 
 /** Returns once the file exists, is a database, and is in WAL mode. */
-async function attach(route: Route, channel: Channel, { call, flags }: Settings): Promise<void> {
-  const { file } = route;
+async function attach(connector: Connector, channel: Channel, { call, flags }: Settings): Promise<void> {
+  const { file } = connector;
   if (file !== inMemory) checkWritable(file);
   await channel.connect();
   // A broker that has this very file open has checked it, so opening need not wait behind a long transaction.
-  if (route.mode !== "gate" || route.brokerFileId === null || route.brokerFileId !== fileIdOf(file)) {
+  if (connector.mode !== "gate" || connector.brokerFileId === null || connector.brokerFileId !== fileIdOf(file)) {
     const acquireTimeoutMs = call.acquireTimeoutMs && Math.max(call.acquireTimeoutMs, minStartWaitMs);
     await channel.request(requestOf(Type.attach, flags, undefined, { ...call, acquireTimeoutMs }, unchanged));
   } else {
     // The first call of a process compiles its whole path. In a crowd, that would hold up everybody's first write.
     await channel.request(requestOf(Type.ping, 0, undefined, call, unchanged)).catch(() => undefined);
   }
-  route.fileId = fileIdOf(file);
+  connector.fileId = fileIdOf(file);
 }

@@ -15,11 +15,11 @@ import {
 import { fileIdOf, fileMoved } from "../file.js";
 import { type Membership, Option } from "../native.js";
 import { OpenFiles } from "../open-files.js";
-import { incomplete, isBusy, toError, toFailure } from "../protocol/failures.js";
-import { Flag } from "../protocol/frames.js";
-import type { WireStatement } from "../protocol/messages.js";
-import { type RawRows, rawRows } from "../protocol/seen.js";
-import { narrowInteger } from "../protocol/values.js";
+import { incomplete, isBusy, toError, toFailure } from "../transport/failures.js";
+import { Flag } from "../transport/frames.js";
+import type { WireStatement } from "../transport/messages.js";
+import { type RawRows, rawRows } from "../sql/read-check.js";
+import { narrowInteger } from "../transport/values.js";
 import { type Binder, binderFor } from "../sql/bind.js";
 import type { Statement } from "../sql/classify.js";
 import type { Channel } from "./channel.js";
@@ -72,7 +72,7 @@ export class Reader {
 
   /** Gives what `run`, `get` or `all` gives, as `rowsFlag` says. */
   read(wire: WireStatement, statement: Statement, rowsFlag: number, call: CallSettings): Promise<unknown> {
-    return this.#patiently(() => this.#run(wire, statement, rowsFlag), call);
+    return this.#retryWhileBusy(() => this.#run(wire, statement, rowsFlag), call);
   }
 
   /** Reads in a transaction, which the first read begins. A reader that is used for this is used for nothing else. */
@@ -82,7 +82,7 @@ export class Reader {
     rowsFlag: number,
     call: CallSettings,
   ): Promise<RawRows> {
-    return this.#patiently(() => {
+    return this.#retryWhileBusy(() => {
       const { prepared, bind } = this.#plan(sql, statement);
       if (!prepared.database.inTransaction) prepared.database.exec("BEGIN");
       return rawRows(prepared.reader ? prepared.raw() : prepared, bind(params), rowsFlag);
@@ -94,7 +94,7 @@ export class Reader {
     if (this.#db?.inTransaction) this.#db.exec("ROLLBACK");
   }
 
-  #patiently<T>(attempt: () => T, call: CallSettings): Promise<T> {
+  #retryWhileBusy<T>(attempt: () => T, call: CallSettings): Promise<T> {
     try {
       return Promise.resolve(this.#onPresentFiles(attempt));
     } catch (error) {
@@ -108,10 +108,10 @@ export class Reader {
   /** A WAL that has been deleted still has the newest commits, until another has its name. */
   #onPresentFiles<T>(attempt: () => T): T {
     if (this.#files && now() >= this.#nextCheck) {
-      const whereabouts = this.#files.locateRoughly(this.#member);
+      const fileState = this.#files.locateRoughly(this.#member);
       // A read-only handle keeps the file that it has, since renaming a new one in is a way to publish data.
-      if (whereabouts === "database replaced" && !this.#settings.readonly) throw fileMoved(this.#file);
-      if (whereabouts === "replaced") this.#disconnect();
+      if (fileState === "database replaced" && !this.#settings.readonly) throw fileMoved(this.#file);
+      if (fileState === "replaced") this.#disconnect();
       this.#nextCheck = now() + checkEveryMs;
     }
     try {

@@ -2,11 +2,11 @@
 import { mapBatch } from "../../core/calls.js";
 import type { BatchResult, Row, RunResult } from "../../core/database.js";
 import type { CallSettings } from "../../core/options.js";
-import { boundedJson } from "../protocol/failures.js";
-import { Flag, Type } from "../protocol/frames.js";
-import type { WireResult, WireStatement } from "../protocol/messages.js";
-import { decodeResult, encodeParams } from "../protocol/values.js";
-import type { Hold } from "./call.js";
+import { boundedJson } from "../transport/failures.js";
+import { Flag, Type } from "../transport/frames.js";
+import type { WireResult, WireStatement } from "../transport/messages.js";
+import { decodeResult, encodeParams } from "../transport/values.js";
+import type { OpenTransaction } from "./call.js";
 
 export interface Request<T> {
   type: number;
@@ -17,9 +17,9 @@ export interface Request<T> {
   signal: AbortSignal | undefined;
   decode: (body: never) => T;
   /** For a step, its transaction. */
-  hold?: Hold;
+  hold?: OpenTransaction;
   /** It asks after a write that may have been stored. */
-  doubted?: boolean;
+  inDoubt?: boolean;
 }
 
 /** Which rows a call wants, and how it presents its results. */

@@ -8,7 +8,7 @@ import {
   timeoutNames,
   withTimeouts,
 } from "../../core/options.js";
-import { Flag, maxWaitingLimit } from "../protocol/frames.js";
+import { Flag, maxWaitingLimit } from "../transport/frames.js";
 
 export interface Settings {
   readonly call: CallSettings;

@@ -8,8 +8,8 @@ import type {
   Row,
   RunResult,
 } from "../../core/database.js";
-import type { WireStatement } from "../protocol/messages.js";
-import { encodeParams } from "../protocol/values.js";
+import type { WireStatement } from "../transport/messages.js";
+import { encodeParams } from "../transport/values.js";
 import { classify, type Statement } from "../sql/classify.js";
 import { asAll, asBatch, asGet, asRun, encodeBatch, type Shape } from "./requests.js";
 

@@ -3,9 +3,9 @@ import type { CallOptions, Transaction } from "../../core/database.js";
 import { aborted, FairgateError } from "../../core/errors.js";
 import { Level } from "../../core/nesting.js";
 import { type CallSettings, callSettings } from "../../core/options.js";
-import { Flag, Type } from "../protocol/frames.js";
-import type { Control, Stamp, WireStatement } from "../protocol/messages.js";
-import type { Hold } from "./call.js";
+import { Flag, Type } from "../transport/frames.js";
+import type { Control, IdempotencyKey, WireStatement } from "../transport/messages.js";
+import type { OpenTransaction } from "./call.js";
 import type { Channel } from "./channel.js";
 import { type Request, requestOf, type Shape, unchanged } from "./requests.js";
 import { Statements } from "./statements.js";
@@ -18,9 +18,9 @@ type Recovery = (commit: Promise<void>) => Promise<void>;
 class Session {
   readonly settings: CallSettings;
   readonly #channel: Channel;
-  readonly #hold: Hold;
+  readonly #hold: OpenTransaction;
 
-  constructor(channel: Channel, hold: Hold, settings: CallSettings) {
+  constructor(channel: Channel, hold: OpenTransaction, settings: CallSettings) {
     this.#channel = channel;
     this.#hold = hold;
     this.settings = { ...settings, signal: undefined };
@@ -108,11 +108,11 @@ export function transact<T>(
   flags: number,
   settings: CallSettings,
   work: (tx: SqliteTransaction) => T | Promise<T>,
-  once?: { stamp: Stamp; recover: Recovery },
+  once?: { idempotencyKey: IdempotencyKey; recover: Recovery },
 ): Promise<T> {
   const begin = once
-    ? requestOf(Type.begin, flags | Flag.receipt, [null, ...once.stamp], settings, unchanged<Hold>)
-    : requestOf(Type.begin, flags, undefined, settings, unchanged<Hold>);
+    ? requestOf(Type.begin, flags | Flag.receipt, [null, ...once.idempotencyKey], settings, unchanged<OpenTransaction>)
+    : requestOf(Type.begin, flags, undefined, settings, unchanged<OpenTransaction>);
   return channel.request(begin).then((hold) => {
     const session = new Session(channel, hold, settings);
     const level = new Level();

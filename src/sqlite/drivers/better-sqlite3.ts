@@ -7,11 +7,11 @@ import { isCovered } from "./covered.js";
 import { exclusively } from "./exclusive.js";
 import { intentOf } from "./intent.js";
 import { openable } from "./journal.js";
-import type { Port } from "./port.js";
+import type { Adapter } from "./adapter.js";
 import { isQuiet, quietly } from "./quiet.js";
 import { settingsFrom, type TurnOptions, withTimeout } from "./settings.js";
 import { prepareWatched } from "./statements.js";
-import { dropInFor } from "./stock.js";
+import { dropInFor } from "../stock-classes.js";
 
 type Stock = BetterSqlite3.Database;
 type Work = (this: unknown, ...args: unknown[]) => unknown;
@@ -20,7 +20,7 @@ type Variant = "default" | "deferred" | "immediate" | "exclusive";
 /** Not a private field, which a Proxy around the connection would hide. */
 const turns = Symbol("fairgate");
 
-function portOf(db: Stock, Driver: Driver): Port {
+function portOf(db: Stock, Driver: Driver): Adapter {
   const stock = Driver.prototype;
   const rows = (sql: string): unknown[][] =>
     quietly(() => {

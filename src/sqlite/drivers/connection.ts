@@ -7,28 +7,28 @@ import { gateIsOff, warnDirect } from "../direct-mode.js";
 import { DirectLock } from "./direct-lock.js";
 import { type Intent, other, stepsOf, write } from "./intent.js";
 import { Journal } from "./journal.js";
-import { fileOf, type Port } from "./port.js";
+import { fileOf, type Adapter } from "./adapter.js";
 import { optionsOf, type Settings } from "./settings.js";
 
 export class Connection {
   readonly journal: Journal;
-  readonly #port: Port;
+  readonly #adapter: Adapter;
   readonly #settings: Settings;
   readonly #native: Native | undefined;
   readonly #direct: DirectLock | undefined;
   /** Why it is in direct mode, until the first write has warned of that. */
   #warning: string | undefined;
 
-  constructor(port: Port, settings: Settings, timeoutMs: number, readOnly: boolean) {
-    this.#port = port;
+  constructor(adapter: Adapter, settings: Settings, timeoutMs: number, readOnly: boolean) {
+    this.#adapter = adapter;
     this.#settings = settings;
-    this.journal = new Journal(port, settings.wal);
+    this.journal = new Journal(adapter, settings.wal);
     this.journal.ready ||= readOnly;
     const loaded = gateIsOff()
       ? undefined
-      : loadExtension(port.loadExtension, timeoutMs, optionsOf(settings));
+      : loadExtension(adapter.loadExtension, timeoutMs, optionsOf(settings));
     if (typeof loaded === "object") this.#native = loaded;
-    else if (!readOnly) [this.#direct, this.#warning] = [new DirectLock(port, settings.deferred), loaded];
+    else if (!readOnly) [this.#direct, this.#warning] = [new DirectLock(adapter, settings.deferred), loaded];
   }
 
   /** A statement of that kind can go straight to the driver, so long as its error is explained. */
@@ -41,7 +41,7 @@ export class Connection {
     try {
       if (kind === "setting") return this.#set(name, value, call);
       if (kind === "write" || kind === "begin") this.beforeWrite();
-      const begins = kind === "begin" && this.#direct && !this.#port.inTransaction();
+      const begins = kind === "begin" && this.#direct && !this.#adapter.inTransaction();
       const result = kind === "write" && this.#direct ? this.#direct.write(call) : call();
       if (begins) this.begun();
       return result;
@@ -74,7 +74,7 @@ export class Connection {
   }
 
   beforeWrite(): void {
-    if (this.#warning !== undefined) warnDirect(fileOf(this.#port), this.#warning);
+    if (this.#warning !== undefined) warnDirect(fileOf(this.#adapter), this.#warning);
     this.#warning = undefined;
     this.journal.prepare();
   }
@@ -86,16 +86,16 @@ export class Connection {
 
   /** Takes a turn that outlasts transactions, and gives the function that ends it. */
   hold(): () => void {
-    const port = this.#port;
+    const adapter = this.#adapter;
     this.perform(write, () => {
       if (!this.#native) return;
       // The extension can see who has the lock only once SQLite has opened the WAL.
-      if (!port.inTransaction()) port.rows("PRAGMA schema_version");
-      port.exec("PRAGMA fairgate_hold");
+      if (!adapter.inTransaction()) adapter.rows("PRAGMA schema_version");
+      adapter.exec("PRAGMA fairgate_hold");
     });
     return () => {
       try {
-        if (this.#native) port.exec("PRAGMA fairgate_release");
+        if (this.#native) adapter.exec("PRAGMA fairgate_release");
       } catch {
         // It has been closed, which ended the turn.
       }
@@ -107,7 +107,7 @@ export class Connection {
    * compare the driver's exact text, so there the words go only in `cause`.
    */
   explained(error: unknown): unknown {
-    const words = this.#port.isBusy(error) && this.#native?.explain();
+    const words = this.#adapter.isBusy(error) && this.#native?.explain();
     if (!words || !(error instanceof Error) || error.message !== "database is locked") return error;
     if (words.startsWith("+")) {
       const message = `${error.message}. ${words.slice(1)}`;
@@ -122,7 +122,7 @@ export class Connection {
     const result = this.journal.follow(name, value, call);
     const forcedMs = this.#settings.forcedTimeoutMs;
     if (name === "busy_timeout" && forcedMs !== undefined)
-      this.#port.exec(`PRAGMA busy_timeout = ${forcedMs}`);
+      this.#adapter.exec(`PRAGMA busy_timeout = ${forcedMs}`);
     return result;
   }
 }

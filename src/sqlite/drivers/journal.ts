@@ -2,7 +2,7 @@ import { now } from "../../core/alarm.js";
 import { networkFileSystemOf } from "../file.js";
 import { nativeOrNone } from "../native.js";
 import { warnDirect } from "../direct-mode.js";
-import { fileOf, hasAttachedFile, type Port, valueOf } from "./port.js";
+import { fileOf, hasAttachedFile, type Adapter, valueOf } from "./adapter.js";
 
 /** How long the first write waits to switch. Then it goes on without, and later writes try with no wait. */
 const firstSwitchMs = 1000;
@@ -24,22 +24,22 @@ export class Journal {
   ready: boolean;
   /** If the file is in WAL mode, the program did not ask for that. */
   walIsOurs: boolean;
-  readonly #port: Port;
+  readonly #adapter: Adapter;
   #switchMs = firstSwitchMs;
   #synchronousSetBy: "nobody" | "us" | "program" = "nobody";
 
-  constructor(port: Port, wanted: boolean) {
-    this.#port = port;
+  constructor(adapter: Adapter, wanted: boolean) {
+    this.#adapter = adapter;
     this.ready = !wanted;
     this.walIsOurs = wanted;
   }
 
   /** Call this before a write. If it fails, the program's own statement meets the same trouble and reports it. */
   prepare(): void {
-    if (this.ready || this.#port.inTransaction()) return;
+    if (this.ready || this.#adapter.inTransaction()) return;
     try {
       this.#keepDurable();
-      this.ready = valueOf(this.#port, "PRAGMA main.journal_mode") === "wal" || this.#switch();
+      this.ready = valueOf(this.#adapter, "PRAGMA main.journal_mode") === "wal" || this.#switch();
     } catch {
       // The next write tries again.
     }
@@ -59,7 +59,7 @@ export class Journal {
     }
     this.ready = true;
     this.walIsOurs = false;
-    const result = value === "wal" ? this.#insist(this.#timeoutMs(), call) : call();
+    const result = value === "wal" ? this.#retryWhileBusy(this.#timeoutMs(), call) : call();
     this.#followDriver();
     return result;
   }
@@ -72,23 +72,23 @@ export class Journal {
 
   /** True if the matter is settled, one way or the other. */
   #switch(): boolean {
-    const port = this.#port;
-    const file = fileOf(port);
+    const adapter = this.#adapter;
+    const file = fileOf(adapter);
     const network = networkFileSystemOf(file);
     if (network) warnDirect(file, `The file is on ${network}, where WAL is not safe`);
     // A commit across files is atomic only if none of them is in WAL mode.
-    if (network || hasAttachedFile(port)) return true;
-    if (valueOf(port, "PRAGMA query_only")) return false;
+    if (network || hasAttachedFile(adapter)) return true;
+    if (valueOf(adapter, "PRAGMA query_only")) return false;
     const timeoutMs = this.#timeoutMs();
     const waitMs = Math.min(this.#switchMs, Math.ceil(timeoutMs / 4));
     this.#switchMs = 0;
     this.#setTimeout(waitMs);
     try {
       // A refusal with no error is for good: the file system cannot share memory.
-      this.#insist(waitMs, () => {
+      this.#retryWhileBusy(waitMs, () => {
         // Under `fairgate run`, the extension then tells the user.
-        port.exec("PRAGMA fairgate_switch");
-        port.rows("PRAGMA main.journal_mode = WAL");
+        adapter.exec("PRAGMA fairgate_switch");
+        adapter.rows("PRAGMA main.journal_mode = WAL");
       });
       return true;
     } finally {
@@ -97,14 +97,14 @@ export class Journal {
   }
 
   /** SQLite calls no busy handler when two connections switch at once, since they could deadlock. */
-  #insist<T>(waitMs: number, change: () => T): T {
+  #retryWhileBusy<T>(waitMs: number, change: () => T): T {
     const deadline = now() + waitMs;
     for (let pauseMs = 1; ; pauseMs = Math.min(pauseMs * 2, 50)) {
       try {
         return change();
       } catch (error) {
-        if (!this.#port.isBusy(error) || now() + pauseMs >= deadline) throw error;
-        if (nativeOrNone()?.holding(fileOf(this.#port))) throw error;
+        if (!this.#adapter.isBusy(error) || now() + pauseMs >= deadline) throw error;
+        if (nativeOrNone()?.holding(fileOf(this.#adapter))) throw error;
       }
       Atomics.wait(neverChanges, 0, 0, pauseMs * (0.5 + Math.random()));
     }
@@ -112,11 +112,11 @@ export class Journal {
 
   /** The second PRAGMA is the extension's, which would otherwise undo the first under FAIRGATE_TIMEOUT_MS. */
   #setTimeout(ms: number): void {
-    for (const name of ["busy_timeout", "fairgate_timeout"]) this.#port.exec(`PRAGMA ${name} = ${ms}`);
+    for (const name of ["busy_timeout", "fairgate_timeout"]) this.#adapter.exec(`PRAGMA ${name} = ${ms}`);
   }
 
   #timeoutMs(): number {
-    return Number(valueOf(this.#port, "PRAGMA busy_timeout"));
+    return Number(valueOf(this.#adapter, "PRAGMA busy_timeout"));
   }
 
   /**
@@ -124,16 +124,16 @@ export class Journal {
    * drop-in that switched this one, so the level is kept whatever mode the file is found in.
    */
   #keepDurable(): void {
-    if (!this.walIsOurs || this.#synchronousSetBy !== "nobody" || this.#port.inTransaction()) return;
-    this.#port.exec("PRAGMA synchronous = FULL");
+    if (!this.walIsOurs || this.#synchronousSetBy !== "nobody" || this.#adapter.inTransaction()) return;
+    this.#adapter.exec("PRAGMA synchronous = FULL");
     this.#synchronousSetBy = "us";
   }
 
   /** After the program has set a journal mode of its own, it gets the level that the driver gives that mode. */
   #followDriver(): void {
-    if (this.#synchronousSetBy !== "us" || this.#port.inTransaction()) return;
-    const lowers = valueOf(this.#port, "SELECT sqlite_compileoption_used('DEFAULT_WAL_SYNCHRONOUS=1')");
-    const mode = valueOf(this.#port, "PRAGMA main.journal_mode");
-    this.#port.exec(`PRAGMA synchronous = ${lowers && mode === "wal" ? "NORMAL" : "FULL"}`);
+    if (this.#synchronousSetBy !== "us" || this.#adapter.inTransaction()) return;
+    const lowers = valueOf(this.#adapter, "SELECT sqlite_compileoption_used('DEFAULT_WAL_SYNCHRONOUS=1')");
+    const mode = valueOf(this.#adapter, "PRAGMA main.journal_mode");
+    this.#adapter.exec(`PRAGMA synchronous = ${lowers && mode === "wal" ? "NORMAL" : "FULL"}`);
   }
 }

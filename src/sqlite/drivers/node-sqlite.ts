@@ -6,11 +6,11 @@ import { isCovered } from "./covered.js";
 import { exclusively } from "./exclusive.js";
 import { intentOf, write } from "./intent.js";
 import { openable } from "./journal.js";
-import type { Port } from "./port.js";
+import type { Adapter } from "./adapter.js";
 import { isQuiet, quietly } from "./quiet.js";
 import { type Settings, settingsFrom, type TurnOptions, withTimeout } from "./settings.js";
 import { prepareWatched } from "./statements.js";
-import { dropInFor } from "./stock.js";
+import { dropInFor } from "../stock-classes.js";
 
 type Driver = typeof Stock;
 type Method = (this: object, ...args: unknown[]) => unknown;
@@ -21,7 +21,7 @@ const sqliteBusy = 5;
 /** Each open connection to a file. */
 const connections = new WeakMap<object, Connection>();
 
-function portOf(db: Stock, { prototype: stock }: Driver): Port {
+function portOf(db: Stock, { prototype: stock }: Driver): Adapter {
   return {
     inTransaction: () => db.isOpen && db.isTransaction,
     exec(sql) {
@@ -153,9 +153,9 @@ function subclassOf(Driver: Driver): Driver {
     }
 
     #opened(): void {
-      const port = portOf(this, Driver);
+      const adapter = portOf(this, Driver);
       if (this.#covered && this.location())
-        connections.set(this, new Connection(port, this.#settings, this.#timeoutMs, this.#readOnly));
+        connections.set(this, new Connection(adapter, this.#settings, this.#timeoutMs, this.#readOnly));
       if (!this.#loadsExtensions) super.enableLoadExtension(false);
     }
   }

@@ -3,9 +3,9 @@ import type { Connection } from "../driver.js";
 import { fileIdOf, fileMoved, inMemory } from "../file.js";
 import type { Membership } from "../native.js";
 import { walLost } from "../open-files.js";
-import { isBusy } from "../protocol/failures.js";
-import { type Frame, Type } from "../protocol/frames.js";
-import type { WireResult } from "../protocol/messages.js";
+import { isBusy } from "../transport/failures.js";
+import { type Frame, Type } from "../transport/frames.js";
+import type { WireResult } from "../transport/messages.js";
 import { commitGroup } from "./group-commit.js";
 import { commitLoneWrite, type LoneWrite } from "./lone-write.js";
 import { done, failed, type Progress, type Report, Stopped, type Work } from "./report.js";
@@ -39,7 +39,7 @@ export class Engine {
   #fileId: string | null;
   #writer: Writer | undefined;
   /** Commits were left out of the database while no caller was there to be told. The next one is. */
-  #untold: FairgateError | undefined;
+  #pendingError: FairgateError | undefined;
   #rescued = false;
 
   constructor(options: EngineOptions) {
@@ -58,7 +58,7 @@ export class Engine {
     const inTransaction = this.#writer?.connection.db.inTransaction ?? false;
     // Closing would lose a database that lives in memory, and there is nobody else to shield.
     const mayClose = !inTransaction && this.#options.file !== inMemory;
-    if (mayClose && (this.#writer?.soiled || this.#writer?.plans.wasteMemory)) this.#closeUnasked();
+    if (mayClose && (this.#writer?.needsReopen || this.#writer?.plans.wasteMemory)) this.#closeUnasked();
     return Object.assign(work, { inTransaction, fileId: this.#fileId });
   }
 
@@ -67,7 +67,7 @@ export class Engine {
     const writer = this.#writer;
     const member = writer?.connection.member;
     const ready =
-      writer && !this.#untold && !writer.plans.wasteMemory && member?.native.hasFilesInPlace(member.place);
+      writer && !this.#pendingError && !writer.plans.wasteMemory && member?.native.hasFilesInPlace(member.place);
     return ready ? commitLoneWrite(writer, write) : undefined;
   }
 
@@ -75,7 +75,7 @@ export class Engine {
   idleConnection(flags: number): Connection | undefined {
     const connection = this.#writer?.connection;
     const member = connection?.member;
-    if (this.#writer?.plans.schemaRecalls || !member?.native.lend(member.place)) return undefined;
+    if (this.#writer?.plans.schemaReadsCounters || !member?.native.lend(member.place)) return undefined;
     connection?.configure(flags);
     return connection?.db;
   }
@@ -117,13 +117,13 @@ export class Engine {
     const { file } = this.#options;
     const connection = this.#writer?.connection;
     // A write is checked again by its commit.
-    const whereabouts = connection?.files.locateRoughly(type === Type.write ? connection.member : undefined);
-    if (!whereabouts) return this.#fileId === null || fileIdOf(file) === this.#fileId;
+    const fileState = connection?.files.locateRoughly(type === Type.write ? connection.member : undefined);
+    if (!fileState) return this.#fileId === null || fileIdOf(file) === this.#fileId;
     // It stays open, so that it can go on if the database comes back, and take its WAL away if another comes.
-    if (whereabouts === "database gone" && type !== Type.attach && type !== Type.detach)
+    if (fileState === "database gone" && type !== Type.attach && type !== Type.detach)
       throw fileMoved(file);
-    if (whereabouts.startsWith("database")) return false;
-    if (whereabouts === "in place" || type === Type.detach || this.#closeOutdated()) return true;
+    if (fileState.startsWith("database")) return false;
+    if (fileState === "in place" || type === Type.detach || this.#closeOutdated()) return true;
     throw walLost(
       file,
       "A reader's transaction keeps its commits from being saved, and writes are refused until that ends.",
@@ -180,13 +180,13 @@ export class Engine {
       connection?.close();
     } catch (error) {
       // After SQLite's own errors the rows are safe in the WAL, and writes will report the trouble themselves.
-      if (error instanceof FairgateError) this.#untold = error;
+      if (error instanceof FairgateError) this.#pendingError = error;
     }
   }
 
   #tell(): void {
-    const error = this.#untold;
-    this.#untold = undefined;
+    const error = this.#pendingError;
+    this.#pendingError = undefined;
     if (error) throw error;
   }
 }

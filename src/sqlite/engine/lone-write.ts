@@ -1,8 +1,8 @@
 /** One plain write with nobody to share its commit, as a group of one would run it, but with no frames and no JSON. */
 import { FairgateError, type Outcome } from "../../core/errors.js";
-import { statementTimedOut, toError, toFailure } from "../protocol/failures.js";
-import { maxFrameBytes } from "../protocol/frames.js";
-import type { WireResult, WireStatement } from "../protocol/messages.js";
+import { statementTimedOut, toError, toFailure } from "../transport/failures.js";
+import { maxFrameBytes } from "../transport/frames.js";
+import type { WireResult, WireStatement } from "../transport/messages.js";
 import { classify } from "../sql/classify.js";
 import { Stopped } from "./report.js";
 import { outcomeOfFailedCommit } from "./write-connection.js";
@@ -32,11 +32,11 @@ export function commitLoneWrite(
   let phase: "checking" | "running" | "committing" = "checking";
   try {
     const facts = classify(sql);
-    if (facts.kind !== "write" || facts.recalls || isLarge(statement)) return undefined;
+    if (facts.kind !== "write" || facts.readsCounters || isLarge(statement)) return undefined;
     connection.configure(flags);
     writer.begin();
     phase = "running";
-    if (writer.plans.schemaRecalls) writer.forgetEarlierCalls();
+    if (writer.plans.schemaReadsCounters) writer.forgetEarlierCalls();
     const result = connection.within(runMs, () => writer.runWrite(sql, facts, statement[1], flags));
     phase = "committing";
     connection.commit();

@@ -24,7 +24,7 @@ const setsLastRowid = 0x20n;
 /** Callers' statements, prepared once for each version of the schema. */
 export class Plans {
   /** A trigger, a view or a default calls `last_insert_rowid()` or `changes()`, so any statement may. */
-  schemaRecalls = false;
+  schemaReadsCounters = false;
   readonly #connection: WriteConnection;
   readonly #plans = new BoundedCache<Plan>(maxPreparedLength);
   #readVersion: Prepared | undefined;
@@ -46,7 +46,7 @@ export class Plans {
     const recalling = this.#connection.command(
       "SELECT 1 FROM sqlite_schema WHERE sql LIKE '%last_insert_rowid%' OR sql LIKE '%changes()%'",
     );
-    this.schemaRecalls = recalling.get() !== undefined;
+    this.schemaReadsCounters = recalling.get() !== undefined;
     this.#schemaVersion = version;
   }
 

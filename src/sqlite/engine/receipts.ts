@@ -10,7 +10,7 @@
  *  R4. A receipt is written again when it is used. Its maker may have died between a commit's last write
  *      and its fsync, and only a commit that writes something makes up for that.
  */
-import { failure } from "../protocol/failures.js";
+import { failure } from "../transport/failures.js";
 import {
   bodyOf,
   Flag,
@@ -20,8 +20,8 @@ import {
   receiptLifeMs,
   ReplyFlag,
   Type,
-} from "../protocol/frames.js";
-import type { Stamp, Stamped } from "../protocol/messages.js";
+} from "../transport/frames.js";
+import type { IdempotencyKey, KeyedBody } from "../transport/messages.js";
 import { answer } from "./report.js";
 import type { WriteConnection } from "./write-connection.js";
 
@@ -39,12 +39,12 @@ const overtaken = JSON.stringify(
 );
 
 /** A request's own body, and its stamp if it wants a receipt. */
-export function contentsOf(request: Frame): { body: unknown; stamp: Stamp | undefined } {
-  if (!(request.flags & Flag.receipt)) return { body: bodyOf(request), stamp: undefined };
-  const [body, ...stamp] = bodyOf(request) as Stamped;
-  if (typeof stamp[0] !== "string" || !Number.isSafeInteger(stamp[1]) || !Number.isSafeInteger(stamp[2]))
+export function contentsOf(request: Frame): { body: unknown; idempotencyKey: IdempotencyKey | undefined } {
+  if (!(request.flags & Flag.receipt)) return { body: bodyOf(request), idempotencyKey: undefined };
+  const [body, ...idempotencyKey] = bodyOf(request) as KeyedBody;
+  if (typeof idempotencyKey[0] !== "string" || !Number.isSafeInteger(idempotencyKey[1]) || !Number.isSafeInteger(idempotencyKey[2]))
     throw new TypeError("A request for a receipt needs a session, a number and a floor.");
-  return { body, stamp };
+  return { body, idempotencyKey };
 }
 
 /** Every call needs the write lock. */
@@ -63,7 +63,7 @@ export class Receipts {
   }
 
   /** The answer to a request that must not run (R1, R2). */
-  find([session, number]: Stamp, request: Frame): Buffer | undefined {
+  find([session, number]: IdempotencyKey, request: Frame): Buffer | undefined {
     this.#prepareTable();
     const row = this.#connection
       .command(
@@ -78,7 +78,7 @@ export class Receipts {
     return answer(request, row.failed ? Type.failed : Type.done, row.answer, ReplyFlag.receipt);
   }
 
-  keep([session, number, floor]: Stamp, reply: Buffer): void {
+  keep([session, number, floor]: IdempotencyKey, reply: Buffer): void {
     const connection = this.#connection;
     const failed = frameAt(reply, 0).type === Type.failed;
     this.#prepareTable();
@@ -91,9 +91,9 @@ export class Receipts {
   }
 
   /** False if that failed, which may have undone the whole transaction. */
-  tryToKeep(stamp: Stamp, reply: Buffer): boolean {
+  tryToKeep(idempotencyKey: IdempotencyKey, reply: Buffer): boolean {
     try {
-      this.keep(stamp, reply);
+      this.keep(idempotencyKey, reply);
       return true;
     } catch {
       return false;

@@ -1,7 +1,7 @@
 /** What the engine and the scheduler tell each other about a job: requests that end in at most one commit. */
 import type { Outcome } from "../../core/errors.js";
-import { toFailure } from "../protocol/failures.js";
-import { encodeFrame, type Frame, Type } from "../protocol/frames.js";
+import { toFailure } from "../transport/failures.js";
+import { encodeFrame, type Frame, Type } from "../transport/frames.js";
 
 /** A job's answers are for its first requests, in order. The rest left no trace, and wait again. */
 export interface Ending {
@@ -15,7 +15,7 @@ export interface Ending {
   stopped?: number;
 }
 
-export interface Findings extends Ending {
+export interface JobResult extends Ending {
   inTransaction: boolean;
   /** The identity of the open file, or null if it is closed. */
   fileId: string | null;
@@ -25,7 +25,7 @@ export interface Work extends Ending {
   answers: Buffer[];
 }
 
-export type Report = Findings & Work;
+export type Report = JobResult & Work;
 
 /** Ends a whole job. */
 export class Stopped extends Error {}

@@ -4,7 +4,7 @@ import type { Migration } from "../../core/database.js";
 import { messageOf, type Outcome } from "../../core/errors.js";
 import { checkMigrations, createMigrationsTable } from "../../core/migrations.js";
 import { printable } from "../../core/text.js";
-import { bodyOf, Flag, type Frame, ReplyFlag } from "../protocol/frames.js";
+import { bodyOf, Flag, type Frame, ReplyFlag } from "../transport/frames.js";
 import { type Statement, statementsOf } from "../sql/classify.js";
 import { refuseLasting, refuseRelativePath, sessionState, unsupported } from "../sql/refusals.js";
 import { contentsOf } from "./receipts.js";
@@ -13,7 +13,7 @@ import { outcomeOfFailedCommit } from "./write-connection.js";
 import type { Writer } from "./writer.js";
 
 /** Checks a whole script before any of it runs. */
-function inspect(writer: Writer, script: string, inMigration: boolean): { soils: boolean } {
+function inspect(writer: Writer, script: string, inMigration: boolean): { leavesState: boolean } {
   checkText(script);
   let setting: Statement | undefined;
   let doesWork = false;
@@ -34,7 +34,7 @@ function inspect(writer: Writer, script: string, inMigration: boolean): { soils:
   }
   // Its author must expect it to last, and a later DROP TABLE that relied on it could cascade.
   if (setting && !doesWork && !inMigration) throw sessionState(setting);
-  return { soils: setting !== undefined };
+  return { leavesState: setting !== undefined };
 }
 
 function runScript(writer: Writer, script: string): void {
@@ -54,12 +54,12 @@ function execInTurn(writer: Writer, request: Frame): Buffer {
   const { connection } = writer;
   const script = bodyOf(request) as string;
   connection.configure(request.flags);
-  const { soils } = inspect(writer, script, false);
+  const { leavesState } = inspect(writer, script, false);
   // Once it has begun, a script cannot go back to the queue, so it waits there until the lock is free.
   writer.begin();
   writer.forgetEarlierCalls(script);
   connection.commit();
-  writer.soiled ||= soils;
+  writer.needsReopen ||= leavesState;
   try {
     connection.waitingUpTo(request.wait, () => {
       runScript(writer, script);
@@ -79,12 +79,12 @@ function execInTurn(writer: Writer, request: Frame): Buffer {
 /** Throws if the migrations never started. */
 export function migrate(writer: Writer, request: Frame): Buffer {
   const { connection } = writer;
-  const { body, stamp } = contentsOf(request);
+  const { body, idempotencyKey } = contentsOf(request);
   const migrations = checkMigrations(body);
   // With foreign keys on, rebuilding a table would delete its children. Inside a transaction it is too late.
   connection.configure(request.flags & ~Flag.foreignKeys);
   writer.begin();
-  const earlier = stamp && writer.receipts.find(stamp, request);
+  const earlier = idempotencyKey && writer.receipts.find(idempotencyKey, request);
   if (earlier) {
     connection.commit();
     return earlier;
@@ -96,13 +96,13 @@ export function migrate(writer: Writer, request: Frame): Buffer {
     const applied = migrations.filter((migration) => apply(writer, migration)).map(({ name }) => name);
     if (applied.length > 0 && request.flags & Flag.foreignKeys) checkForeignKeys(writer);
     const answer = done(request, JSON.stringify(applied));
-    if (stamp) writer.receipts.keep(stamp, answer);
+    if (idempotencyKey) writer.receipts.keep(idempotencyKey, answer);
     outcomeOf = outcomeOfFailedCommit;
     connection.commit();
     return answer;
   } catch (error) {
     connection.rollBack();
-    return failed(request, error, outcomeOf(error), connection.file, stamp && ReplyFlag.receipt);
+    return failed(request, error, outcomeOf(error), connection.file, idempotencyKey && ReplyFlag.receipt);
   }
 }
 
@@ -111,7 +111,7 @@ function apply(writer: Writer, { name, sql }: Migration): boolean {
   const { connection } = writer;
   if (connection.command("SELECT 1 FROM fairgate_migrations WHERE name = ?").get(name)) return false;
   try {
-    if (inspect(writer, sql, true).soils) writer.soiled = true;
+    if (inspect(writer, sql, true).leavesState) writer.needsReopen = true;
     runScript(writer, sql);
   } catch (error) {
     if (error instanceof Error) error.message = `${messageOf(error)} (in migration "${printable(name)}")`;

@@ -1,6 +1,6 @@
 /** The requests of an interactive transaction, which holds the connection from `begin` to its end. */
-import { bodyOf, type Frame } from "../protocol/frames.js";
-import type { Control } from "../protocol/messages.js";
+import { bodyOf, type Frame } from "../transport/frames.js";
+import type { Control } from "../transport/messages.js";
 import { undo } from "./group-commit.js";
 import { contentsOf } from "./receipts.js";
 import { done, failed } from "./report.js";
@@ -10,14 +10,14 @@ import type { Writer } from "./writer.js";
 export function begin(writer: Writer, request: Frame): Buffer {
   writer.connection.configure(request.flags);
   writer.begin();
-  const { stamp } = contentsOf(request);
-  const overtaken = stamp && writer.receipts.find(stamp, request);
+  const { idempotencyKey } = contentsOf(request);
+  const overtaken = idempotencyKey && writer.receipts.find(idempotencyKey, request);
   if (overtaken) {
     writer.connection.rollBack();
     return overtaken;
   }
   // It is stored if the transaction is, which is all that a caller who lost the COMMIT's answer has to learn.
-  if (stamp) writer.receipts.keep(stamp, done(request, "true"));
+  if (idempotencyKey) writer.receipts.keep(idempotencyKey, done(request, "true"));
   writer.forgetEarlierCalls();
   return done(request);
 }

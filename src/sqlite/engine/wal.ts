@@ -6,7 +6,7 @@ import type { Connection } from "../driver.js";
 import { fileIdOf } from "../file.js";
 import type { Membership } from "../native.js";
 import { type OpenFiles, walLost } from "../open-files.js";
-import { isBusy } from "../protocol/failures.js";
+import { isBusy } from "../transport/failures.js";
 
 /** Past this size the WAL is emptied, even if writers must wait a moment for readers to move on. */
 export const maxWalBytes = 16 * 2 ** 20;

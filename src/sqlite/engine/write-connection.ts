@@ -3,13 +3,13 @@ import { type Connection, loadDriver, loadExtensionInto, type Prepared } from ".
 import { fileIdOf, fileMoved, inMemory, networkFileSystemOf } from "../file.js";
 import { type Membership, Option } from "../native.js";
 import { OpenFiles, walLost } from "../open-files.js";
-import { incomplete } from "../protocol/failures.js";
-import { Flag } from "../protocol/frames.js";
+import { incomplete } from "../transport/failures.js";
+import { Flag } from "../transport/frames.js";
 import { Stopped } from "./report.js";
 import { keepOrphanedWal, maxWalBytes, Wal } from "./wal.js";
 
 /** How long work that has begun, and cannot go back to the queue, waits for a lock. */
-const patientMs = 60_000;
+const lockWaitMs = 60_000;
 
 export interface ConnectionOptions {
   /** How long a lock is waited for before the work goes back to the queue. */
@@ -92,9 +92,9 @@ export class WriteConnection {
 
   /** Throws unless a commit would be in the files that are at the path. */
   checkInPlace(): void {
-    const whereabouts = this.files.locate();
-    if (whereabouts === "in place") return;
-    if (whereabouts.startsWith("database")) throw fileMoved(this.file);
+    const fileState = this.files.locate();
+    if (fileState === "in place") return;
+    if (fileState.startsWith("database")) throw fileMoved(this.file);
     throw walLost(this.file, "Never delete them: they are part of the database.");
   }
 
@@ -104,7 +104,7 @@ export class WriteConnection {
     try {
       // Without a WAL, a commit has to wait for readers.
       if (this.wal) this.command("COMMIT").run();
-      else this.waitingUpTo(patientMs, () => this.command("COMMIT").run());
+      else this.waitingUpTo(lockWaitMs, () => this.command("COMMIT").run());
     } catch (error) {
       if (codeOf(error) === "SQLITE_READONLY_DBMOVED") this.checkInPlace();
       throw error;
@@ -116,7 +116,7 @@ export class WriteConnection {
   }
 
   waitingUpTo<T>(waitMs: number, work: () => T): T {
-    this.db.exec(`PRAGMA busy_timeout = ${String(waitMs || patientMs)}`);
+    this.db.exec(`PRAGMA busy_timeout = ${String(waitMs || lockWaitMs)}`);
     try {
       return work();
     } finally {
@@ -151,17 +151,17 @@ export class WriteConnection {
   /** Closes it in any case. Throws if the database is then left without some of the commits. */
   close(): void {
     const { wal, files } = this;
-    const whereabouts = files.locate();
+    const fileState = files.locate();
     files.forget();
     try {
       this.rollBack();
       this.db.exec("PRAGMA synchronous = FULL");
-      if (whereabouts === "in place") this.#completeFile();
+      if (fileState === "in place") this.#completeFile();
       // A database that has lost its name is left alone: it may be deleted, or in use under another.
-      else if (!whereabouts.startsWith("database") && wal && !wal.rescue()) throw wal.keepCopy();
+      else if (!fileState.startsWith("database") && wal && !wal.rescue()) throw wal.keepCopy();
     } finally {
       this.#disconnect();
-      if (whereabouts.startsWith("database")) wal?.clearAway();
+      if (fileState.startsWith("database")) wal?.clearAway();
     }
   }
 

@@ -1,10 +1,10 @@
 import { unexpectedChanges } from "../../core/calls.js";
 import { printable } from "../../core/text.js";
-import { boundedJson, tooLarge } from "../protocol/failures.js";
-import { Flag, type Frame, maxFrameBytes } from "../protocol/frames.js";
-import type { Seen, WireParams, WireResult, WireStatement, WireValue } from "../protocol/messages.js";
-import { encodeResult, type SqliteValue } from "../protocol/values.js";
-import { conflict, digestOf, rawRows } from "../protocol/seen.js";
+import { boundedJson, tooLarge } from "../transport/failures.js";
+import { Flag, type Frame, maxFrameBytes } from "../transport/frames.js";
+import type { ReadCheck, WireParams, WireResult, WireStatement, WireValue } from "../transport/messages.js";
+import { encodeResult, type SqliteValue } from "../transport/values.js";
+import { conflict, digestOf, rawRows } from "../sql/read-check.js";
 import type { Binding } from "../sql/bind.js";
 import { classify, type Statement } from "../sql/classify.js";
 import { refuseMisplaced, refuseRelativePath } from "../sql/refusals.js";
@@ -21,13 +21,13 @@ export interface Step {
   readonly params: WireParams;
   readonly expectChanges: number | undefined;
   /** For a read that `concurrent` repeats, what it gave before. */
-  readonly seen: Seen | undefined;
+  readonly seen: ReadCheck | undefined;
 }
 
 /** A rowid that nobody's insert is likely to get. */
 const unlikelyRowid = -0x5a3c_9e17_44d2_b60fn;
 
-const mayRecall = /last_insert_rowid|changes/i;
+const mayReadCounters = /last_insert_rowid|changes/i;
 
 const numbers: Readonly<Record<string, string>> = {
   on: "1",
@@ -51,7 +51,7 @@ export class Writer {
   readonly receipts: Receipts;
   readonly progress: Progress;
   /** A caller has left state on the connection, which must be reopened before the next. */
-  soiled = false;
+  needsReopen = false;
   /** The request that is being run. */
   request: Frame | undefined;
   readonly #counters: Counters;
@@ -132,7 +132,7 @@ export class Writer {
    */
   forgetEarlierCalls(script = ""): void {
     this.#counters.reset();
-    if (this.plans.schemaRecalls || mayRecall.test(script)) this.#counters.restore();
+    if (this.plans.schemaReadsCounters || mayReadCounters.test(script)) this.#counters.restore();
   }
 
   /** Call this after running SQL on the connection by any other way. */
@@ -162,9 +162,9 @@ export class Writer {
 
   #runStep({ sql, statement, params, seen }: Step, maxRows: number): WireResult {
     const { kind, verb } = statement;
-    if (kind === "session" && verb === "create") this.soiled = true;
+    if (kind === "session" && verb === "create") this.needsReopen = true;
     // A new trigger or default may ask for them.
-    if (statement.recalls || (kind !== "write" && kind !== "read" && mayRecall.test(sql)))
+    if (statement.readsCounters || (kind !== "write" && kind !== "read" && mayReadCounters.test(sql)))
       this.#counters.restore();
     const plan = this.plans.of(sql, statement);
     const binding = plan.bind(params);
@@ -181,11 +181,11 @@ export class Writer {
     return [0, null];
   }
 
-  #write(plan: Plan, binding: Binding, { verb, upsert, recalls }: Statement, maxRows: number): WireResult {
+  #write(plan: Plan, binding: Binding, { verb, upsert, readsCounters }: Statement, maxRows: number): WireResult {
     const inserts = verb === "insert" || verb === "replace";
     const earlier = this.#counters.knownRowid ?? this.#counters.read().rowid;
     // An upsert may insert a row whose id equals the last one, or only update. A mark tells them apart.
-    const marked = upsert && !recalls && !this.plans.schemaRecalls;
+    const marked = upsert && !readsCounters && !this.plans.schemaReadsCounters;
     if (marked) this.#counters.setRowid(unlikelyRowid);
     this.#counters.knownRowid = undefined;
     try {

@@ -1,8 +1,8 @@
 /** Who is in the way, in words. */
 import { duration, printable } from "../../core/text.js";
-import { failure } from "../protocol/failures.js";
-import { type Frame, headerBytes, Type } from "../protocol/frames.js";
-import type { Holder, WireFailure } from "../protocol/messages.js";
+import { failure } from "../transport/failures.js";
+import { type Frame, headerBytes, Type } from "../transport/frames.js";
+import type { Holder, WireFailure } from "../transport/messages.js";
 import { redact } from "../sql/redact.js";
 
 const maxSqlBytes = 800;

@@ -1,8 +1,8 @@
 import type { Ticket } from "../../queue/fair-queue.js";
-import type { Frame } from "../protocol/frames.js";
+import type { Frame } from "../transport/frames.js";
 
 /** A client, as the scheduler sees it. */
-export interface Peer {
+export interface Client {
   readonly pid: number;
   readonly command: string;
   /** Names its event loop, if it said. */
@@ -20,12 +20,12 @@ export interface Peer {
 }
 
 /** A caller that blocks for one of these stops the other as well. */
-export function shareLoop(one: Peer, other: Peer): boolean {
+export function shareLoop(one: Client, other: Client): boolean {
   return one.pid === other.pid && one.command === other.command && one.loop === other.loop;
 }
 
 export interface Request {
-  readonly peer: Peer;
+  readonly client: Client;
   readonly frame: Frame;
   /** Its place among the other members of the file's queue. */
   ticket: number;
@@ -34,7 +34,7 @@ export interface Request {
   /** Its caller has aborted it or gone. It is stopped if it can be, and never run again. */
   unwanted: boolean;
   /** It may have been stored by a runner that crashed. Only its receipt can tell. */
-  doubted: boolean;
+  inDoubt: boolean;
 }
 
 export type Entry = Ticket<Request>;

@@ -1,9 +1,9 @@
 import type { Outcome } from "../../core/errors.js";
-import { failure, statementTimedOut } from "../protocol/failures.js";
-import { bodyOf, Flag, type Frame, Type } from "../protocol/frames.js";
-import type { WireFailure } from "../protocol/messages.js";
+import { failure, statementTimedOut } from "../transport/failures.js";
+import { bodyOf, Flag, type Frame, Type } from "../transport/frames.js";
+import type { WireFailure } from "../transport/messages.js";
 import type { Entry } from "./entry.js";
-import type { RunnerEnd, Sighting } from "./runner.js";
+import type { RunnerEnd, JobProgress } from "./runner.js";
 
 /** A job takes on no more requests after this long, and is looked at this often from then on. */
 export const lookEveryMs = 25;
@@ -29,7 +29,7 @@ export class Job {
   }
 
   /** Takes in a sighting. True if its statement should be stopped. */
-  mustStop({ reached, statement }: Sighting, now: number): boolean {
+  mustStop({ reached, statement }: JobProgress, now: number): boolean {
     this.running = reached - 1;
     if (statement !== this.#statement) {
       // Timing from the first sighting is a little late, and never early.
@@ -44,7 +44,7 @@ export class Job {
 
   /** What to tell the request at `index` when the runner has ended. Undefined if it may wait again. */
   fateOf(index: number, end: RunnerEnd): WireFailure | undefined {
-    if (end.how === "stillborn") return undefined;
+    if (end.how === "failed-to-start") return undefined;
     if (end.how === "stopped") return index === this.running ? this.#whyStopped() : undefined;
     if (end.how === "broken")
       return failure("FAIRGATE_CONFIG", `The broker cannot start its SQL thread: ${end.reason}`);
@@ -52,11 +52,11 @@ export class Job {
     // Its receipt makes another try safe. One is enough: the request itself may be what crashes the runner.
     if (
       request &&
-      !request.doubted &&
+      !request.inDoubt &&
       request.frame.flags & Flag.receipt &&
       request.frame.type !== Type.begin
     ) {
-      request.doubted = true;
+      request.inDoubt = true;
       return undefined;
     }
     return runnerLost(end.reason, mayCommit(this.frames[index]) ? "unknown" : "rolled-back");

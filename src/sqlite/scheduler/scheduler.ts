@@ -15,11 +15,11 @@
  */
 import type { Stats } from "../../core/database.js";
 import { invariant } from "../../core/errors.js";
-import type { Findings } from "../engine/report.js";
-import { ProtocolError } from "../protocol/frame-reader.js";
-import { failure } from "../protocol/failures.js";
-import { Flag, type Frame, frameAt, isUpkeep, plainFrame, ReplyFlag, Type } from "../protocol/frames.js";
-import type { Holder, WireFailure } from "../protocol/messages.js";
+import type { JobResult } from "../engine/report.js";
+import { ProtocolError } from "../transport/frame-reader.js";
+import { failure } from "../transport/failures.js";
+import { Flag, type Frame, frameAt, isUpkeep, plainFrame, ReplyFlag, Type } from "../transport/frames.js";
+import type { Holder, WireFailure } from "../transport/messages.js";
 import {
   idledTooLong,
   type Occupancy,
@@ -28,11 +28,11 @@ import {
   waitedTooLong,
   waitsForItself,
 } from "./diagnosis.js";
-import { type Entry, type Peer, type Request, shareLoop } from "./entry.js";
+import { type Entry, type Client, type Request, shareLoop } from "./entry.js";
 import { Job, lookEveryMs, runnerLost } from "./job.js";
-import type { Runner, RunnerEnd, RunnerListener, Sighting } from "./runner.js";
+import type { Runner, RunnerEnd, RunnerListener, JobProgress } from "./runner.js";
 import { noTurns, type Turns } from "./turns.js";
-import { failureFrame, isLoopBound, WaitingRoom } from "./waiting-room.js";
+import { failureFrame, isLoopBound, RequestQueue } from "./request-queue.js";
 
 interface Holding {
   readonly kind: "transaction";
@@ -75,7 +75,7 @@ export class Scheduler implements RunnerListener {
   readonly #runner: Runner;
   readonly #now: () => number;
   readonly #turns: Turns;
-  readonly #room: WaitingRoom;
+  readonly #requests: RequestQueue;
   #state = free;
   #awaitsTurn = false;
   #outsideSince: number | undefined;
@@ -83,7 +83,7 @@ export class Scheduler implements RunnerListener {
 
   constructor(file: string, runner: Runner, now: () => number, turns = noTurns) {
     this.#turns = turns;
-    this.#room = new WaitingRoom(turns);
+    this.#requests = new RequestQueue(turns);
     this.#file = file;
     this.#runner = runner;
     this.#now = now;
@@ -102,13 +102,13 @@ export class Scheduler implements RunnerListener {
     const state = this.#state;
     const holderDue = state.job?.nextLookAt ?? (state.kind === "transaction" ? state.idleDeadline : Infinity);
     const groupDue =
-      state.kind === "free" && !this.#awaitsTurn && this.#nextMayStart() ? this.#room.pace.nextAt : Infinity;
-    return Math.min(holderDue, groupDue, this.#room.queue.nextDeadline);
+      state.kind === "free" && !this.#awaitsTurn && this.#nextMayStart() ? this.#requests.delay.nextAt : Infinity;
+    return Math.min(holderDue, groupDue, this.#requests.queue.nextDeadline);
   }
 
   /** Takes a client's frame. Throws a `ProtocolError` if it makes no sense. */
-  receive(peer: Peer, frame: Frame): void {
-    const entry = peer.entries.get(frame.id);
+  receive(client: Client, frame: Frame): void {
+    const entry = client.entries.get(frame.id);
     if (frame.type === Type.cancel) {
       if (entry) this.#cancel(entry);
     } else if (frame.type === Type.release) {
@@ -121,18 +121,18 @@ export class Scheduler implements RunnerListener {
       if (entry) this.#step(entry, frame);
     } else if (entry || !queued.has(frame.type)) {
       throw new ProtocolError(`a frame of type ${String(frame.type)} is unknown, or reuses an id`);
-    } else if (frame.flags & Flag.blocking && this.#holdsTransaction(peer)) {
-      peer.send(plainFrame(Type.failed, frame.id, waitsForItself(this.#file)));
+    } else if (frame.flags & Flag.blocking && this.#holdsTransaction(client)) {
+      client.send(plainFrame(Type.failed, frame.id, waitsForItself(this.#file)));
     } else {
-      const limit = isUpkeep(frame) ? undefined : this.#room.limitReached(peer, frame);
-      if (limit) peer.send(plainFrame(Type.failed, frame.id, queueFull(limit, this.#occupancy())));
-      else this.#room.admit(peer, frame, this.#now());
+      const limit = isUpkeep(frame) ? undefined : this.#requests.limitReached(client, frame);
+      if (limit) client.send(plainFrame(Type.failed, frame.id, queueFull(limit, this.#occupancy())));
+      else this.#requests.admit(client, frame, this.#now());
     }
   }
 
   /** The client has gone: what it has waiting is dropped, and what it holds is rolled back. */
-  leave(peer: Peer): void {
-    for (const entry of peer.entries.values()) this.#cancel(entry);
+  leave(client: Client): void {
+    for (const entry of client.entries.values()) this.#cancel(entry);
   }
 
   /** What arrives from now on still times out and can be aborted, but is left for the next broker to run. */
@@ -142,11 +142,11 @@ export class Scheduler implements RunnerListener {
 
   /** Forgets, unanswered, all that waits, and stops what can be stopped. The owner says goodbye once `idle`. */
   abandon(): void {
-    const { queue } = this.#room;
+    const { queue } = this.#requests;
     for (let entry = queue.first; entry; entry = queue.first) {
-      if (entry.value.doubted) entry.value.peer.withholdGoodbye?.();
+      if (entry.value.inDoubt) entry.value.client.withholdGoodbye?.();
       queue.remove(entry);
-      this.#room.dismiss(entry);
+      this.#requests.forget(entry);
     }
     const state = this.#state;
     if (state.kind === "turn") this.#cancel(state.owner);
@@ -164,16 +164,16 @@ export class Scheduler implements RunnerListener {
       if (state.owner.value.unwanted)
         this.#evict(state, failure("FAIRGATE_ABORTED", "The transaction was aborted.", "rolled-back"));
       else if (now >= state.idleDeadline)
-        this.#evict(state, idledTooLong(state.owner.value.frame.run, this.#room.queue.length));
+        this.#evict(state, idledTooLong(state.owner.value.frame.run, this.#requests.queue.length));
     } else if (state.job && now >= state.job.nextLookAt) {
       state.job.nextLookAt = now + lookEveryMs;
       this.#runner.look();
     }
     // A turn's timeout of 0 arrives as 1 ms, and must not run out just because the broker was slow to look.
-    if (this.#state.kind === "free" && this.#room.queue.first?.value.frame.type === Type.turn)
+    if (this.#state.kind === "free" && this.#requests.queue.first?.value.frame.type === Type.turn)
       this.#startNext(now);
-    for (let entry = this.#room.queue.expire(now); entry; entry = this.#room.queue.expire(now)) {
-      this.#room.turnAway(
+    for (let entry = this.#requests.queue.expire(now); entry; entry = this.#requests.queue.expire(now)) {
+      this.#requests.reject(
         entry,
         waitedTooLong(entry.value.frame, now - entry.arrivedAt, this.#occupancy()),
         ReplyFlag.timedOut,
@@ -183,19 +183,19 @@ export class Scheduler implements RunnerListener {
     if (this.#state.kind === "free") this.#startNext(now);
   }
 
-  finished(findings: Findings, answers: readonly Frame[]): void {
+  finished(jobResult: JobResult, answers: readonly Frame[]): void {
     const now = this.#now();
     const state = this.#state;
     const { job } = state;
     invariant(job, "the runner finishes only a job that it was given");
-    if (findings.stopped !== undefined) {
-      job.running = findings.stopped;
+    if (jobResult.stopped !== undefined) {
+      job.running = jobResult.stopped;
       this.ended({ how: "stopped" });
       return;
     }
-    this.#outsideSince = findings.busy ? (this.#outsideSince ?? job.startedAt) : undefined;
+    this.#outsideSince = jobResult.busy ? (this.#outsideSince ?? job.startedAt) : undefined;
     const [first] = job.entries;
-    if (findings.inTransaction) {
+    if (jobResult.inTransaction) {
       invariant(first && answers[0], "a transaction is open only for a client that asked (S5)");
       const { since, lastStep } =
         state.kind === "transaction" ? state : { since: job.startedAt, lastStep: first.value.frame };
@@ -208,28 +208,28 @@ export class Scheduler implements RunnerListener {
         lastStep,
         idleDeadline: now + idleMs,
       });
-      this.#room.reply(first, answers[0], ReplyFlag.holding, since, now);
+      this.#requests.reply(first, answers[0], ReplyFlag.holding, since, now);
       return;
     }
     this.#transition(free);
-    if (findings.alone) for (const entry of job.entries.slice(...findings.alone)) entry.value.alone = true;
-    this.#room.putBack(job.entries.slice(answers.length), now);
+    if (jobResult.alone) for (const entry of job.entries.slice(...jobResult.alone)) entry.value.alone = true;
+    this.#requests.putBack(job.entries.slice(answers.length), now);
     // The runner starts on the next group while the answers to this one go out.
-    if (!findings.moved && !findings.busy && this.#room.queue.nextDeadline > now) this.#startNext(now);
+    if (!jobResult.moved && !jobResult.busy && this.#requests.queue.nextDeadline > now) this.#startNext(now);
     const since = state.kind === "transaction" ? state.since : job.startedAt;
     answers.forEach((answer, index) => {
       const entry = job.entries[index];
-      if (entry) this.#room.finish(entry, answer, since, now);
+      if (entry) this.#requests.finish(entry, answer, since, now);
     });
   }
 
-  sighted(sighting: Sighting): void {
+  progressed(seen: JobProgress): void {
     const { job } = this.#state;
     if (!job) return;
     const now = this.#now();
     // Behind a slow statement, the rest of its group must be free to time out or be aborted.
-    this.#room.putBack(job.entries.splice(sighting.reached), now);
-    if (job.mustStop(sighting, now)) this.#runner.stop(sighting.statement);
+    this.#requests.putBack(job.entries.splice(seen.reached), now);
+    if (job.mustStop(seen, now)) this.#runner.stop(seen.statement);
     this.#nameHolder();
   }
 
@@ -241,15 +241,15 @@ export class Scheduler implements RunnerListener {
     if (state.kind === "transaction") {
       const why =
         state.job?.fateOf(0, end) ?? runnerLost("reason" in end ? end.reason : end.how, "rolled-back");
-      this.#room.finish(state.owner, failureFrame(state.owner.value.frame.id, why), state.since, now);
+      this.#requests.finish(state.owner, failureFrame(state.owner.value.frame.id, why), state.since, now);
     } else if (state.job) {
       const { job } = state;
       const spared = job.entries.filter((entry, index) => {
         const why = job.fateOf(index, end);
-        if (why) this.#room.finish(entry, failureFrame(entry.value.frame.id, why), job.startedAt, now);
+        if (why) this.#requests.finish(entry, failureFrame(entry.value.frame.id, why), job.startedAt, now);
         return !why;
       });
-      this.#room.putBack(spared, now);
+      this.#requests.putBack(spared, now);
     }
   }
 
@@ -258,20 +258,20 @@ export class Scheduler implements RunnerListener {
     const held = state.kind === "transaction" || state.kind === "turn";
     const entry = held ? state.owner : state.job?.entries[state.job.running];
     if (!entry || this.#outsideSince !== undefined) return null;
-    const { peer, frame } = entry.value;
+    const { client, frame } = entry.value;
     const since = held ? state.since : (state.job?.startedAt ?? 0);
     const sql = sqlOf(held ? state.lastStep : frame);
-    return { pid: peer.pid, command: peer.command, heldMs: Math.round(this.#now() - since), sql };
+    return { pid: client.pid, command: client.command, heldMs: Math.round(this.#now() - since), sql };
   }
 
   stats(): Stats {
-    return this.#room.stats(this.#state.kind !== "free", this.#now());
+    return this.#requests.stats(this.#state.kind !== "free", this.#now());
   }
 
   #occupancy(): Occupancy {
     const outsideMs = this.#outsideSince === undefined ? undefined : this.#now() - this.#outsideSince;
     const others = this.#turns.others();
-    const waiting = this.#room.queue.length + others.waiting;
+    const waiting = this.#requests.queue.length + others.waiting;
     return { file: this.#file, waiting, holder: this.holder() ?? others.holder, outsideMs };
   }
 
@@ -279,7 +279,7 @@ export class Scheduler implements RunnerListener {
   #transition(next: State): void {
     invariant(!next.job || !this.#state.job, "the runner has one job at a time");
     this.#state = next;
-    if (next.job) this.#runner.run(next.job.frames, next.job.entries[0]?.value.peer);
+    if (next.job) this.#runner.run(next.job.frames, next.job.entries[0]?.value.client);
     if (next.kind !== "free") this.#nameHolder();
   }
 
@@ -289,44 +289,44 @@ export class Scheduler implements RunnerListener {
     const request = (
       state.kind === "transaction" || state.kind === "turn" ? state.owner : state.job?.entries[0]
     )?.value;
-    this.#turns.name(this.holder(), request && isLoopBound(request.frame) ? request.peer.loop : undefined);
+    this.#turns.name(this.holder(), request && isLoopBound(request.frame) ? request.client.loop : undefined);
   }
 
   /** Whether that thread has an `open()` transaction, which needs its event loop to end. */
-  #holdsTransaction(peer: Peer): boolean {
+  #holdsTransaction(client: Client): boolean {
     const state = this.#state;
     const holder = state.kind === "transaction" ? state.owner : state.job?.entries[0];
-    return holder?.value.frame.type === Type.begin && shareLoop(holder.value.peer, peer);
+    return holder?.value.frame.type === Type.begin && shareLoop(holder.value.client, client);
   }
 
   #nextMayStart(): boolean {
-    const next = this.#room.queue.first;
+    const next = this.#requests.queue.first;
     return next !== undefined && (next.arrivedAt <= this.#closedAt || isUpkeep(next.value.frame));
   }
 
   #takeTurn(request: Request): boolean {
     if (!this.#turns.take(request.ticket)) return false;
-    if (!isLoopBound(request.frame) || !this.#turns.blocks(request.peer.loop)) return true;
+    if (!isLoopBound(request.frame) || !this.#turns.blocks(request.client.loop)) return true;
     // Its caller could not finish it until a drop-in that waits behind it has had its turn.
     request.ticket = this.#turns.ticket();
     return this.#turns.take(request.ticket);
   }
 
   #startNext(now: number): void {
-    this.#room.dropStaleDoubts(now);
+    this.#requests.dropExpiredInDoubt(now);
     const next =
-      this.#nextMayStart() && now >= this.#room.pace.nextAt ? this.#room.queue.first?.value : undefined;
+      this.#nextMayStart() && now >= this.#requests.delay.nextAt ? this.#requests.queue.first?.value : undefined;
     if (!next || isUpkeep(next.frame)) this.#turns.release();
     this.#awaitsTurn = next !== undefined && !isUpkeep(next.frame) && !this.#takeTurn(next);
     if (this.#awaitsTurn) this.#outsideSince = undefined;
     if (!next || this.#awaitsTurn) return;
-    const group = this.#room.takeGroup(now);
+    const group = this.#requests.takeGroup(now);
     const owner = group[0];
     if (owner?.value.frame.type === Type.turn) {
       const { frame } = owner.value;
       this.#outsideSince = undefined;
       this.#transition({ kind: "turn", owner, since: now, lastStep: frame });
-      this.#room.reply(owner, frameAt(plainFrame(Type.done, frame.id), 0), ReplyFlag.holding, now, now);
+      this.#requests.reply(owner, frameAt(plainFrame(Type.done, frame.id), 0), ReplyFlag.holding, now, now);
       return;
     }
     this.#transition({
@@ -352,12 +352,12 @@ export class Scheduler implements RunnerListener {
     entry.value.unwanted = true;
     const state = this.#state;
     if (entry.waiting) {
-      this.#room.queue.remove(entry);
-      if (entry.value.frame.type === Type.turn) this.#room.dismiss(entry);
-      else this.#room.abort(entry, this.#now());
+      this.#requests.queue.remove(entry);
+      if (entry.value.frame.type === Type.turn) this.#requests.forget(entry);
+      else this.#requests.abort(entry, this.#now());
     } else if (state.kind === "turn" && state.owner === entry) {
       this.#transition(free);
-      this.#room.release(entry, state.since, this.#now());
+      this.#requests.release(entry, state.since, this.#now());
     }
   }
 
@@ -368,6 +368,6 @@ export class Scheduler implements RunnerListener {
       kind: "job",
       job: new Job([], [frameAt(plainFrame(Type.control, 0, "rollback"), 0)], now),
     });
-    this.#room.finish(owner, failureFrame(owner.value.frame.id, why), since, now);
+    this.#requests.finish(owner, failureFrame(owner.value.frame.id, why), since, now);
   }
 }

@@ -1,4 +1,4 @@
-import type { Holder } from "../protocol/messages.js";
+import type { Holder } from "../transport/messages.js";
 
 /** The file's queue, in which the scheduler is one member beside the drop-ins. */
 export interface Turns {

@@ -1,7 +1,7 @@
 import { timeoutNames } from "../../core/options.js";
 import { printable } from "../../core/text.js";
-import type { WireParams, WireValue } from "../protocol/messages.js";
-import { type SqliteValue, toBinding } from "../protocol/values.js";
+import type { WireParams, WireValue } from "../transport/messages.js";
+import { type SqliteValue, toBinding } from "../transport/values.js";
 
 /** Arguments for better-sqlite3, which takes `?` from an array and all else, `?1` too, from an object. */
 export type Binding = [SqliteValue[]] | [SqliteValue[], Record<string, SqliteValue>];
@@ -63,9 +63,9 @@ function byName(names: readonly string[]): Binder {
     throw new TypeError(`No value for ${printable(name, 40)}. Named parameters go in an object.`);
   };
   // better-sqlite3 knows `:a` and `@a` both as `a`, and would give them one value.
-  const twins = new Set(names.map((name) => name.slice(1))).size < names.length;
+  const namesCollide = new Set(names.map((name) => name.slice(1))).size < names.length;
   return (params) => {
-    if (twins && names.some((name) => Object.hasOwn(params, name))) {
+    if (namesCollide && names.some((name) => Object.hasOwn(params, name))) {
       throw new TypeError("Two parameters differ only in their prefix, as :a and @a do. Rename one.");
     }
     return [[], Object.fromEntries(names.map((name) => [name.slice(1), toBinding(valueOf(params, name))]))];

@@ -28,7 +28,7 @@ export interface Statement {
   readonly parameters: readonly string[];
   readonly upsert: boolean;
   /** Calls one of the functions that report on the connection's earlier statements. */
-  readonly recalls: "last_insert_rowid" | "changes" | "total_changes" | undefined;
+  readonly readsCounters: "last_insert_rowid" | "changes" | "total_changes" | undefined;
   /** Its answer is fixed when it is prepared, from the schema as the connection last saw it. */
   readonly introspects: boolean;
   /** How the name of the file begins, in ATTACH and VACUUM INTO. */
@@ -72,7 +72,7 @@ class Scan {
   verb = "";
   upsert = false;
   readsPragma = false;
-  recalls: Statement["recalls"];
+  readsCounters: Statement["recalls"];
   depth = 0;
   last: Token | undefined;
   beforeLast: Token | undefined;
@@ -94,9 +94,9 @@ class Scan {
     } else if (kind === "symbol" && text === "(") this.depth++;
     else if (kind === "symbol" && text === ")") {
       this.depth--;
-      const called = previous === "(" && this.recalls !== "total_changes" ? this.beforeLast?.text : "";
+      const called = previous === "(" && this.readsCounters !== "total_changes" ? this.beforeLast?.text : "";
       if (called === "last_insert_rowid" || called === "changes" || called === "total_changes")
-        this.recalls = called;
+        this.readsCounters = called;
     }
     this.beforeLast = this.last;
     this.last = token;
@@ -126,10 +126,10 @@ class Scan {
       if (kind === "schema" && words[1] === "temp") kind = "session";
     } else if (verb === "create" && createsTemp(words)) kind = "session";
     if (this.explained && !(pragma && kind === "session")) kind = "read";
-    const recalls = kind === "read" || kind === "write" ? this.recalls : undefined;
+    const readsCounters = kind === "read" || kind === "write" ? this.readsCounters : undefined;
     const introspects = this.explained || this.readsPragma || pragma !== undefined;
     const path = this.explained ? undefined : pathOf(verb, this.head);
-    return { kind, verb, pragma, parameters, upsert, recalls, introspects, path, start, end };
+    return { kind, verb, pragma, parameters, upsert, readsCounters, introspects, path, start, end };
   }
 }
 

@@ -1,7 +1,7 @@
 /** What may not run on a connection that callers share, and what to do in its place. */
 import { isAbsolute } from "node:path";
 import { FairgateError } from "../../core/errors.js";
-import type { WireParams } from "../protocol/messages.js";
+import type { WireParams } from "../transport/messages.js";
 import type { Statement } from "./classify.js";
 
 /** Where a statement stands: alone in a call, in a batch of several, or in a transaction. */
@@ -55,7 +55,7 @@ export function refuseRelativePath({ path, verb }: Statement, params: WireParams
 }
 
 export function refuseMisplaced(statement: Statement, place: Place): void {
-  const { kind, verb, pragma, recalls } = statement;
+  const { kind, verb, pragma, readsCounters } = statement;
   if (kind === "control") {
     throw unsupported(
       `${verb.toUpperCase()} cannot be run as a statement. Use db.transaction(async (tx) => …), ` +
@@ -71,9 +71,9 @@ export function refuseMisplaced(statement: Statement, place: Place): void {
     if (!endsWithTransaction && !(verb === "create" && place === "transaction"))
       throw sessionState(statement);
   }
-  if (recalls === "total_changes" || (recalls && place === "alone")) {
+  if (readsCounters === "total_changes" || (readsCounters && place === "alone")) {
     throw unsupported(
-      `${recalls}() would not describe your own earlier calls. Use the result of run() or RETURNING. ` +
+      `${readsCounters}() would not describe your own earlier calls. Use the result of run() or RETURNING. ` +
         "last_insert_rowid() and changes() work within one batch or transaction.",
     );
   }

@@ -1,7 +1,7 @@
 /** Who waits, and in what order. */
 import { readdirSync } from "node:fs";
 import { expect } from "vitest";
-import { summonBroker } from "../../../dist/sqlite/client/summon.js";
+import { ensureBroker } from "../../../dist/sqlite/control/ensure-broker.js";
 import { brokerPid, isGone } from "../../support/brokers.js";
 import { until } from "../../support/processes.js";
 import { anyGate, likeStock, queued } from "../drivers.js";
@@ -100,7 +100,7 @@ export const turns: Case[] = [
     async run({ connect, file, status, untilWaiting }) {
       const [a, b, c] = await Promise.all([1, 2, 3].map(() => connect()));
       await a.insert("a");
-      await summonBroker(file);
+      await ensureBroker(file);
       await a.sql("BEGIN", "DELETE FROM t");
       expect(await status()).toMatchObject({ running: true, holder: { pid: a.pid, sql: "DELETE FROM t" } });
       const first = b.insert("b");

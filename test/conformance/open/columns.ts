@@ -5,7 +5,7 @@ import { join } from "node:path";
 import Stock from "better-sqlite3";
 import { expect, vi } from "vitest";
 import { type Database, open, type OpenOptions } from "../../../dist/index.js";
-import { stopBroker } from "../../../dist/sqlite/client/control.js";
+import { stopBroker } from "../../../dist/sqlite/control/broker-control.js";
 import { mysqlFamily } from "../../support/mysql.js";
 import { postgresBin, startPostgres } from "../../support/postgres.js";
 import { lacks } from "../../support/tools.js";

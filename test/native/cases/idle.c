@@ -9,7 +9,7 @@
 
 enum { WAITERS = 10 };
 
-// How often either of the last two has been rung: whoever calls all leaves itself out. Slots are claimed in
+// How often either of the last two has been woken: whoever calls all leaves itself out. Slots are claimed in
 // order.
 static uint32_t rings_of_last(void) {
   struct slot slots[2];
@@ -17,7 +17,7 @@ static uint32_t rings_of_last(void) {
   off_t offset = offsetof(struct shared, slots) + (WAITERS - 2) * sizeof *slots;
   EQUAL(pread(descriptor, slots, sizeof slots, offset), sizeof slots);
   close(descriptor);
-  return (uint32_t)later(slots[0].bell, slots[1].bell);
+  return (uint32_t)later(slots[0].futex, slots[1].futex);
 }
 
 // In a crowd on a busy machine, each such call makes some answer late, and so would bring on the next.

@@ -63,16 +63,16 @@ static bool is_durable(const struct disk *disk, unsigned commits_in_log) {
   return true;
 }
 
-static bool settle(struct user *user, struct debt debt) {
+static bool settle(struct user *user, struct pending_sync pending) {
   struct log log = {0x9e3779b97f4a7c15U * (uint64_t)(user->disk - disks + 1), sync_disk, user};
   user->settling_since = world.now;
-  bool settled = sync_settle(state, debt, &log);
+  bool settled = sync_settle(state, pending, &log);
   user->settling_since = 0;
   return settled;
 }
 
 static bool sync_alone(struct user *user) {
-  struct debt before = sync_outstanding(state);
+  struct pending_sync before = sync_outstanding(state);
   uint64_t damage = sync_damage(state);
   for (unsigned page = 0; damage && page < user->disk->published; page++) {
     if (user->disk->pages[page] != DURABLE) write_page(user->disk, page);
@@ -94,14 +94,14 @@ static void commit(int actor) {
   disk->lock = actor;
   unsigned page = disk->published;
   write_page(disk, page);
-  struct debt debt = one_in(8) ? (struct debt){0} : sync_defer(state);
-  bool done = debt.owed || sync_alone(user);
+  struct pending_sync pending = one_in(8) ? (struct pending_sync){0} : sync_defer(state);
+  bool done = pending.owed || sync_alone(user);
   interleave();
   if (done) disk->published++;
   disk->lock = FREE;
   interleave();
-  done = done && settle(user, debt);
-  note(!done ? "failed commits" : debt.owed ? "deferred commits" : "commits alone");
+  done = done && settle(user, pending);
+  note(!done ? "failed commits" : pending.owed ? "deferred commits" : "commits alone");
   require(done || disk->failures, "A commit fails only if an fsync has.");
   require(!done || is_durable(disk, page + 1),
           "Y2, Y3, Y4: a commit is on the disk when it is acknowledged.");
@@ -109,9 +109,9 @@ static void commit(int actor) {
 
 static void read_once(struct user *user) {
   unsigned snapshot = user->disk->published;
-  struct debt debt = sync_outstanding(state);
-  if (debt.owed) note("reads that wait");
-  bool settled = settle(user, debt);
+  struct pending_sync pending = sync_outstanding(state);
+  if (pending.owed) note("reads that wait");
+  bool settled = settle(user, pending);
   if (world.troubles & (GARBAGE | TWO_LOGS | FAILED_FSYNCS)) return;
   require(settled && is_durable(user->disk, snapshot), "A reader sees only what is on the disk.");
 }
@@ -135,7 +135,7 @@ static void observe(micros until) {
   for (int each = 0; each < world.count; each++) {
     const struct actor *actor = &world.actors[each];
     if (!users[each].settling_since || is_frozen(each)) continue;
-    require(!calm || !actor->bell || actor->wake_at > until, "No wake-up is lost.");
+    require(!calm || !actor->futex || actor->wake_at > until, "No wake-up is lost.");
     micros stall = until - later(later(users[each].settling_since, actor->frozen_until), world.troubled_at);
     note_most("longest stall in ms", stall / MS);
     require(stall < SETTLES_WITHIN, "Y5: a leader who is frozen or dead is overtaken.");

@@ -1,4 +1,4 @@
-// The clock, the bells and the locks on bytes, in place of native/queue/system.c and the kernel.
+// The clock, the futexes and the locks on bytes, in place of native/queue/system.c and the kernel.
 // An actor's number is its descriptor.
 #include <errno.h>
 
@@ -41,18 +41,18 @@ bool pause_for(micros duration) {
   return true;
 }
 
-bool bell_sleep(uint32_t *bell, uint32_t seen, micros until) {
-  if (LOAD(*bell) == seen && until > world.now) wait_until(until, bell);
+bool futex_wait(uint32_t *futex, uint32_t seen, micros until) {
+  if (LOAD(*futex) == seen && until > world.now) wait_until(until, futex);
   return true;
 }
 
-void bell_ring(uint32_t *bell, bool everyone) {
-  ADD(*bell, 1);
+void futex_wake(uint32_t *futex, bool everyone) {
+  ADD(*futex, 1);
   interleave();
   for (int at = 0, first = (int)below((uint64_t)world.count); at < world.count; at++) {
     struct actor *actor = &world.actors[(first + at) % world.count];
-    if (actor->bell != bell) continue;
-    actor->bell = NULL;
+    if (actor->futex != futex) continue;
+    actor->futex = NULL;
     actor->preempted = true;
     actor->wake_at = world.now + below(50);
     if (!everyone) return;

@@ -7,9 +7,9 @@
 enum { FREE = -1 };
 
 #define RESUMES_WITHIN (200 * MS)
-// If all who were near the front are gone, the rest find out when their long nap ends.
+// If all who were near the front are gone, the rest find out when their long sleep ends.
 #define RECOVERS_WITHIN (1200 * MS)
-// The most that an actor which is not frozen needs in order to answer a bell.
+// The most that an actor which is not frozen needs in order to answer a futex.
 #define REACTS_WITHIN (5 * MS)
 
 static struct writer {
@@ -19,7 +19,7 @@ static struct writer {
   uint64_t entered;
   uint32_t ticket;
   bool has_turn;
-  // It was last seen asleep then, although it was called: the caller died or froze before it could ring.
+  // It was last seen asleep then, although it was called: the caller died or froze before it could wake it.
   micros unrung_at;
 } writers[MAX_ACTORS];
 
@@ -71,11 +71,11 @@ static void use_turn(int actor, micros now) {
   queue_release(&writer->member, world.now);
 }
 
-static bool try_turn(int actor, bool last, struct nap *nap) {
+static bool try_turn(int actor, bool last, struct sleep_plan *plan) {
   struct writer *writer = &writers[actor];
   micros now = world.now;
   uint64_t began = ++steps;
-  if (!queue_take(&writer->member, now, last, nap)) return false;
+  if (!queue_take(&writer->member, now, last, plan)) return false;
   check_turn(writer, began, now);
   writer->has_turn = writer->member.owner != 0;
   interleave();
@@ -84,7 +84,7 @@ static bool try_turn(int actor, bool last, struct nap *nap) {
     return true;
   }
   note("steps back");
-  nap->bell = NULL;
+  plan->futex = NULL;
   writer->has_turn = false;
   queue_step_back(&writer->member, now);
   return false;
@@ -107,16 +107,16 @@ static void write_once(int actor) {
       queue_enter(&writer->member, writer->ticket, world.now);
       if (writer->member.state == WAITING) writer->entered = ++steps;
     }
-    struct nap nap = {0};
-    if (try_turn(actor, last, &nap)) return;
+    struct sleep_plan plan = {0};
+    if (try_turn(actor, last, &plan)) return;
     // Between two tries of a busy handler, a member keeps only its ticket.
     if (last || one_in(30)) leave(writer);
     if (last) break;
     if (round == 0) continue;
-    if (!writer->entered) nap.bell = NULL;
-    require(!nap.bell || nap.until < world.now + RECOVERS_WITHIN, "W4: every nap ends.");
-    if (nap.bell) {
-      bell_sleep(nap.bell, nap.seen, earlier(nap.until, deadline));
+    if (!writer->entered) plan.futex = NULL;
+    require(!plan.futex || plan.until < world.now + RECOVERS_WITHIN, "W4: every sleep ends.");
+    if (plan.futex) {
+      futex_wait(plan.futex, plan.seen, earlier(plan.until, deadline));
     } else {
       pause_for(earlier(100 + (world.now - began) / 64, 5 * MS));
     }
@@ -160,12 +160,12 @@ static void observe(micros until) {
     const struct actor *actor = &world.actors[each];
     uint32_t owner = writers[each].member.owner;
     uint32_t called_at = world.shared.slots[writers[each].member.slot].called_at;
-    if (actor->bell && called_at && (int32_t)((uint32_t)(until / MS) - called_at) > 10) {
+    if (actor->futex && called_at && (int32_t)((uint32_t)(until / MS) - called_at) > 10) {
       writers[each].unrung_at = until;
     }
     waiting |= writers[each].entered && !is_frozen(each);
     excused |= is_frozen(each) && owner && world.shared.turn >> 32 == owner;
-    stirring |= actor->preempted || (writers[each].entered && !actor->bell);
+    stirring |= actor->preempted || (writers[each].entered && !actor->futex);
   }
   if (!waiting || excused) {
     stalled_since = until;

@@ -15,11 +15,11 @@ static uint32_t until_trouble, waits;
 
 static micros due_at(const struct actor *actor) { return later(actor->wake_at, actor->frozen_until); }
 
-void wait_until(micros time, uint32_t *bell) {
+void wait_until(micros time, uint32_t *futex) {
   struct actor *actor = &world.actors[world.running];
   if (!actor->preempted) accesses = 0;
   actor->wake_at = time;
-  actor->bell = bell;
+  actor->futex = futex;
   swapcontext(&actor->context, &scheduler);
 }
 
@@ -86,7 +86,7 @@ static void resume(int number) {
     makecontext(&actor->context, act, 0);
     actor->life = LIVING;
   }
-  actor->bell = NULL;
+  actor->futex = NULL;
   actor->preempted = false;
   world.running = number;
   swapcontext(&scheduler, &actor->context);

@@ -28,8 +28,8 @@ struct actor {
   micros wake_at;
   micros frozen_at;
   micros frozen_until;
-  // The bell that it sleeps on, until that is rung.
-  uint32_t *bell;
+  // The futex that it sleeps on, until that is woken.
+  uint32_t *futex;
   // It is not asleep, and has only been switched out.
   bool preempted;
 };
@@ -62,8 +62,8 @@ static inline bool is_frozen(int actor) { return world.actors[actor].frozen_unti
 
 // kernel.c
 void drop_locks(int actor);
-// The running actor waits for that time, or for the bell.
-void wait_until(micros time, uint32_t *bell);
+// The running actor waits for that time, or for the futex.
+void wait_until(micros time, uint32_t *futex);
 
 // chance.c
 void seed_chance(uint64_t seed);

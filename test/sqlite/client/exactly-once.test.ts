@@ -2,7 +2,7 @@ import { statSync } from "node:fs";
 import { Socket } from "node:net";
 import Sqlite from "better-sqlite3";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { brokerStatus } from "../../../dist/sqlite/client/control.js";
+import { brokerStatus } from "../../../dist/sqlite/control/broker-control.js";
 import { Engine } from "../../../dist/sqlite/engine/engine.js";
 import { unwatched } from "../../../dist/sqlite/engine/report.js";
 import {
@@ -12,7 +12,7 @@ import {
   frameAt,
   plainFrame,
   Type,
-} from "../../../dist/sqlite/protocol/frames.js";
+} from "../../../dist/sqlite/transport/frames.js";
 import { killNow } from "../../support/brokers.js";
 import { failureOf, hold, opened, openedDirect, untilWaiting } from "../../support/databases.js";
 import { until } from "../../support/processes.js";

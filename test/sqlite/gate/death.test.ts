@@ -2,7 +2,7 @@ import { join } from "node:path";
 import Sqlite from "better-sqlite3";
 import { expect, onTestFinished, test } from "vitest";
 import { open } from "../../../dist/index.js";
-import { brokerStatus } from "../../../dist/sqlite/client/control.js";
+import { brokerStatus } from "../../../dist/sqlite/control/broker-control.js";
 import { brokerPid, gated, insert, killNow, runaway, untilRunning, valuesIn } from "../../support/brokers.js";
 import { failureOf, hold, opened, untilWaiting } from "../../support/databases.js";
 import { root, start, startNode } from "../../support/processes.js";

@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { brokerStatus } from "../../../dist/sqlite/client/control.js";
-import { Flag, Type } from "../../../dist/sqlite/protocol/frames.js";
+import { brokerStatus } from "../../../dist/sqlite/control/broker-control.js";
+import { Flag, Type } from "../../../dist/sqlite/transport/frames.js";
 import { brokerPid, gated, insert, valuesIn } from "../../support/brokers.js";
 import { hold, untilWaiting } from "../../support/databases.js";
 import { until } from "../../support/processes.js";

@@ -2,7 +2,7 @@ import { copyFileSync, existsSync, readdirSync, readFileSync, renameSync, rmSync
 import { dirname, join } from "node:path";
 import Sqlite from "better-sqlite3";
 import { expect, test } from "vitest";
-import { brokerStatus, stopBroker } from "../../../dist/sqlite/client/control.js";
+import { brokerStatus, stopBroker } from "../../../dist/sqlite/control/broker-control.js";
 import {
   brokerPid,
   gated,

@@ -12,7 +12,7 @@ import { dirname, join, relative } from "node:path";
 import { pathToFileURL } from "node:url";
 import { expect, test } from "vitest";
 import { open } from "../../../dist/index.js";
-import { brokerStatus, stopBroker } from "../../../dist/sqlite/client/control.js";
+import { brokerStatus, stopBroker } from "../../../dist/sqlite/control/broker-control.js";
 import { canonicalFile } from "../../../dist/sqlite/file.js";
 import { gated, insert, valuesIn } from "../../support/brokers.js";
 import { failureOf, opened, openedDirect } from "../../support/databases.js";

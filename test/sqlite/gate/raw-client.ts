@@ -1,8 +1,8 @@
 import { once } from "node:events";
 import { connect } from "node:net";
 import { onTestFinished } from "vitest";
-import { FrameReader } from "../../../dist/sqlite/protocol/frame-reader.js";
-import { bodyOf, encodeFrame, Type } from "../../../dist/sqlite/protocol/frames.js";
+import { FrameReader } from "../../../dist/sqlite/transport/frame-reader.js";
+import { bodyOf, encodeFrame, Type } from "../../../dist/sqlite/transport/frames.js";
 import { until } from "../../support/processes.js";
 
 export const frame = (type: number, id: number, body = "", flags = 0) =>

@@ -1,9 +1,9 @@
 import { existsSync, readdirSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
-import { brokerStatus } from "../../../dist/sqlite/client/control.js";
-import { summonBroker } from "../../../dist/sqlite/client/summon.js";
-import { Type } from "../../../dist/sqlite/protocol/frames.js";
+import { brokerStatus } from "../../../dist/sqlite/control/broker-control.js";
+import { ensureBroker } from "../../../dist/sqlite/control/ensure-broker.js";
+import { Type } from "../../../dist/sqlite/transport/frames.js";
 import { brokerPid, gated } from "../../support/brokers.js";
 import { publicCopy } from "../../support/privileges.js";
 import { root, start, until } from "../../support/processes.js";
@@ -23,7 +23,7 @@ async function takeTurn(file: string) {
 
 test("a broker that only gives out turns never opens the database", async () => {
   const file = scratchFile();
-  await summonBroker(file);
+  await ensureBroker(file);
   await takeTurn(file);
   expect(readdirSync(dirname(file))).toEqual(["test.db-gate", "test.db-queue"]);
 });
