@@ -9,7 +9,11 @@ tools=${FAIRGATE_TEST_TOOLS:-/opt/fairgate-tools}
 # A missing tool is a failure in CI, and a notice anywhere else.
 have() {
   [[ -x $1 ]] && return
-  echo "SKIPPING: $1 is not installed. To install it: sudo scripts/install-test-tools.sh" >&2
+  if [[ -n ${TEST_LACKS:-} && ${CI:-} != true ]]; then
+    echo "$1" >>"$TEST_LACKS"
+    return 1
+  fi
+  echo "$1 is not installed. To install it: sudo scripts/install-test-tools.sh" >&2
   [[ ${CI:-} == true ]] && exit 1
   return 1
 }

@@ -41,6 +41,9 @@ def needs(what, found):
     message = f"{what} is not installed. To install it: sudo scripts/install-test-tools.sh"
     if not found and os.environ.get("CI") == "true":
         raise RuntimeError(message)
+    if not found and "TEST_LACKS" in os.environ:
+        with open(os.environ["TEST_LACKS"], "a") as lacks:
+            print(what, file=lacks)
     return unittest.skipUnless(found, message)
 
 

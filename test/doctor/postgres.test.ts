@@ -78,14 +78,18 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("doctor on PostgreSQL", () => 
 
   test("a transaction idle or blocked for 10 s is a warning, and no sooner", async () => {
     const [holder, waiter] = await connections(url, 2);
-    await holder!.query("BEGIN");
-    await holder!.query(`UPDATE accounts SET id = 1 /* <b>${hostile} */`);
-    const started = Date.now();
-    leaveRunning(waiter!, "UPDATE accounts SET id = 1 WHERE id = 1");
-    await untilThereAre(1, "wait_event_type = 'Lock'");
-    const early = await doctor(adminUrl);
-    if (Date.now() - started < 9000)
-      expect([early.find("idle-in-transaction"), early.find("blocked")]).toEqual([undefined, undefined]);
+    let started, early;
+    // A look that ends after 9 s shows nothing, so a slow machine begins again.
+    do {
+      if (early) await holder!.query("ROLLBACK").then(() => waiter!.query("SELECT"));
+      started = Date.now();
+      await holder!.query("BEGIN");
+      await holder!.query(`UPDATE accounts SET id = 1 /* <b>${hostile} */`);
+      leaveRunning(waiter!, "UPDATE accounts SET id = 1 WHERE id = 1");
+      await untilThereAre(1, "wait_event_type = 'Lock'");
+      early = await doctor(adminUrl);
+    } while (Date.now() - started >= 9000);
+    expect([early.find("idle-in-transaction"), early.find("blocked")]).toEqual([undefined, undefined]);
     await sleep(started + 10_000 - Date.now());
     await untilThereAre(1, "pid IN (SELECT pid FROM pg_locks WHERE waitstart < now() - interval '10 s')");
 

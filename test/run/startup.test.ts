@@ -53,7 +53,7 @@ async function race(program: string[], file: string) {
   return (await Promise.all(workers.map((worker) => worker.output()))).map((output) => output.at(-1)).sort();
 }
 
-/** A founder that never stops changing the schema. */
+/** A creator that never stops changing the schema. */
 function restless(file: string) {
   const script = `
 import itertools, sqlite3, sys, time
@@ -111,7 +111,7 @@ for n in range(100):
   );
 });
 
-test("a worker waits for a founder that is at work, but only for its own timeout", async () => {
+test("a worker waits for a creator that is at work, but only for its own timeout", async () => {
   const file = scratchFile();
   const worker = await ready(programs.Python, file, { TIMEOUT: "0.5" });
   await restless(file);
@@ -121,20 +121,20 @@ test("a worker waits for a founder that is at work, but only for its own timeout
   expect(performance.now() - began).toBeGreaterThanOrEqual(500);
 });
 
-test("a worker goes on when the founder dies", async () => {
+test("a worker goes on when the creator dies", async () => {
   const file = scratchFile();
   const [patient, brief] = await Promise.all(
     ["600", "0.3"].map((TIMEOUT) => ready(programs.Python, file, { TIMEOUT, STEP: "1" })),
   );
-  const founder = await restless(file);
+  const creator = await restless(file);
   patient!.tell();
   brief!.tell();
   await brief!.line();
-  founder.child.kill("SIGKILL");
+  creator.child.kill("SIGKILL");
   expect(await patient!.line()).toBe("0");
 });
 
-test("a founder that creates nothing has one successor", async () => {
+test("a creator that creates nothing has one successor", async () => {
   const file = scratchFile();
   const idler = await ready(programs.Python, file, { STEP: "1" });
   idler.tell();

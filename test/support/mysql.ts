@@ -1,8 +1,7 @@
-import { execFileSync } from "node:child_process";
-import { existsSync, mkdirSync, renameSync, rmSync, statSync } from "node:fs";
-import { basename, join } from "node:path";
+import { rmSync } from "node:fs";
+import { join } from "node:path";
 import mysql from "mysql2/promise";
-import { freePort, runAsServer, serverFolder, startServer } from "./servers.js";
+import { fillData, freePort, runAsServer, serverFolder, startServer } from "./servers.js";
 import { condaProgram, findProgram, lacks } from "./tools.js";
 
 /** Test with `lacks` first. */
@@ -34,20 +33,6 @@ export const mysqlFamily = () => [
   ...(lacks("MySQL", mysqld) ? [] : [{ name: "MySQL", start: startMysql }]),
   ...(lacks("MariaDB", mariadbd) ? [] : [{ name: "MariaDB", start: startMariadb }]),
 ];
-
-/** Making a data folder takes seconds, so the first is kept, and later ones are copies. */
-async function fillData(folder: string, program: string, install: () => Promise<unknown>) {
-  const cache = "node_modules/.cache";
-  const kept = join(
-    cache,
-    `fairgate-${basename(program)}-${process.getuid?.()}-${statSync(program).ctimeMs}.tar`,
-  );
-  if (existsSync(kept)) return void execFileSync("tar", ["-xf", kept, "-C", folder]);
-  await install();
-  mkdirSync(cache, { recursive: true });
-  execFileSync("tar", ["-cSf", `${kept}.${process.pid}`, "-C", folder, "data"]);
-  renameSync(`${kept}.${process.pid}`, kept);
-}
 
 /**
  * A throwaway server on loopback. The user `app` (password `app-secret`) owns the database `appdb`, and `watcher`

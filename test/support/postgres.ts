@@ -1,7 +1,7 @@
 import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import pg from "pg";
-import { freePort, giveToServer, runAsServer, serverFolder, startServer } from "./servers.js";
+import { fillData, freePort, giveToServer, runAsServer, serverFolder, startServer } from "./servers.js";
 import { condaProgram, systemPostgres } from "./tools.js";
 
 const initdb13 = condaProgram("postgresql13", "initdb");
@@ -31,7 +31,7 @@ export type Postgres = Awaited<ReturnType<typeof startPostgres>>;
 
 /**
  * A throwaway server on loopback. It has the superuser `postgres` (password `admin-secret`) and the ordinary user
- * `app` (password `app-secret`), who owns the database `appdb`. It takes a second or two: share one in a file.
+ * `app` (password `app-secret`), who owns the database `appdb`. Share one in a file.
  */
 export async function startPostgres({
   bin = postgresBin!,
@@ -49,7 +49,7 @@ export async function startPostgres({
   if (follows) await copyFrom(follows);
   else {
     const initdb = ["-D", data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"];
-    await runAsServer(join(bin, "initdb"), initdb, folder);
+    await fillData(folder, join(bin, "initdb"), () => runAsServer(join(bin, "initdb"), initdb, folder));
     const rules = hba ?? "host all all 127.0.0.1/32 scram-sha-256";
     const local = "local all postgres trust\nlocal replication postgres trust";
     writeFileSync(giveToServer(join(data, "pg_hba.conf")), `${local}\n${rules}\n`);

@@ -6,15 +6,13 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll } from "vitest";
 import { root } from "./processes.js";
+import { lacks } from "./tools.js";
 
 export const release = "1f7e1a2";
 
 export function lacksHistory() {
-  if (spawnSync("git", ["cat-file", "-e", `${release}^{commit}`], { cwd: root }).status === 0) return false;
-  const message = `There is no git history that has ${release}. In a shallow clone, run: git fetch --unshallow`;
-  if (process.env.CI === "true") throw new Error(message);
-  process.stderr.write(`SKIPPING tests: ${message}\n`);
-  return true;
+  const found = spawnSync("git", ["cat-file", "-e", `${release}^{commit}`], { cwd: root }).status === 0;
+  return lacks(`The git history back to ${release} (git fetch --unshallow)`, found);
 }
 
 /** Call this in a `describe`. A script that runs in either folder imports that version as "fairgate". */

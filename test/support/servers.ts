@@ -1,9 +1,9 @@
-import { execFile, spawn } from "node:child_process";
+import { execFile, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { chownSync, mkdtempSync, realpathSync } from "node:fs";
+import { chownSync, existsSync, mkdirSync, mkdtempSync, realpathSync, renameSync, statSync } from "node:fs";
 import { type AddressInfo, createServer } from "node:net";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { promisify } from "node:util";
 
 /** PostgreSQL and PgBouncer refuse to run as root, so root runs every server as nobody. */
@@ -18,6 +18,20 @@ export function giveToServer(path: string) {
 /** A folder for one server. Whoever starts the server removes it. */
 export function serverFolder() {
   return giveToServer(realpathSync(mkdtempSync(join(tmpdir(), "fairgate-server-"))));
+}
+
+/** Making a data folder takes seconds, so the first is kept, and later ones are copies. */
+export async function fillData(folder: string, program: string, install: () => Promise<unknown>) {
+  const cache = join(import.meta.dirname, "../../node_modules/.cache");
+  const kept = join(
+    cache,
+    `fairgate-${basename(program)}-${process.getuid?.()}-${statSync(program).ctimeMs}.tar`,
+  );
+  if (existsSync(kept)) return void execFileSync("tar", ["-xf", kept, "-C", folder]);
+  await install();
+  mkdirSync(cache, { recursive: true });
+  execFileSync("tar", ["-cSf", `${kept}.${process.pid}`, "-C", folder, "data"]);
+  renameSync(`${kept}.${process.pid}`, kept);
 }
 
 /** A loopback port that was free a moment ago. */

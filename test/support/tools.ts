@@ -1,4 +1,5 @@
-import { existsSync, readdirSync } from "node:fs";
+import { spawnSync } from "node:child_process";
+import { appendFileSync, existsSync, readdirSync } from "node:fs";
 import { delimiter, join } from "node:path";
 
 const toolsFolder = process.env.FAIRGATE_TEST_TOOLS ?? "/opt/fairgate-tools";
@@ -27,6 +28,12 @@ export function lacks(what: string, found: unknown) {
   if (found) return false;
   const message = `${what} is not installed. To install it: sudo scripts/install-test-tools.sh`;
   if (process.env.CI === "true") throw new Error(message);
-  process.stderr.write(`SKIPPING tests: ${message}\n`);
+  if (process.env.TEST_LACKS) appendFileSync(process.env.TEST_LACKS, `${what}\n`);
+  else process.stderr.write(`SKIPPING tests: ${message}\n`);
   return true;
+}
+
+export function canImport(python: string | undefined, ...modules: string[]) {
+  const check = "import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))";
+  return python !== undefined && spawnSync(python, ["-c", check, ...modules]).status === 0;
 }

@@ -5,7 +5,7 @@ import postgres from "postgres";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { type Postgres, postgres18Bin, postgresBin, startPostgres } from "../../support/postgres.js";
 import { start } from "../../support/processes.js";
-import { findProgram, lacks } from "../../support/tools.js";
+import { canImport, findProgram, lacks } from "../../support/tools.js";
 import { startProxy, type TestProxy } from "./harness.js";
 
 const php = findProgram("php");
@@ -103,7 +103,7 @@ for (const [version, bin] of [
       expect([[...(await last())], await notified]).toEqual([[{ n: 39, m: 2 }], "done"]);
     });
 
-    test.skipIf(lacks("Python", python))("psycopg and asyncpg", async () => {
+    test.skipIf(lacks("psycopg or asyncpg", canImport(python, "psycopg", "asyncpg")))("psycopg and asyncpg", async () => {
       const output = await start(python!, [
         join(import.meta.dirname, "drivers/python.py"),
         proxy.url(),

@@ -4,7 +4,7 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { type Postgres, postgresBin, startPostgres } from "../../support/postgres.js";
 import { start } from "../../support/processes.js";
 import { scratchFolder } from "../../support/scratch.js";
-import { findProgram, lacks } from "../../support/tools.js";
+import { canImport, findProgram, lacks } from "../../support/tools.js";
 import { startProxy, type TestProxy } from "./harness.js";
 
 const python = findProgram("python3", ["/usr/bin"]);
@@ -48,7 +48,7 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("what others have left in a po
     await expect(visit("third")).rejects.toMatchObject({ code: "3D000" });
   });
 
-  test.skipIf(lacks("Python", python))("Django's test runner drops its database", async () => {
+  test.skipIf(lacks("Django or psycopg", canImport(python, "django", "psycopg")))("Django's test runner drops its database", async () => {
     const cwd = scratchFolder();
     const database = {
       ENGINE: "django.db.backends.postgresql",
