@@ -13,7 +13,8 @@ enum { MAX_PATH_BYTES = 4096, CLAUSE_BYTES = 512 };
 
 struct reading {
   unsigned waiting;
-  // A writer that is alone has no queue, and so no turn. src/sqlite/control/queue-status.ts knows these by number.
+  // A writer that is alone has no queue, and so no turn. src/sqlite/control/queue-status.ts knows these by
+  // number.
   enum { NO_HOLDER, IN_GATE, OUTSIDE_GATE, BEFORE_QUEUE } held;
   struct holder holder;
 };

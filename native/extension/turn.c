@@ -67,7 +67,8 @@ void turn_note_statement(struct connection *connection) {
 }
 
 // One try. `plan` gets a futex only if it was the queue that said no.
-static int try_turn(struct connection *connection, try_lock *lock, micros now, bool last, struct sleep_plan *plan) {
+static int try_turn(struct connection *connection, try_lock *lock, micros now, bool last,
+                    struct sleep_plan *plan) {
   struct member *member = &connection->member;
   bool polls = connection->wait.met_outsider && queue_is_next(member, now);
   if (!polls && !queue_take(member, now, last, plan)) return RESULT_BUSY;
@@ -133,8 +134,9 @@ static void sleep_until(struct connection *connection, struct sleep_plan plan, m
   struct wait *wait = &connection->wait;
   // Nobody wakes it when a lock that was taken outside the gate comes free, or a snapshot goes stale.
   micros poll = poll_pause(now - wait->began);
-  bool whole = plan.futex && plan.until > now ? futex_wait(plan.futex, plan.seen, earlier(plan.until, deadline))
-                                           : pause_for(earlier(poll, deadline - now));
+  bool whole = plan.futex && plan.until > now
+                   ? futex_wait(plan.futex, plan.seen, earlier(plan.until, deadline))
+                   : pause_for(earlier(poll, deadline - now));
   if (!whole && connection->timeout_ms == connection->lengthened_to_ms) wait->signalled = true;
   if (connection->db && connection->sqlite_version >= HAS_IS_INTERRUPTED) {
     wait->interrupted = connection->api->is_interrupted(connection->db);

@@ -70,7 +70,8 @@ struct sleeper *sleeper_start(napi_env env, napi_value on_wake, struct sleep_pla
   napi_value name = NULL;
   struct sleeper *sleeper = plan.futex ? malloc(sizeof *sleeper) : NULL;
   if (!sleeper) return NULL;
-  *sleeper = (struct sleeper){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, plan, true, false, NULL, 3};
+  *sleeper =
+      (struct sleeper){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, plan, true, false, NULL, 3};
   napi_create_string_utf8(env, "fairgate", sizeof "fairgate" - 1, &name);
   if (napi_create_threadsafe_function(env, on_wake, NULL, name, 0, 1, sleeper, on_wake_ended, NULL, NULL,
                                       &sleeper->wake) != 0) {

@@ -10,7 +10,8 @@
 //  W3. Whoever frees the turn, or leaves while it is free, then calls the first waiter. A waiter shows its
 //      ticket before it looks at the turn. So one of the two sees the other.
 //  W4. Every sleep ends. Whoever wakes clears a dead holder, and calls those ahead if the turn is lying free.
-//      The first few sleep briefly, and each new holder wakes those who have come to the front during a long sleep.
+//      The first few sleep briefly, and each new holder wakes those who have come to the front during a long
+//      sleep.
 //  W5. The turn only orders. SQLite's lock is underneath, so two holders, or none, cost nothing but order.
 #include "queue.h"
 
@@ -214,7 +215,8 @@ bool queue_take(struct member *member, micros now, bool last, struct sleep_plan 
   struct shared *shared = member->shared;
   if (member->state == HOLDING || !member_claim_slot(member)) return true;
   bool waiting = member->state == WAITING;
-  *plan = (struct sleep_plan){&shared->slots[member->slot].futex, LOAD(shared->slots[member->slot].futex), now};
+  *plan =
+      (struct sleep_plan){&shared->slots[member->slot].futex, LOAD(shared->slots[member->slot].futex), now};
   show(member);
   bool may_barge = !waiting && now - LOAD(shared->handed_over_at) < BARGING_WINDOW;
   bool due = last || (waiting && now - LOAD(shared->looked_at) >= LOOK_EVERY);
@@ -260,7 +262,8 @@ void queue_served(struct member *member, micros now) {
     struct line line = line_of(member, now);
     for (int at = 0; at < CHECKERS; at++) {
       uint32_t slot = at == 0 ? line.first : line.second;
-      if (slot != NOBODY && LOAD(shared->slots[slot].sleeps_long) && SWAP(shared->slots[slot].sleeps_long, 1, 0)) {
+      if (slot != NOBODY && LOAD(shared->slots[slot].sleeps_long) &&
+          SWAP(shared->slots[slot].sleeps_long, 1, 0)) {
         futex_wake(&shared->slots[slot].futex, false);
       }
     }

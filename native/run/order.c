@@ -149,7 +149,8 @@ static int try_lock_in_turn(struct place *place, struct flock *range, fcntl_func
   queue_refresh(member, now, false);
   if (member->state == IDLE) queue_enter(member, place->ticket, now);
   struct sleep_plan plan;
-  bool may = queue_take(member, now, !place->will_wait, &plan) || (!place->will_wait && !queue_is_held(member));
+  bool may =
+      queue_take(member, now, !place->will_wait, &plan) || (!place->will_wait && !queue_is_held(member));
   if (may && real(place->descriptor, F_SETLK, range) == 0) {
     note_locked(place, now);
     return 0;

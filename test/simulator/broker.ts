@@ -118,7 +118,8 @@ export class SimulatedBroker {
   /** For when every client has gone. */
   checkNothingLeaked() {
     const scheduler = this.#scheduler;
-    for (const client of this.#clients) assert.equal(client.entries.size, 0, `a request of pid ${client.pid} leaked`);
+    for (const client of this.#clients)
+      assert.equal(client.entries.size, 0, `a request of pid ${client.pid} leaked`);
     assert.deepEqual([scheduler.idle, scheduler.holder(), scheduler.wakeAt], [true, null, Infinity]);
     assert.equal(this.fileId, null, "the file is open for nobody");
     // Only a queue that counts no bytes at all has room for this.

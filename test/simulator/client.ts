@@ -55,7 +55,10 @@ export class SimulatedClient {
     const call = inventCall(world, ledger.calls.length, this, kind);
     ledger.calls.push(call);
     const number = ++this.#lastNumber;
-    const floor = Math.min(number, ...[...this.#pending.values()].map(({ idempotencyKey }) => idempotencyKey[1]));
+    const floor = Math.min(
+      number,
+      ...[...this.#pending.values()].map(({ idempotencyKey }) => idempotencyKey[1]),
+    );
     this.widestWindow = Math.max(this.widestWindow, number - floor + 1);
     const id = this.#ask({
       call,

@@ -42,7 +42,8 @@ export class Referee {
     if (type === Type.cancel || type === Type.release) this.#cancel(this.#find(client, id));
     if (type !== Type.write && type !== Type.begin && type !== Type.turn) return;
     const arrival = ++this.#arrivals;
-    const own = flags & Flag.blocking && this.#open.find((it) => it.client === client && needsItsLoop(it.frame));
+    const own =
+      flags & Flag.blocking && this.#open.find((it) => it.client === client && needsItsLoop(it.frame));
     const deadline = this.#world.now + (wait || Infinity);
     const place = own ? own.arrival : arrival;
     this.#open.push({ client, frame, arrival, place, deadline, state: "waiting", cancelled: false });

@@ -58,7 +58,9 @@ export class SqliteDatabase extends Statements implements Database {
     this.#channel = channel;
     this.#settings = settings;
     this.#reader =
-      connector.file === inMemory ? undefined : new Reader(connector.file, connector.fileId, settings, channel);
+      connector.file === inMemory
+        ? undefined
+        : new Reader(connector.file, connector.fileId, settings, channel);
     this.#lock = this.#reader ? connector.file : this;
     this.#keys = settings.exactlyOnce ? new IdempotencyKeys() : undefined;
     dropped.register(this, { channel, reader: this.#reader }, this);

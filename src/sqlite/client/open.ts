@@ -42,7 +42,11 @@ async function attach(connector: Connector, channel: Channel, { call, flags }: S
   if (file !== inMemory) checkWritable(file);
   await channel.connect();
   // A broker that has this very file open has checked it, so opening need not wait behind a long transaction.
-  if (connector.mode !== "gate" || connector.brokerFileId === null || connector.brokerFileId !== fileIdOf(file)) {
+  if (
+    connector.mode !== "gate" ||
+    connector.brokerFileId === null ||
+    connector.brokerFileId !== fileIdOf(file)
+  ) {
     const acquireTimeoutMs = call.acquireTimeoutMs && Math.max(call.acquireTimeoutMs, minStartWaitMs);
     await channel.request(requestOf(Type.attach, flags, undefined, { ...call, acquireTimeoutMs }, unchanged));
   } else {

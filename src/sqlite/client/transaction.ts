@@ -111,7 +111,13 @@ export function transact<T>(
   once?: { idempotencyKey: IdempotencyKey; recover: Recovery },
 ): Promise<T> {
   const begin = once
-    ? requestOf(Type.begin, flags | Flag.receipt, [null, ...once.idempotencyKey], settings, unchanged<OpenTransaction>)
+    ? requestOf(
+        Type.begin,
+        flags | Flag.receipt,
+        [null, ...once.idempotencyKey],
+        settings,
+        unchanged<OpenTransaction>,
+      )
     : requestOf(Type.begin, flags, undefined, settings, unchanged<OpenTransaction>);
   return channel.request(begin).then((hold) => {
     const session = new Session(channel, hold, settings);

@@ -67,7 +67,10 @@ export class Engine {
     const writer = this.#writer;
     const member = writer?.connection.member;
     const ready =
-      writer && !this.#pendingError && !writer.plans.wasteMemory && member?.native.hasFilesInPlace(member.place);
+      writer &&
+      !this.#pendingError &&
+      !writer.plans.wasteMemory &&
+      member?.native.hasFilesInPlace(member.place);
     return ready ? commitLoneWrite(writer, write) : undefined;
   }
 
@@ -120,8 +123,7 @@ export class Engine {
     const fileState = connection?.files.locateRoughly(type === Type.write ? connection.member : undefined);
     if (!fileState) return this.#fileId === null || fileIdOf(file) === this.#fileId;
     // It stays open, so that it can go on if the database comes back, and take its WAL away if another comes.
-    if (fileState === "database gone" && type !== Type.attach && type !== Type.detach)
-      throw fileMoved(file);
+    if (fileState === "database gone" && type !== Type.attach && type !== Type.detach) throw fileMoved(file);
     if (fileState.startsWith("database")) return false;
     if (fileState === "in place" || type === Type.detach || this.#closeOutdated()) return true;
     throw walLost(

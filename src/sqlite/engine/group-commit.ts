@@ -106,7 +106,11 @@ class Group {
       const last = this.#lastRan;
       // A deferred foreign key fails here, and only for a member that found no receipt and ran.
       if (last && codeOf(error).startsWith("SQLITE_CONSTRAINT"))
-        return failAlone(this.#writer, failed(last.request, error, outcome, file, ReplyFlag.receipt), last.key);
+        return failAlone(
+          this.#writer,
+          failed(last.request, error, outcome, file, ReplyFlag.receipt),
+          last.key,
+        );
       const members = this.#requests.slice(0, answers.length);
       return { answers: members.map((request) => failed(request, error, outcome, file)) };
     }

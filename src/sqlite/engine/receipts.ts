@@ -42,7 +42,11 @@ const overtaken = JSON.stringify(
 export function contentsOf(request: Frame): { body: unknown; idempotencyKey: IdempotencyKey | undefined } {
   if (!(request.flags & Flag.receipt)) return { body: bodyOf(request), idempotencyKey: undefined };
   const [body, ...idempotencyKey] = bodyOf(request) as KeyedBody;
-  if (typeof idempotencyKey[0] !== "string" || !Number.isSafeInteger(idempotencyKey[1]) || !Number.isSafeInteger(idempotencyKey[2]))
+  if (
+    typeof idempotencyKey[0] !== "string" ||
+    !Number.isSafeInteger(idempotencyKey[1]) ||
+    !Number.isSafeInteger(idempotencyKey[2])
+  )
     throw new TypeError("A request for a receipt needs a session, a number and a floor.");
   return { body, idempotencyKey };
 }

@@ -181,7 +181,12 @@ export class Writer {
     return [0, null];
   }
 
-  #write(plan: Plan, binding: Binding, { verb, upsert, readsCounters }: Statement, maxRows: number): WireResult {
+  #write(
+    plan: Plan,
+    binding: Binding,
+    { verb, upsert, readsCounters }: Statement,
+    maxRows: number,
+  ): WireResult {
     const inserts = verb === "insert" || verb === "replace";
     const earlier = this.#counters.knownRowid ?? this.#counters.read().rowid;
     // An upsert may insert a row whose id equals the last one, or only update. A mark tells them apart.

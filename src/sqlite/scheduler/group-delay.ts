@@ -20,8 +20,9 @@ export class GroupDelay {
     return this.#nextAt;
   }
 
-  arrived({ client, frame }: Pick<Request, "peer" | "frame">, now: number): void {
-    const pauseMs = frame.type === Type.write && client.entries.size === 0 ? now - (client.answeredAt ?? now) : 0;
+  arrived({ client, frame }: Pick<Request, "client" | "frame">, now: number): void {
+    const pauseMs =
+      frame.type === Type.write && client.entries.size === 0 ? now - (client.answeredAt ?? now) : 0;
     const delayMs = Math.min(pauseMs, frame.wait || Infinity) * shareOfPause;
     // No timer is finer than a millisecond.
     this.#nextAt = Math.min(this.#nextAt, delayMs < 1 ? now : now + delayMs);

@@ -102,7 +102,9 @@ export class Scheduler implements RunnerListener {
     const state = this.#state;
     const holderDue = state.job?.nextLookAt ?? (state.kind === "transaction" ? state.idleDeadline : Infinity);
     const groupDue =
-      state.kind === "free" && !this.#awaitsTurn && this.#nextMayStart() ? this.#requests.delay.nextAt : Infinity;
+      state.kind === "free" && !this.#awaitsTurn && this.#nextMayStart()
+        ? this.#requests.delay.nextAt
+        : Infinity;
     return Math.min(holderDue, groupDue, this.#requests.queue.nextDeadline);
   }
 
@@ -315,7 +317,9 @@ export class Scheduler implements RunnerListener {
   #startNext(now: number): void {
     this.#requests.dropExpiredInDoubt(now);
     const next =
-      this.#nextMayStart() && now >= this.#requests.delay.nextAt ? this.#requests.queue.first?.value : undefined;
+      this.#nextMayStart() && now >= this.#requests.delay.nextAt
+        ? this.#requests.queue.first?.value
+        : undefined;
     if (!next || isUpkeep(next.frame)) this.#turns.release();
     this.#awaitsTurn = next !== undefined && !isUpkeep(next.frame) && !this.#takeTurn(next);
     if (this.#awaitsTurn) this.#outsideSince = undefined;

@@ -72,7 +72,7 @@ class Scan {
   verb = "";
   upsert = false;
   readsPragma = false;
-  readsCounters: Statement["recalls"];
+  readsCounters: Statement["readsCounters"];
   depth = 0;
   last: Token | undefined;
   beforeLast: Token | undefined;

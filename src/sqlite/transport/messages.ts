@@ -5,7 +5,12 @@ import type { Outcome } from "../../core/errors.js";
 /** What JSON cannot carry exactly goes as a tag and text: an integer, a real, or a blob in base64. */
 export type WireValue = null | string | number | [tag: "i" | "r" | "b", text: string];
 export type WireParams = WireValue[] | Record<string, WireValue>;
-export type WireStatement = [sql: string, params: WireParams, expectChanges?: number | null, seen?: ReadCheck];
+export type WireStatement = [
+  sql: string,
+  params: WireParams,
+  expectChanges?: number | null,
+  seen?: ReadCheck,
+];
 /** What a read gave in a snapshot: which rows were taken, as a request flag, and their digest. */
 export type ReadCheck = [rowsFlag: number, digest: string];
 /** Names one write of one handle. The handle has the answers to all its writes below `floor`. */

@@ -103,16 +103,19 @@ for (const [version, bin] of [
       expect([[...(await last())], await notified]).toEqual([[{ n: 39, m: 2 }], "done"]);
     });
 
-    test.skipIf(lacks("psycopg or asyncpg", canImport(python, "psycopg", "asyncpg")))("psycopg and asyncpg", async () => {
-      const output = await start(python!, [
-        join(import.meta.dirname, "drivers/python.py"),
-        proxy.url(),
-      ]).output();
-      expect(JSON.parse(output)).toEqual({
-        psycopg: { sums: [16, 16, 17, 17, 18, 18, 16, 16], held: 3, zones: [true, false] },
-        asyncpg: { doubled: 380, moods: ["fine", "cancelled"], rows: [[1], [1, "new"]] },
-      });
-    });
+    test.skipIf(lacks("psycopg or asyncpg", canImport(python, "psycopg", "asyncpg")))(
+      "psycopg and asyncpg",
+      async () => {
+        const output = await start(python!, [
+          join(import.meta.dirname, "drivers/python.py"),
+          proxy.url(),
+        ]).output();
+        expect(JSON.parse(output)).toEqual({
+          psycopg: { sums: [16, 16, 17, 17, 18, 18, 16, 16], held: 3, zones: [true, false] },
+          asyncpg: { doubled: 380, moods: ["fine", "cancelled"], rows: [[1], [1, "new"]] },
+        });
+      },
+    );
 
     test.skipIf(lacks("PHP", php))("PDO, with lastInsertId()", async () => {
       const output = await start(php!, [

@@ -48,29 +48,32 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("what others have left in a po
     await expect(visit("third")).rejects.toMatchObject({ code: "3D000" });
   });
 
-  test.skipIf(lacks("Django or psycopg", canImport(python, "django", "psycopg")))("Django's test runner drops its database", async () => {
-    const cwd = scratchFolder();
-    const database = {
-      ENGINE: "django.db.backends.postgresql",
-      NAME: "appdb",
-      USER: "app",
-      PASSWORD: "app-secret",
-      HOST: "127.0.0.1",
-      PORT: proxy.port,
-    };
-    writeFileSync(
-      join(cwd, "conf.py"),
-      `SECRET_KEY = "x"\nDATABASES = ${JSON.stringify({ default: database })}\n`,
-    );
-    writeFileSync(
-      join(cwd, "tests.py"),
-      "from django.db import connection\nfrom django.test import TestCase\n" +
-        "class One(TestCase):\n  def test_one(self): connection.cursor().execute('SELECT 1')\n",
-    );
-    const { stderr, status } = await start(python!, ["-m", "django", "test", "--settings", "conf"], { cwd })
-      .ended;
-    expect(status, stderr).toBe(0);
-    expect(stderr).toContain("Ran 1 test");
-    expect(await server.admin("SELECT FROM pg_database WHERE datname = 'test_appdb'")).toEqual([]);
-  });
+  test.skipIf(lacks("Django or psycopg", canImport(python, "django", "psycopg")))(
+    "Django's test runner drops its database",
+    async () => {
+      const cwd = scratchFolder();
+      const database = {
+        ENGINE: "django.db.backends.postgresql",
+        NAME: "appdb",
+        USER: "app",
+        PASSWORD: "app-secret",
+        HOST: "127.0.0.1",
+        PORT: proxy.port,
+      };
+      writeFileSync(
+        join(cwd, "conf.py"),
+        `SECRET_KEY = "x"\nDATABASES = ${JSON.stringify({ default: database })}\n`,
+      );
+      writeFileSync(
+        join(cwd, "tests.py"),
+        "from django.db import connection\nfrom django.test import TestCase\n" +
+          "class One(TestCase):\n  def test_one(self): connection.cursor().execute('SELECT 1')\n",
+      );
+      const { stderr, status } = await start(python!, ["-m", "django", "test", "--settings", "conf"], { cwd })
+        .ended;
+      expect(status, stderr).toBe(0);
+      expect(stderr).toContain("Ran 1 test");
+      expect(await server.admin("SELECT FROM pg_database WHERE datname = 'test_appdb'")).toEqual([]);
+    },
+  );
 });

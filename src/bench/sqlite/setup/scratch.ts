@@ -21,11 +21,15 @@ export interface Scratch {
 export async function createScratch(parent: string): Promise<Scratch> {
   const folder = mkdtempSync(join(parent, "fairgate-bench-"));
   // Detached, so that a signal to the whole process group spares it.
-  const cleaner = spawn(process.execPath, [fileURLToPath(new URL("cleanup-main.js", import.meta.url)), folder], {
-    detached: true,
-    env: leanEnvironment(),
-    stdio: ["pipe", "ignore", "ignore"],
-  });
+  const cleaner = spawn(
+    process.execPath,
+    [fileURLToPath(new URL("cleanup-main.js", import.meta.url)), folder],
+    {
+      detached: true,
+      env: leanEnvironment(),
+      stdio: ["pipe", "ignore", "ignore"],
+    },
+  );
   const cleanerGone = new Promise((resolve) => cleaner.on("close", resolve));
   try {
     await once(cleaner, "spawn");
