@@ -1,4 +1,7 @@
-"""One writing process of `fairgate bench sqlite --client python`. src/bench/sqlite/worker/protocol.ts has its protocol."""
+"""One writing process of `fairgate bench sqlite --client python`.
+
+src/bench/sqlite/worker/protocol.ts has its protocol.
+"""
 
 from __future__ import annotations
 
