@@ -1,8 +1,9 @@
 import { now, pause } from "../core/alarm.js";
+import { pollPauseMs } from "../core/backoff.js";
 import { codeOf, FairgateError, messageOf } from "../core/errors.js";
 import { duration } from "../core/text.js";
 import { checkHome, type Home, Silent, Unavailable } from "./home.js";
-import { backoffMs, type Program, Starter } from "./starter.js";
+import { type Program, Starter } from "./starter.js";
 
 /** Connects and waits up to `limitMs` to be greeted. Rejects with the system's error. */
 export type Dial<T> = (limitMs: number) => Promise<T>;
@@ -55,7 +56,7 @@ export async function reach<T>(
         const Failure = found === "busy" ? Silent : Unavailable;
         throw new Failure(`nothing answered in ${home.folder} for ${duration(waitedMs)}`);
       }
-      await pause(backoffMs(waitedMs));
+      await pause(pollPauseMs(waitedMs));
     }
   } finally {
     starter?.finish();

@@ -29,11 +29,6 @@ function isOutsideSignal(signal: string | null): boolean {
   return signal === "SIGKILL" || signal === "SIGTERM" || signal === "SIGINT" || signal === "SIGHUP";
 }
 
-/** The wait before the next look. It grows with the wait so far, or a crowd would starve the start of CPU. */
-export function backoffMs(waitedMs: number): number {
-  return Math.min(Math.max(waitedMs / 3, 10), 1000) * (0.5 + Math.random());
-}
-
 export class Starter {
   readonly #home: Home;
   readonly #program: Program;

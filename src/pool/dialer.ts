@@ -1,5 +1,6 @@
 /** Opens connections, and paces itself while the server will not take them. */
 import { now } from "../core/alarm.js";
+import { backoffMs } from "../core/backoff.js";
 import { codeOf } from "../core/errors.js";
 import type { Pooled } from "./connection.js";
 import { isServerFull } from "./failures.js";
@@ -43,7 +44,7 @@ export abstract class Dialer<C extends Pooled> {
   readonly #answers: Answers<C>;
   /** Stops the attempts under way. */
   #stop = new AbortController();
-  #pauseMs = 0;
+  #failures = 0;
   #everConnected = false;
 
   constructor(answers: Answers<C>) {
@@ -97,7 +98,7 @@ export abstract class Dialer<C extends Pooled> {
     this.pending--;
     this.#everConnected = true;
     this.lastFailure = undefined;
-    this.retryAt = this.#pauseMs = 0;
+    this.retryAt = this.#failures = 0;
     this.#answers.opened(connection);
   }
 
@@ -108,9 +109,13 @@ export abstract class Dialer<C extends Pooled> {
       const at = now();
       // Attempts that began together and failed together are one failure.
       if (at >= this.retryAt) {
-        const doubled = Math.min(this.#pauseMs * 2, this.longestPauseMs?.(error) ?? longestPauseMs);
-        this.#pauseMs = trouble === "refused" ? firstPauseMs : Math.max(doubled, firstPauseMs);
-        this.retryAt = at + this.#pauseMs * (0.5 + Math.random() / 2);
+        if (trouble === "refused") this.#failures = 0;
+        const pauseMs = backoffMs(
+          this.#failures++,
+          firstPauseMs,
+          this.longestPauseMs?.(error) ?? longestPauseMs,
+        );
+        this.retryAt = at + pauseMs * (0.5 + Math.random() / 2);
       }
     }
     this.#answers.failed(error, trouble);

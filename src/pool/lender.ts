@@ -10,11 +10,11 @@
  *  L3. Each borrower is answered once, and by its deadline.
  *  L4. A connection is opened only for a waiter whom no idle, opening or returning connection will serve.
  */
-import { onAbort } from "../core/abort-watch.js";
-import { Alarm, now } from "../core/alarm.js";
+import { now } from "../core/alarm.js";
 import type { Stats } from "../core/database.js";
 import { aborted, invariant } from "../core/errors.js";
-import { FairQueue, Ticket } from "../queue/fair-queue.js";
+import { Ticket } from "../queue/fair-queue.js";
+import { TimedQueue } from "../queue/timed-queue.js";
 import { WaitStats } from "../queue/wait-stats.js";
 import { countPool } from "./census.js";
 import type { Pooled } from "./connection.js";
@@ -46,7 +46,15 @@ export interface LenderOptions<C extends Pooled> extends Partial<Pick<SlotOwner<
 export class Lender<C extends Pooled> {
   readonly #settings: Settings;
   readonly #options: LenderOptions<C>;
-  readonly #queue = new FairQueue<Borrower<C>>();
+  readonly #queue = new TimedQueue<Borrower<C>>({
+    onExpired: (tickets, at) => {
+      this.#timeOut(tickets, at);
+    },
+    onAborted: ({ value }, signal) => {
+      value.answer(aborted(signal));
+      this.#dispatch(now());
+    },
+  });
   #history = new WaitStats();
   readonly #dialer: Dialer<C>;
   readonly #supervisor: Supervisor<C> | undefined;
@@ -54,9 +62,6 @@ export class Lender<C extends Pooled> {
   /** The most recently used is lent first, so that those that are not needed reach their idle timeout. */
   readonly #idle: Slot<C>[] = [];
   readonly #count = { idle: 0, checking: 0, lent: 0, finishing: 0, resetting: 0, closing: 0, gone: 0 };
-  readonly #deadline = new Alarm(() => {
-    this.#expire();
-  });
   readonly #uncount: () => void;
   /** While the server is down there is no socket, and this is what keeps the process alive for those who wait. */
   #retry: NodeJS.Timeout | undefined;
@@ -156,12 +161,10 @@ export class Lender<C extends Pooled> {
       return;
     }
     const { signal, acquireTimeoutMs } = borrower.terms;
-    const ticket = signal
-      ? this.#abortable(borrower, signal, at)
-      : new Ticket(borrower, at, acquireTimeoutMs);
+    const ticket = new Ticket(borrower, at, acquireTimeoutMs);
     this.#queue.push(ticket);
     this.#dispatch(at);
-    if (ticket.waiting) this.#deadline.ringBy(ticket.deadline);
+    if (ticket.waiting) this.#queue.watch(ticket, signal);
   }
 
   /** Refuses the waiters if the pool has no connection, and can get none. */
@@ -177,30 +180,15 @@ export class Lender<C extends Pooled> {
     this.#uncount();
     return new Promise((resolve) => {
       this.#ended = resolve;
-      const spared: Ticket<Borrower<C>>[] = [];
-      const most = this.#dialer.lastFailure ? 0 : this.#queue.length - this.#excess;
-      for (let ticket; (ticket = this.#queue.first);) {
+      const spared = this.#dialer.lastFailure ? 0 : this.#queue.length - this.#excess;
+      const tickets: Ticket<Borrower<C>>[] = [];
+      for (let ticket = this.#queue.first; ticket; ticket = ticket.behind) tickets.push(ticket);
+      for (const ticket of tickets.slice(spared)) {
         this.#queue.remove(ticket);
-        if (spared.length < most) spared.push(ticket);
-        else ticket.value.answer(closed("The pool was ended while this call waited for a connection."));
+        ticket.value.answer(closed("The pool was ended while this call waited for a connection."));
       }
-      this.#queue.putBack(spared);
       this.#dispatch(now());
     });
-  }
-
-  #abortable(borrower: Borrower<C>, signal: AbortSignal, at: number): Ticket<Borrower<C>> {
-    const unwatch = onAbort(signal, () => {
-      this.#queue.remove(ticket);
-      answer(aborted(signal));
-      this.#dispatch(now());
-    });
-    const answer: Borrower<C>["answer"] = (result) => {
-      unwatch();
-      borrower.answer(result);
-    };
-    const ticket = new Ticket({ ...borrower, answer }, at, borrower.terms.acquireTimeoutMs);
-    return ticket;
   }
 
   #moved(slot: Slot<C>, from: State, to: State, at: number): void {
@@ -262,7 +250,7 @@ export class Lender<C extends Pooled> {
 
   #windDown(ended: () => void): void {
     this.#dialer.stop();
-    this.#deadline.clear();
+    this.#queue.close();
     for (const slot of [...this.#idle]) slot.close();
     if (this.#slots.size + this.#dialer.pending === 0) ended();
   }
@@ -279,15 +267,12 @@ export class Lender<C extends Pooled> {
     this.#dispatch(now());
   }
 
-  #expire(): void {
-    const at = now();
-    let occupancy: Occupancy | undefined;
-    for (let ticket; (ticket = this.#queue.expire(at));) {
-      this.#history.timedOut(at - ticket.arrivedAt, at);
-      occupancy ??= this.#occupancy(1);
-      ticket.value.answer(waitedTooLong(at - ticket.arrivedAt, occupancy, at));
+  #timeOut(tickets: readonly Ticket<Borrower<C>>[], at: number): void {
+    const occupancy = this.#occupancy(tickets.length);
+    for (const { value, arrivedAt } of tickets) {
+      this.#history.timedOut(at - arrivedAt, at);
+      value.answer(waitedTooLong(at - arrivedAt, occupancy, at));
     }
-    this.#deadline.ringBy(this.#queue.nextDeadline);
     this.#dispatch(now());
   }
 

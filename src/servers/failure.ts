@@ -1,3 +1,4 @@
+import { within } from "../core/deadline.js";
 import { codeOf, FairgateError, messageOf } from "../core/errors.js";
 import { duration, printable } from "../core/text.js";
 import type { Address } from "./address.js";
@@ -46,25 +47,20 @@ export function cannotRead(address: Address, error: unknown): FairgateError {
 }
 
 /** Gives up on `work` after `timeoutMs`, and calls `abandon`, which must free its socket. */
-export async function within<T>(
+export async function answerWithin<T>(
   address: Address,
   timeoutMs: number,
   work: Promise<T>,
   abandon: () => void,
 ): Promise<T> {
-  let timer: NodeJS.Timeout | undefined;
-  const late = new Promise<never>((_, reject) => {
-    timer = setTimeout(() => {
-      const message = `${address.label} did not answer within ${duration(timeoutMs)}.`;
-      reject(new FairgateError("FAIRGATE_CONFIG", message));
-      abandon();
-    }, timeoutMs);
+  return within(work, timeoutMs, () => {
+    // The error that this causes must not overtake ours.
+    setImmediate(abandon);
+    throw new FairgateError(
+      "FAIRGATE_CONFIG",
+      `${address.label} did not answer within ${duration(timeoutMs)}.`,
+    );
   });
-  try {
-    return await Promise.race([work, late]);
-  } finally {
-    clearTimeout(timer);
-  }
 }
 
 /** Undefined if the server refuses the request. A timeout is still an error. */

@@ -2,7 +2,7 @@ import type * as mongodb from "mongodb";
 import { FairgateError } from "../core/errors.js";
 import type { Address } from "./address.js";
 import { loadServerDriver } from "./driver.js";
-import { cannotConnect, reasonOf, within } from "./failure.js";
+import { cannotConnect, reasonOf, answerWithin } from "./failure.js";
 
 /** One connection for commands. The driver keeps one more to each server, to watch it. */
 export interface MongoSession {
@@ -33,7 +33,7 @@ export async function connectMongo(address: Address, timeoutMs: number): Promise
     });
     const admin = client.db("admin");
     const command = <Reply>(body: mongodb.Document) =>
-      within(address, timeoutMs, admin.command(body), abandon) as Promise<Reply>;
+      answerWithin(address, timeoutMs, admin.command(body), abandon) as Promise<Reply>;
     await command({ ping: 1 });
     return { address, command, close };
   } catch (error) {

@@ -2,7 +2,7 @@ import type mysql from "mysql2/promise";
 import { codeOf, FairgateError, mysqlFullCodes } from "../core/errors.js";
 import type { Address } from "./address.js";
 import { loadServerDriver } from "./driver.js";
-import { cannotConnect, reasonOf, ServerFull, within } from "./failure.js";
+import { cannotConnect, reasonOf, ServerFull, answerWithin } from "./failure.js";
 import { optionsOn, socketTo } from "./mysql-socket.js";
 import { type MysqlHost, type MysqlLogin, mysqlLogin } from "./mysql-url.js";
 import type { SqlSession } from "./session.js";
@@ -61,13 +61,13 @@ async function connectTo(
   const abandon = (): void => void socket.destroy();
   try {
     const connecting = optionsOn(socket, login, host).then((options) => driver.createConnection(options));
-    const connection = await within(address, timeoutMs, connecting, abandon);
+    const connection = await answerWithin(address, timeoutMs, connecting, abandon);
     // The next query reports a lost connection.
     connection.on("error", () => undefined);
     const query = async <Row>(sql: string) =>
-      (await within(address, timeoutMs, connection.query(sql), abandon))[0] as Row[];
+      (await answerWithin(address, timeoutMs, connection.query(sql), abandon))[0] as Row[];
     const version = (await query<{ version: string }>("SELECT VERSION() AS version"))[0]?.version ?? "";
-    const close = () => within(address, timeoutMs, connection.end(), abandon).catch(abandon);
+    const close = () => answerWithin(address, timeoutMs, connection.end(), abandon).catch(abandon);
     return { address, flavor: flavorOf(version), version, connection, query, close };
   } catch (error) {
     abandon();

@@ -12,7 +12,7 @@ import { logIn, roleOf } from "../postgres/wire/log-in.js";
 import { ProtocolError } from "../postgres/wire/protocol-error.js";
 import { type Address, isLocalHost } from "./address.js";
 import { loadServerDriver } from "./driver.js";
-import { cannotConnect, reasonOf, ServerFull, within } from "./failure.js";
+import { cannotConnect, reasonOf, ServerFull, answerWithin } from "./failure.js";
 import { LoggedInStream } from "./postgres-stream.js";
 import type { SqlSession } from "./session.js";
 
@@ -41,7 +41,7 @@ export async function connectPostgres(
   const url = readUrl(address.url, address.isPrivate ? {} : process.env);
   const stop = new AbortController();
   try {
-    const opened = await within(address, timeoutMs, open(url, timeoutMs, name, stop.signal), () => {
+    const opened = await answerWithin(address, timeoutMs, open(url, timeoutMs, name, stop.signal), () => {
       stop.abort();
     });
     return await adopt(driver, address, opened, timeoutMs);
@@ -122,7 +122,7 @@ async function adopt(
   // The next query reports a lost connection.
   client.on("error", () => undefined);
   const abandon = (): void => void client.connection.stream.destroy();
-  await within(address, timeoutMs, client.connect(), abandon).catch((error: unknown) => {
+  await answerWithin(address, timeoutMs, client.connect(), abandon).catch((error: unknown) => {
     abandon();
     throw error;
   });
@@ -133,10 +133,10 @@ async function adopt(
     client,
     link,
     async query<Row>(sql: string, limitMs = timeoutMs) {
-      const results = [await within(address, limitMs, client.query(sql), abandon)].flat();
+      const results = [await answerWithin(address, limitMs, client.query(sql), abandon)].flat();
       return (results.at(-1)?.rows ?? []) as Row[];
     },
-    close: () => within(address, timeoutMs, client.end(), abandon).catch(() => undefined),
+    close: () => answerWithin(address, timeoutMs, client.end(), abandon).catch(() => undefined),
   };
 }
 

@@ -7,7 +7,7 @@ import { homeAt, makeHome } from "../../dist/daemon/home.js";
 import { lastWords, logToFile } from "../../dist/daemon/log.js";
 import { reach } from "../../dist/daemon/reach.js";
 import { withSocketPath } from "../../dist/daemon/socket-path.js";
-import { backoffMs } from "../../dist/daemon/starter.js";
+import { pollPauseMs } from "../../dist/core/backoff.js";
 import { brokerPid, gated } from "../support/brokers.js";
 import { failureOf } from "../support/databases.js";
 import { root, start, startNode, until } from "../support/processes.js";
@@ -55,9 +55,9 @@ test("a program that crashes as it starts is reported, not started over and over
 
 test("those who wait for a start look less and less often, and not in step", () => {
   let looks = 0;
-  for (let waitedMs = 0; waitedMs < 10_000; looks++) waitedMs += backoffMs(waitedMs);
+  for (let waitedMs = 0; waitedMs < 10_000; looks++) waitedMs += pollPauseMs(waitedMs);
   expect(looks).toBeLessThan(60);
-  expect(new Set(Array.from({ length: 100 }, () => Math.round(backoffMs(1000)))).size).toBeGreaterThan(30);
+  expect(new Set(Array.from({ length: 100 }, () => Math.round(pollPauseMs(1000)))).size).toBeGreaterThan(30);
 });
 
 test.runIf(process.platform === "linux")(

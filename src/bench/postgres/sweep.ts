@@ -1,6 +1,7 @@
 /** Finds a PostgreSQL server's best pool size by trying each under the same crowd of callers. */
 import { randomBytes } from "node:crypto";
 import { availableParallelism } from "node:os";
+import { untilAborted } from "../../core/deadline.js";
 import { FairgateError, messageOf } from "../../core/errors.js";
 import { parseAddress } from "../../servers/address.js";
 import { cannotRead, ServerFull } from "../../servers/failure.js";
@@ -132,12 +133,7 @@ async function inScratch<Result>(
   }
   try {
     signal.throwIfAborted();
-    const interrupted = new Promise<never>((_, reject) => {
-      signal.addEventListener("abort", () => {
-        reject(signal.reason as Error);
-      });
-    });
-    return await Promise.race([work(), interrupted]);
+    return await untilAborted(work(), signal, () => signal.reason as Error);
   } finally {
     await crowd.close();
     // The first connection has been idle all along, so a timeout or a firewall may have ended it.

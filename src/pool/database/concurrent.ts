@@ -1,5 +1,6 @@
 /** `concurrent` on a server: a transaction at its strictest isolation, run again when the server finds a conflict. */
 import { pause } from "../../core/alarm.js";
+import { backoffMs } from "../../core/backoff.js";
 import type { ConcurrentTransaction } from "../../core/database.js";
 import { transactionEnded } from "../../core/nesting.js";
 import type { CallSettings } from "../../core/options.js";
@@ -21,7 +22,7 @@ export async function runConcurrent<T>(session: Session, call: CallSettings, wor
     } catch (error) {
       if (!session.conflicted || !session.holdsConnection || attempts === maxAttempts) throw error;
       session.conflicted = false;
-      await pause(Math.random() * Math.min(2 ** attempts, longestPauseMs));
+      await pause(Math.random() * backoffMs(attempts, 1, longestPauseMs));
     }
   }
 }

@@ -2,6 +2,7 @@
 import type pg from "pg";
 import { onAbort } from "../../core/abort-watch.js";
 import { now } from "../../core/alarm.js";
+import { untilAborted } from "../../core/deadline.js";
 import { codeOf, messageOf } from "../../core/errors.js";
 import { type Answers, Dialer, isPassing, type Trouble } from "../../pool/dialer.js";
 import { terminated } from "../../pool/failures.js";
@@ -47,7 +48,7 @@ export class PostgresDialer extends Dialer<Connection> {
   }
 
   async destination(signal: AbortSignal): Promise<Destination> {
-    const config = await orStopped(this.#options.config(), signal);
+    const config = await untilAborted(this.#options.config(), signal, terminated);
     // The shared pool's proxy chooses among the hosts.
     return this.#settings.shared
       ? { hosts: undefined, target: undefined, at: () => config }
@@ -139,14 +140,4 @@ export class PostgresDialer extends Dialer<Connection> {
       messageOf(error) === "Connection terminated unexpectedly";
     return passes ? "unavailable" : "refused";
   }
-}
-
-async function orStopped<T>(value: T | Promise<T>, signal: AbortSignal): Promise<T> {
-  let unwatch: (() => void) | undefined;
-  const stopped = new Promise<never>((_, reject) => {
-    unwatch = onAbort(signal, () => {
-      reject(terminated());
-    });
-  });
-  return await Promise.race([value, stopped]).finally(unwatch);
 }

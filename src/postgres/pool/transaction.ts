@@ -1,4 +1,5 @@
 import type pg from "pg";
+import { within } from "../../core/deadline.js";
 import { withOutcome } from "../../core/errors.js";
 import { transactionEnded } from "../../core/nesting.js";
 import { graceMs } from "../../pool/connection.js";
@@ -79,10 +80,5 @@ async function lend<T>(client: pg.PoolClient, connection: Connection, work: Work
 
 /** A stream tells its reader of its end a moment before the server is ready. One that was abandoned never ends. */
 async function streamEnd(connection: Connection): Promise<void> {
-  let timer: NodeJS.Timeout | undefined;
-  await Promise.race([
-    connection.settled(),
-    new Promise((resolve) => (timer = setTimeout(resolve, graceMs))),
-  ]);
-  clearTimeout(timer);
+  await within(connection.settled(), graceMs, () => undefined);
 }

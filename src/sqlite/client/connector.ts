@@ -1,4 +1,5 @@
 import { now, pause } from "../../core/alarm.js";
+import { backoffMs } from "../../core/backoff.js";
 import { FairgateError } from "../../core/errors.js";
 import { Unavailable } from "../../daemon/home.js";
 import { isRestricted } from "../../daemon/inheritance.js";
@@ -26,7 +27,7 @@ export class Connector {
   brokerFileId: string | null = null;
   readonly file: string;
   readonly #settings: Settings;
-  #retryMs = firstRetryMs;
+  #retries = 0;
   #retryAt = Infinity;
 
   constructor(file: string, settings: Settings) {
@@ -97,10 +98,14 @@ export class Connector {
     return reach(home, dial, limitMs, brokerProgram(this.file, "sql"));
   }
 
+  get #retryMs(): number {
+    return backoffMs(this.#retries, firstRetryMs, maxRetryMs);
+  }
+
   /** Looks in the background, while writes go on. */
   #tryGateAgain(onFound: () => void): void {
     this.#retryAt = Infinity;
-    this.#retryMs = Math.min(this.#retryMs * 2, maxRetryMs);
+    this.#retries++;
     this.#reachBroker(false, firstRetryMs).then(
       (probe) => {
         probe.close();

@@ -1,10 +1,10 @@
 import { now, pause } from "../../core/alarm.js";
+import { pollPauseMs } from "../../core/backoff.js";
 import { BoundedCache } from "../../core/bounded-cache.js";
 import type { Row } from "../../core/database.js";
 import { aborted, codeOf, FairgateError } from "../../core/errors.js";
 import type { CallSettings } from "../../core/options.js";
 import { duration } from "../../core/text.js";
-import { backoffMs } from "../../daemon/starter.js";
 import {
   type Connection,
   loadDriver,
@@ -149,7 +149,7 @@ export class Reader {
   async #retry<T>(attempt: () => T, { acquireTimeoutMs, signal }: CallSettings): Promise<T> {
     const began = now();
     for (;;) {
-      await pause(Math.min(backoffMs(now() - began), 50));
+      await pause(Math.min(pollPauseMs(now() - began), 50));
       if (signal?.aborted) throw aborted(signal);
       try {
         return attempt();

@@ -1,9 +1,9 @@
-import { onAbort } from "../../core/abort-watch.js";
-import { Alarm, now } from "../../core/alarm.js";
+import { now } from "../../core/alarm.js";
 import { aborted, FairgateError } from "../../core/errors.js";
 import type { CallSettings } from "../../core/options.js";
 import { duration } from "../../core/text.js";
-import { FairQueue, Ticket } from "../../queue/fair-queue.js";
+import { Ticket } from "../../queue/fair-queue.js";
+import { TimedQueue } from "../../queue/timed-queue.js";
 import type { Reader } from "./reader.js";
 
 /** Each snapshot is a connection, with two descriptors and a page cache. */
@@ -13,9 +13,13 @@ export const maxSnapshots = 64;
 export class Snapshots {
   readonly #newReader: () => Reader;
   readonly #idle: Reader[] = [];
-  readonly #waiting = new FairQueue<(outcome: Reader | Error) => void>();
-  readonly #alarm = new Alarm(() => {
-    this.#expire();
+  readonly #waiting = new TimedQueue<(outcome: Reader | Error) => void>({
+    onExpired: (tickets, time) => {
+      for (const { value, arrivedAt } of tickets) value(this.#timedOut(time - arrivedAt));
+    },
+    onAborted: ({ value }, signal) => {
+      value(aborted(signal));
+    },
   });
   #made = 0;
 
@@ -29,21 +33,13 @@ export class Snapshots {
       this.#made++;
       return this.#newReader();
     }
-    let unwatch: (() => void) | undefined;
     const outcome =
       this.#idle.pop() ??
       (await new Promise<Reader | Error>((resolve) => {
         const ticket = new Ticket(resolve, now(), acquireTimeoutMs);
         this.#waiting.push(ticket);
-        this.#alarm.ringBy(ticket.deadline);
-        unwatch =
-          signal &&
-          onAbort(signal, () => {
-            if (ticket.waiting) this.#waiting.remove(ticket);
-            resolve(aborted(signal));
-          });
+        this.#waiting.watch(ticket, signal);
       }));
-    unwatch?.();
     if (outcome instanceof Error) throw outcome;
     return outcome;
   }
@@ -59,18 +55,14 @@ export class Snapshots {
 
   /** Call this once none is borrowed. */
   async close(): Promise<void> {
-    this.#alarm.clear();
+    this.#waiting.close();
     await Promise.all(this.#idle.splice(0).map((reader) => reader.close(false)));
   }
 
-  #expire(): void {
-    const time = now();
-    for (let ticket = this.#waiting.expire(time); ticket; ticket = this.#waiting.expire(time)) {
-      const message =
-        `Waited ${duration(time - ticket.arrivedAt)} for a snapshot: this handle's ${String(maxSnapshots)} are in use by other ` +
-        `concurrent() calls, with ${String(this.#waiting.length)} waiting. Make fewer at once, or raise acquireTimeoutMs.`;
-      ticket.value(new FairgateError("FAIRGATE_ACQUIRE_TIMEOUT", message));
-    }
-    this.#alarm.ringBy(this.#waiting.nextDeadline);
+  #timedOut(waitedMs: number): FairgateError {
+    const message =
+      `Waited ${duration(waitedMs)} for a snapshot: this handle's ${String(maxSnapshots)} are in use by other ` +
+      `concurrent() calls, with ${String(this.#waiting.length)} waiting. Make fewer at once, or raise acquireTimeoutMs.`;
+    return new FairgateError("FAIRGATE_ACQUIRE_TIMEOUT", message);
   }
 }

@@ -1,4 +1,5 @@
 /** Looking at a broker and stopping it. Both go by its socket: a pid means nothing across containers. */
+import { within } from "../../core/deadline.js";
 import { FairgateError } from "../../core/errors.js";
 import { duration } from "../../core/text.js";
 import { Silent, Unavailable } from "../../daemon/home.js";
@@ -42,27 +43,23 @@ async function find(file: string): Promise<Reached | undefined> {
 
 /** Gives the answer's body, or undefined if the broker hangs up. */
 async function ask({ link, greeting }: Reached, type: number, limitMs: number): Promise<unknown> {
-  let timer: NodeJS.Timeout | undefined;
+  const answer = new Promise((resolve) => {
+    link.listener = {
+      onFrame: (frame) => {
+        resolve(bodyOf(frame));
+      },
+      onEnd: () => {
+        resolve(undefined);
+      },
+    };
+    link.send({ type, flags: 0, id: 1, wait: 0, run: 0 }, "", true);
+  });
   try {
-    return await new Promise((resolve, reject) => {
-      link.listener = {
-        onFrame: (frame) => {
-          resolve(bodyOf(frame));
-        },
-        onEnd: () => {
-          resolve(undefined);
-        },
-      };
-      link.send({ type, flags: 0, id: 1, wait: 0, run: 0 }, "", true);
-      timer = setTimeout(() => {
-        const message = `The broker (pid ${String(greeting.pid)}) did not answer for ${duration(limitMs)}.`;
-        reject(
-          new FairgateError("FAIRGATE_CONNECTION_LOST", message, "not-started", { cause: new Silent() }),
-        );
-      }, limitMs);
+    return await within(answer, limitMs, () => {
+      const message = `The broker (pid ${String(greeting.pid)}) did not answer for ${duration(limitMs)}.`;
+      throw new FairgateError("FAIRGATE_CONNECTION_LOST", message, "not-started", { cause: new Silent() });
     });
   } finally {
-    clearTimeout(timer);
     link.close();
   }
 }

@@ -1,4 +1,5 @@
 import { now } from "../../core/alarm.js";
+import { backoffMs, jittered } from "../../core/backoff.js";
 import { networkFileSystemOf } from "../file.js";
 import { nativeOrNone } from "../native.js";
 import { warnDirect } from "../direct-mode.js";
@@ -99,14 +100,15 @@ export class Journal {
   /** SQLite calls no busy handler when two connections switch at once, since they could deadlock. */
   #retryWhileBusy<T>(waitMs: number, change: () => T): T {
     const deadline = now() + waitMs;
-    for (let pauseMs = 1; ; pauseMs = Math.min(pauseMs * 2, 50)) {
+    for (let failures = 0; ; failures++) {
+      const pauseMs = backoffMs(failures, 1, 50);
       try {
         return change();
       } catch (error) {
         if (!this.#adapter.isBusy(error) || now() + pauseMs >= deadline) throw error;
         if (nativeOrNone()?.holding(fileOf(this.#adapter))) throw error;
       }
-      Atomics.wait(neverChanges, 0, 0, pauseMs * (0.5 + Math.random()));
+      Atomics.wait(neverChanges, 0, 0, jittered(pauseMs));
     }
   }
 

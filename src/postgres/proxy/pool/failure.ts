@@ -1,4 +1,5 @@
 /** A run of failed attempts to connect, and when the next may be made (O3). */
+import { backoffMs } from "../../../core/backoff.js";
 import type { ProtocolError } from "../../wire/protocol-error.js";
 import type { Config } from "../config/config.js";
 import { troubleOf } from "../servers/connect.js";
@@ -29,7 +30,11 @@ export function nextFailure(
   const trouble = troubleOf(error);
   const goesOn = last && startedAt - last.retryAt < staleMs && troubleOf(last.error) === trouble;
   const { since = startedAt, count = 0 } = goesOn ? last : {};
-  const pauseMs = Math.min(firstRetryMs * 2 ** count, longestRetryMs[trouble], server_login_retry * 1000);
+  const pauseMs = backoffMs(
+    count,
+    firstRetryMs,
+    Math.min(longestRetryMs[trouble], server_login_retry * 1000),
+  );
   const known = error instanceof Unavailable ? error.since : since;
   return { error, since: Math.min(since, known), count: count + 1, retryAt: time + pauseMs };
 }

@@ -1,5 +1,6 @@
 /** Before a login is greeted from memory, makes sure that its server is there, and still has the same role. */
-import { now, pause } from "../../../core/alarm.js";
+import { now } from "../../../core/alarm.js";
+import { within } from "../../../core/deadline.js";
 import type { Pool } from "./pool.js";
 
 /** What a backend said this recently needs no asking again. */
@@ -26,7 +27,7 @@ export function refresh(pool: Pool): Promise<boolean> | undefined {
   if (!latest || !(hasRoom || (latest.role.readOnly && ageMs > surveyMs))) return undefined;
   const survey = (): Promise<void> => route.survey(latest.server, opener.credentials);
   const done = hasRoom ? pool.host(survey).catch(() => undefined) : survey();
-  return Promise.race([done, pause(surveyMs)]).then(() => false);
+  return within(done, surveyMs, () => undefined).then(() => false);
 }
 
 async function pingIdle(pool: Pool): Promise<boolean> {
