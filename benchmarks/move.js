@@ -94,11 +94,11 @@ async function toMysql(source) {
 }
 
 async function growth(server) {
-  const peak = async (rows) => (await withFile(rows, (source) => run("fairgate", source, server))).megabytes;
-  const [small, large] = [await peak(million), await peak(10 * million)];
-  const measured = `${large} MB, and ${small} MB for a million`;
+  const move = (rows) => withFile(rows, (source) => run("fairgate", source, server));
+  const [small, large] = [await move(million), await move(10 * million)];
+  const measured = `${large.megabytes} MB in ${large.seconds} s, and ${small.megabytes} MB for a million`;
   return {
-    checks: [{ target: "flat memory", measured, met: large < 1.25 * small }],
+    checks: [{ target: "flat memory", measured, met: large.megabytes < 1.25 * small.megabytes }],
     details: "Peak resident memory.",
   };
 }

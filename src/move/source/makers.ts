@@ -31,7 +31,7 @@ export function djangoNotes(tables: readonly Table[], dialect: "postgres" | "mys
   if (dialect === "mysql")
     return [
       ...notes,
-      `In these tables Django's iexact and icontains tell case apart. To avoid that, ${cure}`,
+      `In these tables Django's iexact and icontains tell case apart, and a DecimalField has 30 places. To avoid that, ${cure}`,
     ];
   const doubtful = tables.flatMap(({ name: table, columns, foreignKeys }) =>
     columns
