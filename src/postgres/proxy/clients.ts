@@ -142,6 +142,13 @@ export class Clients {
       nudgeUnread(pool, this.byId);
       notifyQueued(pool, this.byId, time);
     }
+    for (const replication of this.replications.values()) {
+      // A pool that was forgotten would miss a reload or a RECONNECT.
+      replication.pool.usedAt = time;
+      // It may never end by itself, so it is not waited for.
+      if (replication.generation !== replication.pool.generation)
+        replication.refuse(new ProtocolError("RECONNECT or a reload has retired its connection", "57P01"));
+    }
     if (settings.server_fast_close) {
       const isInTheWay = ({ lease }: Client): boolean =>
         lease?.isResting === true && !!lease.backend.closeNeeded;

@@ -12,6 +12,7 @@ import { type Config, withSetting } from "./config/config.js";
 import { ConfigError } from "./config/source.js";
 import type { Controls, Shutdown } from "./console/commands.js";
 import { Console, consoleSettings } from "./console/console.js";
+import { PendingCommands } from "./console/pending.js";
 import { describeAverages } from "./console/show-stats.js";
 import { hubOf } from "./listen/hub.js";
 import { Door } from "./login/door.js";
@@ -53,8 +54,7 @@ export class Proxy implements Controls {
   shutdown: Shutdown | undefined;
   readonly #host: Host;
   readonly #timer: NodeJS.Timeout;
-  /** Console commands that have yet to answer. */
-  readonly #pending = new Set<{ isOver(): boolean; resolve(): void }>();
+  readonly #pending = new PendingCommands();
   #periodStart = now();
   #shutdownAt = Infinity;
   #isListening = true;
@@ -67,7 +67,7 @@ export class Proxy implements Controls {
     this.share = host.share?.bind(host);
     this.pools = new Pools(config, host.log);
     this.clients = new Clients(this.pools);
-    this.cancels = new Cancels(this.pools, this.clients, () => host.siblings?.() ?? []);
+    this.cancels = new Cancels(this.pools, this.clients, this.#pending, () => host.siblings?.() ?? []);
     this.door = new Door(this.pools, this.clients, this.cancels, (visitor, isAdmin, application) => {
       this.clients.enterConsole(visitor, isAdmin, application);
       visitor.link.handTo(new Console(this, visitor, isAdmin));
@@ -104,25 +104,38 @@ export class Proxy implements Controls {
     for (const pool of evicted) pool.refuseAll(new ProtocolError(reason, "57P01"));
   }
 
-  async pause(database?: Database): Promise<void> {
-    const { pools } = this;
-    const paused = database ?? pools;
-    paused.paused = true;
+  beginPause(database?: Database): void {
+    (database ?? this.pools).paused = true;
     this.#host.log(`pausing ${database?.name ?? "all databases"}`);
-    const isResumed = (): boolean => !paused.paused;
-    await this.#until(
-      () => isResumed() || pools.all(database).every((pool) => pool.size === (hubOf(pool) ? 1 : 0)),
-    );
-    if (isResumed()) throw new ProtocolError("it was resumed meanwhile", "57014");
   }
 
-  waitClose(database?: Database): Promise<void> {
+  async pause(sender: Visitor, database?: Database): Promise<void> {
+    const { pools } = this;
+    const isPaused = (): boolean => (database ?? pools).paused;
+    const isDrained = (): boolean => pools.all(database).every((pool) => pool.size === (hubOf(pool) ? 1 : 0));
+    const wasPaused = isPaused();
+    this.beginPause(database);
+    try {
+      await this.#pending.until(sender, () => !isPaused() || isDrained());
+    } catch (error) {
+      // A cancel must not lift a pause that somebody else has made.
+      if (!wasPaused && isPaused()) this.resume(database);
+      throw error;
+    }
+    if (!isPaused()) throw new ProtocolError("it was resumed meanwhile", "57014");
+  }
+
+  waitClose(sender: Visitor, database?: Database): Promise<void> {
     const backends = () => this.pools.all(database).flatMap((pool) => [...pool.backends.keys()]);
-    return this.#until(() => backends().every(({ closeNeeded }) => closeNeeded === undefined));
+    return this.#pending.until(sender, () =>
+      backends().every(({ closeNeeded }) => closeNeeded === undefined),
+    );
   }
 
+  /** A database that was paused or killed by name stays so when a pause of the whole proxy ends. */
   resume(database?: Database): void {
-    const resumed = database ? [database] : [this.pools, ...this.pools.databases.values()];
+    const { pools } = this;
+    const resumed = database ? [database] : pools.paused ? [pools] : [...pools.databases.values()];
     if (!resumed.some(({ paused }) => paused)) {
       throw new ProtocolError(this.shutdown ? goodbye : "it is not paused");
     }
@@ -183,17 +196,9 @@ export class Proxy implements Controls {
     this.door.sweep(time);
     this.clients.sweep(time);
     pools.sweep(time);
-    for (const command of this.#pending) {
-      if (!command.isOver()) continue;
-      this.#pending.delete(command);
-      command.resolve();
-    }
+    this.#pending.sweep();
     if (time - this.#periodStart >= pools.config.settings.stats_period * 1000) this.#endPeriod(time);
     if (this.shutdown !== undefined) this.#drain(time);
-  }
-
-  #until(isOver: () => boolean): Promise<void> {
-    return new Promise((resolve) => this.#pending.add({ isOver, resolve }));
   }
 
   #endPeriod(time: number): void {

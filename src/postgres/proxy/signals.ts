@@ -3,7 +3,7 @@ import type { Proxy } from "./proxy.js";
 
 /** PgBouncer's signals, as of its version 1.23. A second SIGINT or SIGTERM does not wait. */
 export function obeySignals(proxy: Proxy): void {
-  const actions: Partial<Record<NodeJS.Signals, () => unknown>> = {
+  const actions: Partial<Record<NodeJS.Signals, () => void>> = {
     SIGHUP: () => {
       proxy.reload();
     },
@@ -17,7 +17,9 @@ export function obeySignals(proxy: Proxy): void {
       proxy.shutDown("now");
     },
     // With no listener, Node would open its debugger.
-    SIGUSR1: () => proxy.pause(),
+    SIGUSR1: () => {
+      proxy.beginPause();
+    },
     SIGUSR2: () => {
       proxy.resume();
     },

@@ -112,6 +112,19 @@ test("-1 on a line of [databases] or [users] leaves the key unset", () => {
   expect([databases.get("a"), users.get("b")]).toEqual([{ query_wait_timeout: 3 }, {}]);
 });
 
+test("a 0 on a line is warned of where PgBouncer would use the value of [pgbouncer]", () => {
+  const lines =
+    "[databases]\na = max_db_connections=0 pool_size=0\n[users]\nb = query_timeout=0 max_user_connections=0";
+  const { warnings } = parseConfig(
+    `${lines}\n[pgbouncer]\nmax_db_connections = 9\nquery_timeout = 5`,
+    "my.ini",
+  );
+  expect(warnings).toEqual([
+    expect.stringContaining("my.ini:2: max_db_connections=0 holds here, but PgBouncer would use the 9"),
+    expect.stringContaining("my.ini:4: query_timeout=0 holds here, but PgBouncer would use the 5"),
+  ]);
+});
+
 test("HBA rules match by type, name and network, and one that is not understood is refused", () => {
   const rules = parseHba(
     'hostnossl "all" all all trust\nhost sameuser a,"b c" 10.1.0.0/16 md5\nhost all all ::1/128 password',

@@ -8,6 +8,7 @@ import { start, until } from "../../support/processes.js";
 import { freePort } from "../../support/servers.js";
 import { findProgram, lacks } from "../../support/tools.js";
 import { connected, proxyForTest, startProxy, type TestProxy } from "./harness.js";
+import { Q, rawClient } from "./raw.js";
 
 const exporter = findProgram("prometheus-pgbouncer-exporter");
 
@@ -232,6 +233,37 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("running a proxy", () => {
     await proxy.untilWaiting(1);
     await proxy.admin("RESUME");
     expect([await answer, (await page("/ready")).status]).toEqual([1, 200]);
+  });
+
+  test("a cancel ends a PAUSE or a WAIT_CLOSE that waits, and lifts only the pause that it made", async () => {
+    const holder = await proxy.connect();
+    await proxy.admin("SET admin_users = postgres,app");
+    const admin = await rawClient(proxy.port, { database: "pgbouncer" });
+    async function interrupt(command: string) {
+      const logged = proxy.log().length;
+      const answer = admin.run(Q(command));
+      await until(() => proxy.log().includes(`runs ${command}`, logged));
+      await admin.cancel();
+      expect(await answer).toEqual(["error 57014", "ready I"]);
+      return (await proxy.admin("SHOW DATABASES"))[0].paused;
+    }
+    await holder.query("BEGIN");
+    await proxy.admin("RECONNECT");
+    expect([await interrupt("WAIT_CLOSE"), await interrupt("PAUSE"), await interrupt("PAUSE appdb")]).toEqual(
+      [0, 0, 0],
+    );
+    proxy.child.kill("SIGUSR1");
+    await until(async () => (await page("/ready")).status === 503);
+    expect(await interrupt("PAUSE")).toBe(1);
+    await proxy.admin("RESUME");
+    await proxy.admin("RELOAD");
+  });
+
+  test("a database that was killed by name stays paused when a pause of the whole proxy ends", async () => {
+    for (const command of ["KILL appdb", "PAUSE", "RESUME"]) await proxy.admin(command);
+    expect((await proxy.admin("SHOW DATABASES"))[0]).toMatchObject({ name: "appdb", paused: 1 });
+    await proxy.admin("RESUME");
+    expect((await proxy.admin("SHOW DATABASES"))[0]).toMatchObject({ name: "appdb", paused: 0 });
   });
 
   test("SIGUSR1 pauses, opens no debugger, and SIGUSR2 resumes", async () => {

@@ -20,6 +20,8 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("limits and timeouts", () => {
   afterEach(async () => {
     await proxy.admin("KILL");
     await proxy.admin("PAUSE");
+    // The first ends the pause of the whole proxy, and the second those of the databases.
+    await proxy.admin("RESUME");
     await proxy.admin("RESUME");
   });
   afterAll(async () => {
@@ -68,6 +70,7 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("limits and timeouts", () => {
     const [first, began] = [await holder(), Date.now()];
     const second = await holder();
     expect(Date.now() - began).toBeGreaterThanOrEqual(200);
+    await until(() => proxy.log().includes("app@appdb takes a backend from its reserve"));
     const third = (await proxy.connect()).value(backendsSql);
     await proxy.untilWaiting(1);
     await second.query("END");

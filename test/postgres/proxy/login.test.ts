@@ -249,6 +249,23 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("logging in", () => {
     ]);
   });
 
+  test("a tracked parameter applies though it is among the ignored, and track_extra_parameters adds to those", async () => {
+    await reconfigure({
+      settings: {
+        ignore_startup_parameters: "options, application_name",
+        track_extra_parameters: "Search_Path",
+      },
+    });
+    const client = await proxy.connect("appdb", {
+      options: "-c search_path=tenant",
+      application_name: "mine",
+    });
+    expect([await client.value("SHOW search_path"), await client.value("SHOW application_name")]).toEqual([
+      "tenant",
+      "mine",
+    ]);
+  });
+
   test("a client that ends before it has connected gets no error, and is not logged as refused", async () => {
     await reconfigure({});
     const logged = proxy.log().length;

@@ -85,6 +85,31 @@ describe.skipIf(lacks("PostgreSQL 18", postgres18Bin))("replication", () => {
     await until(async () => (await senders()) === 0);
   });
 
+  test.each([
+    ["RECONNECT", { appdb: "" }],
+    ["RELOAD", { appdb: "dbname=postgres" }],
+    ["RELOAD", { other: "" }],
+  ])("%s with %j ends it, though its pool has no other client", async (command, databases) => {
+    const settings = { pool_idle_timeout: 0.1 };
+    const proxy = await proxyForTest(server, { settings });
+    const url = `${proxy.url()}?replication=database`;
+    const ended = run("psql", "-XAt", "-c", "SELECT pg_sleep(60)", url).catch((error) => error.stderr);
+    await until(async () => (await proxy.admin("SHOW CLIENTS")).some((row) => row.replication === "logical"));
+    // Another pool that is forgotten shows that the time for that has passed.
+    await (await connected(proxy.url("appdb", "postgres:admin-secret"))).end();
+    await server.admin(
+      "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'postgres' AND datname = 'appdb' AND pid <> pg_backend_pid()",
+    );
+    await until(async () => (await proxy.admin("SHOW POOLS")).every((row) => row.user !== "postgres"));
+    proxy.configure({ settings, databases });
+    await proxy.admin(command);
+    expect(await ended).toMatch(/has retired its connection|has left the config/);
+    await server.admin(
+      "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE backend_type = 'walsender'",
+    );
+    await until(async () => (await senders()) === 0);
+  });
+
   test("it gets its own settings and its cancel, counts as a client, and needs its own HBA rule if it is physical", async () => {
     const proxy = await proxyForTest(server, {
       settings: { auth_type: "hba", auth_hba_file: "hba.conf", max_client_conn: 1 },

@@ -9,6 +9,7 @@ import { messageOf } from "../../../core/errors.js";
 import type { Address } from "../../wire/dial.js";
 import type { Clients } from "../clients.js";
 import type { PeerEntry } from "../config/entries.js";
+import type { PendingCommands } from "../console/pending.js";
 import type { Pools } from "../pool/pools.js";
 import type { Visitor } from "../relay/visitor.js";
 import { Forwarder } from "./forwarder.js";
@@ -19,13 +20,15 @@ const maxAtSiblings = 8;
 export class Cancels {
   readonly #pools: Pools;
   readonly #clients: Clients;
+  readonly #commands: PendingCommands;
   readonly #siblings: () => Address[];
   readonly #toSiblings = new Forwarder();
   readonly #toPeers = new Map<number, Forwarder>();
 
-  constructor(pools: Pools, clients: Clients, siblings: () => Address[]) {
+  constructor(pools: Pools, clients: Clients, commands: PendingCommands, siblings: () => Address[]) {
     this.#pools = pools;
     this.#clients = clients;
+    this.#commands = commands;
     this.#siblings = siblings;
   }
 
@@ -43,9 +46,10 @@ export class Cancels {
   /** Resolves when the request has gone as far as it can. */
   async deliver(key: string, sender: Visitor): Promise<void> {
     const { settings, peers } = this.#pools.config;
-    const client = this.#clients.withKey(settings.peer_id === 0 ? key : withHops(key));
+    const given = settings.peer_id === 0 ? key : withHops(key);
+    const client = this.#clients.withKey(given);
     if (client) return client.cancel();
-    if (sender.isOwner) return;
+    if (this.#commands.cancel(given) || sender.isOwner) return;
     const limitMs = settings.cancel_wait_timeout * 1000;
     const id = peerIdOf(key);
     const peer = settings.peer_id === 0 || settings.peer_id === id ? undefined : peers.get(id);

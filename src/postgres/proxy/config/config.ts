@@ -10,6 +10,7 @@ import {
   readPeer,
   readUser,
   type UserEntry,
+  zeroWarnings,
 } from "./entries.js";
 import { type HbaRule, parseHba } from "./hba.js";
 import { parseIdent } from "./ident.js";
@@ -59,18 +60,20 @@ export function parseConfig(text: string, file: string): Config {
   const databases = new Map<string, DatabaseEntry>();
   const users = new Map<string, UserEntry>();
   const peers = new Map<number, PeerEntry>();
-  const places = new Map<string, Place>();
+  const places = new Map<DatabaseEntry | UserEntry | undefined, Place>();
+  const placed = <T extends DatabaseEntry | UserEntry>(line: T, place: Place): T => {
+    places.set(line, place);
+    return line;
+  };
   const written = new Map<string, IniEntry>();
   for (const entry of parseIni(text, file)) {
     if (entry.section === "pgbouncer") {
       written.delete(entry.key);
       written.set(entry.key, entry);
-    } else if (entry.section === "users") users.set(entry.key, readUser(entry));
+    } else if (entry.section === "users") users.set(entry.key, placed(readUser(entry), entry));
     else if (entry.section === "peers") peers.set(...readPeer(entry));
-    else if (entry.section === "databases") {
-      databases.set(entry.key, readDatabase(entry));
-      places.set(entry.key, entry);
-    } else {
+    else if (entry.section === "databases") databases.set(entry.key, placed(readDatabase(entry), entry));
+    else {
       const reason = `there is no section [${printable(entry.section, 40)}]`;
       throw new ConfigError(
         entry.header,
@@ -80,10 +83,16 @@ export function parseConfig(text: string, file: string): Config {
   }
   const settings = readSettings(written, warnings);
   const placeOf = (name: SettingName): Place => written.get(name) ?? { file, line: 1 };
+  for (const line of [...databases.values(), ...users.values()]) {
+    for (const warning of zeroWarnings(line, settings))
+      warnings.push(located(places.get(line) ?? { file, line: 1 }, warning));
+  }
   if (databases.size === 0) warnings.push(`${printable(file)}: [databases] names no database`);
   if (peers.size > 0 && settings.peer_id === 0)
     warnings.push(`${printable(file)}: [peers] is ignored with no peer_id`);
-  const logins = readLogins(settings, databases, placeOf, warnings, (name) => places.get(name));
+  const logins = readLogins(settings, databases, placeOf, warnings, (name) =>
+    places.get(databases.get(name)),
+  );
   if (logins.asksServer && !settings.listen_addr.every(isLoopback)) {
     const reason = "with no auth_file or auth_user, the proxy listens on loopback only";
     warnings.push(located(placeOf("listen_addr"), `listen_addr is ignored: ${reason}`));

@@ -109,6 +109,29 @@ export function readUser(entry: IniEntry): UserEntry {
   return readPairs(entry, parsePairs(entry), userKeys);
 }
 
+/** On a line, PgBouncer takes 0 in one of these to mean that it is not set. Here 0 means what it does in [pgbouncer]. */
+const unsetAtZero = [
+  "max_db_connections",
+  "max_db_client_connections",
+  "server_lifetime",
+  "max_user_connections",
+  "max_user_client_connections",
+  "query_timeout",
+  "idle_transaction_timeout",
+  "transaction_timeout",
+  "client_idle_timeout",
+] as const;
+
+/** A warning for each 0 on the line that PgBouncer would pass over for another value. */
+export function zeroWarnings(line: DatabaseEntry & UserEntry, settings: Settings): string[] {
+  return unsetAtZero
+    .filter((key) => line[key] === 0 && settings[key] !== 0)
+    .map(
+      (key) =>
+        `${key}=0 holds here, but PgBouncer would use the ${settings[key]} of [pgbouncer]; for that, leave it out`,
+    );
+}
+
 export function readPeer(entry: IniEntry): [number, PeerEntry] {
   const id = readValue(integer(1, 65_535), "a peer's id", entry.key, entry);
   const { host, port = 6432, pool_size } = readPairs(entry, parsePairs(entry), peerKeys);

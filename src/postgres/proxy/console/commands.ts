@@ -15,10 +15,10 @@ export interface Controls extends View {
   /** These two throw, and change nothing, if the config has a fault. `set` gives its warnings. */
   reload(): void;
   set(key: string, value: string): readonly string[];
-  /** Resolves when every backend concerned has closed. */
-  pause(database?: Database): Promise<void>;
+  /** Resolves when every backend concerned has closed. If the sender cancels it, the pause is called off. */
+  pause(sender: Visitor, database?: Database): Promise<void>;
   /** Resolves when every backend that is due to close has done so. */
-  waitClose(database?: Database): Promise<void>;
+  waitClose(sender: Visitor, database?: Database): Promise<void>;
   resume(database?: Database): void;
   kill(database: Database): void;
   shutDown(how: Shutdown): void;
@@ -101,7 +101,7 @@ export async function runCommand(
     const answer = controls.share(argument ?? "");
     return [...table([answer], { answer: text(() => answer) }), commandComplete(verb)];
   }
-  const action = actionFor(controls, verb, argument);
+  const action = actionFor(controls, visitor, verb, argument);
   if (!action) throw invalid;
   controls.pools.log(`${visitor.label} runs ${printable(sql.trim(), 100)}`);
   await action();
@@ -137,7 +137,12 @@ function set(
   return warnings;
 }
 
-function actionFor(controls: Controls, verb: string, argument?: string): (() => unknown) | undefined {
+function actionFor(
+  controls: Controls,
+  sender: Visitor,
+  verb: string,
+  argument?: string,
+): (() => unknown) | undefined {
   const { pools, clients } = controls;
   const named = (): Database | undefined => {
     if (argument === undefined) return undefined;
@@ -151,11 +156,11 @@ function actionFor(controls: Controls, verb: string, argument?: string): (() => 
     case "RELOAD":
       return argument === undefined ? controls.reload.bind(controls) : undefined;
     case "PAUSE":
-      return controls.pause.bind(controls, named());
+      return controls.pause.bind(controls, sender, named());
     case "RESUME":
       return controls.resume.bind(controls, named());
     case "WAIT_CLOSE":
-      return controls.waitClose.bind(controls, named());
+      return controls.waitClose.bind(controls, sender, named());
     case "SHUTDOWN":
       return how && controls.shutDown.bind(controls, how);
     case "HANDOVER":

@@ -19,8 +19,13 @@ export const maxLoginBytes = 10_000;
 /** The startup setting by which a shared pool's client gives its own `acquireTimeoutMs`. */
 export const waitLimitSetting = "fairgate.acquire_timeout_ms";
 
-const trackedByPgBouncer =
-  /^(client_encoding|datestyle|timezone|standard_conforming_strings|application_name|intervalstyle)$/i;
+const alwaysTracked = [
+  "client_encoding",
+  "datestyle",
+  "timezone",
+  "standard_conforming_strings",
+  "application_name",
+];
 
 export async function readStartup(
   conversation: Conversation,
@@ -83,10 +88,18 @@ function readParameters(
   if (visitor.user === "") throw new ProtocolError("no user name in the startup packet", "28000");
   visitor.replication = readReplication(take("replication"));
 
-  const ignored = new Set(config.settings.ignore_startup_parameters.map((name) => name.toLowerCase()));
+  const { ignore_startup_parameters, track_extra_parameters } = config.settings;
+  // As in PgBouncer, a tracked parameter is applied whatever the list of those to ignore says.
+  const tracked = new Set([...alwaysTracked, ...track_extra_parameters.map((name) => name.toLowerCase())]);
+  const ignored = new Set(
+    ignore_startup_parameters.map((name) => name.toLowerCase()).filter((name) => !tracked.has(name)),
+  );
   // A replication connection has a server of its own, which reads its options itself.
   const options = visitor.replication ? [] : parseOptions(take("options"), ignored.has("options"));
-  const pairs = [...options, ...given];
+  const pairs = [
+    ...options.filter(([name]) => !ignored.has("options") || tracked.has(name.toLowerCase())),
+    ...given,
+  ];
   const settings = new Map(pairs.map(([name, value]) => [name.toLowerCase(), value]));
   if (visitor.isOwner && settings.has(waitLimitSetting))
     visitor.waitLimitMs = Number(settings.get(waitLimitSetting));
@@ -105,10 +118,7 @@ function readReplication(value: string): Visitor["replication"] {
   throw new ProtocolError(`invalid value for parameter "replication": "${printable(value, 40)}"`, "22023");
 }
 
-/**
- * `-c name=value` and `--name=value`, parted by spaces that no backslash escapes. With `options` among the parameters
- * to ignore, PgBouncer still applies the settings that it tracks.
- */
+/** `-c name=value` and `--name=value`, parted by spaces that no backslash escapes. Anything else is a fault, unless `isIgnored`. */
 function parseOptions(options: string, isIgnored: boolean): [string, string][] {
   const words = (options.match(/(?:\\.|[^ \t\n\r\\])+/gs) ?? []).map((word) => word.replace(/\\(.)/gs, "$1"));
   const pairs: [string, string][] = [];
@@ -118,5 +128,5 @@ function parseOptions(options: string, isIgnored: boolean): [string, string][] {
     else if (!isIgnored)
       throw new ProtocolError("options takes only -c name=value and --name=value", "42601");
   }
-  return isIgnored ? pairs.filter(([name]) => trackedByPgBouncer.test(name)) : pairs;
+  return pairs;
 }

@@ -251,6 +251,8 @@ export class Pool implements Keeper {
         return;
       }
       site.starved.delete(this);
+      if (this.size >= limits.size && !opener.failure)
+        site.log(`${this.label} takes a backend from its reserve`);
       if (guest) this.#admit(guest);
       else void opener.open(this.#occupy());
     }

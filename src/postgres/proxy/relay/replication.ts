@@ -55,6 +55,8 @@ export class Replication {
   readonly visitor: Visitor;
   readonly pool: Pool;
   readonly server: Opened;
+  /** The pool's, when it began. */
+  readonly generation: number;
   #onEnd: ((reason: string) => void) | undefined;
 
   /** Nothing passes until each link is resumed. `onEnd` is called once. */
@@ -62,6 +64,7 @@ export class Replication {
     this.visitor = visitor;
     this.pool = pool;
     this.server = server;
+    this.generation = pool.generation;
     this.#onEnd = onEnd;
     visitor.link.pair(server.link);
     visitor.link.handTo(this.#passingTo(server.link, "the client"));
