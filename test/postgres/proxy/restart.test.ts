@@ -116,6 +116,12 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("several proxies", () => {
     expect((await proxyStatus(old.ini)).pid).toBe(next.child.pid);
   });
 
+  test("a successor that cannot share the port says what that takes", async () => {
+    const old = await proxyForTest(server);
+    old.configure({ settings: { so_reuseport: 1 } });
+    await expect(successorOf(old)).rejects.toThrow("both must set so_reuseport, and run as the same user");
+  });
+
   test("when a successor is called off, the old proxy takes its files back", async () => {
     const old = await proxyForTest(server, { settings: { so_reuseport: 1, pidfile: "pid" } });
     await (await successorOf(old)).stop();

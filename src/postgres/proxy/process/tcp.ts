@@ -57,8 +57,13 @@ async function listenOnEach(
       );
       listeners.push({ name, close: () => (so_reuseport ? leaveReused(server) : void server.close()) });
     } catch (error) {
+      const code = codeOf((error as Error).cause);
+      if (so_reuseport && code === "EADDRINUSE") {
+        const advice = "To share the port, both must set so_reuseport, and run as the same user.";
+        throw new FairgateError("FAIRGATE_CONFIG", `${messageOf(error)} ${advice}`);
+      }
       // Many hosts have no IPv6.
-      if (!ipv6Only || !/^E(ADDRNOTAVAIL|AFNOSUPPORT)$/.test(codeOf((error as Error).cause))) throw error;
+      if (!ipv6Only || !/^E(ADDRNOTAVAIL|AFNOSUPPORT)$/.test(code)) throw error;
       missing = error;
     }
   }
