@@ -66,6 +66,8 @@ export async function serve(read: () => Config, options: ServeOptions = {}): Pro
   function reload(): Config {
     try {
       const next = read();
+      if (config.hasKeys && !next.hasKeys)
+        throw new Error("the file now has no key of [pgbouncer]; is it empty or half written?");
       takeUp(next);
       const fixed = settingNames.filter(isFixedAtStart);
       for (const name of fixed.filter((name) => String(next.settings[name]) !== String(settings[name]))) {

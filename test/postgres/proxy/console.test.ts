@@ -295,6 +295,10 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("running a proxy", () => {
     await expect(proxy.admin("RELOAD")).rejects.toThrow(
       `the old config stays: ${proxy.ini}:3: pool_mode must be one of`,
     );
+    for (const cutShort of ["", "[databases]\n"]) {
+      writeFileSync(proxy.ini, cutShort);
+      await expect(proxy.admin("RELOAD")).rejects.toThrow("empty or half written");
+    }
     expect(await client.value("SELECT current_database()")).toBe("appdb");
     proxy.configure({ settings, databases: { appdb: "dbname=postgres", "*": "" } });
     await proxy.admin("RELOAD");

@@ -32,6 +32,8 @@ import { type Kind, readValue } from "./values.js";
 /** Everything that a config file says, with the files that it names already read. It never changes. */
 export interface Config {
   readonly settings: Settings;
+  /** The text gives some key of [pgbouncer]. One that is empty or half written does not. */
+  readonly hasKeys: boolean;
   /** By the name that clients ask for. `*` stands for any other. */
   readonly databases: ReadonlyMap<string, DatabaseEntry>;
   readonly users: ReadonlyMap<string, UserEntry>;
@@ -101,7 +103,7 @@ export function parseConfig(text: string, file: string): Config {
     clientTls: clientTls(settings, placeOf, warnings),
     serverSecurity: serverSecurity(settings, placeOf),
   };
-  return { settings, databases, users, peers, ...logins, ...tls, warnings };
+  return { settings, hasKeys: written.size > 0, databases, users, peers, ...logins, ...tls, warnings };
 }
 
 /** The config after the console's SET. It reads only the files that the key bears on, and throws as `parseConfig` does. */
