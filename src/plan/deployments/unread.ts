@@ -58,8 +58,10 @@ const deploys =
 export function signOfDeployment({ folder }: Context): Figure | undefined {
   const candidates = folder
     .files()
-    .filter((path) => /\.(tf|ya?ml|sh)$|Makefile$/.test(path) && !/\b(test|e2e)/.test(path));
-  const path = candidates.find((file) => deploys.test(folder.glance(file)));
+    .filter((path) => /\.(tf|ya?ml|sh)$|(Make|Proc)file$/.test(path) && !/\b(test|e2e)/.test(path));
+  const path = candidates.find(
+    (file) => /compose\.ya?ml$|Procfile$/.test(file) || deploys.test(folder.glance(file)),
+  );
   return path ? figure("unknown", [path], `${path} gives no count that could be used`) : undefined;
 }
 
