@@ -1,7 +1,6 @@
-import type { Server } from "./budgets/server.js";
 import { type Client, instancesAt } from "./clients.js";
-import { cureFor, type Replan } from "./cure.js";
-import { type Amount, type Figure, plus, times, weight } from "./figure.js";
+import { cureFor, type ServerLoad } from "./cure.js";
+import { type Amount, plus, times, weight } from "./figure.js";
 import type { Context } from "./model.js";
 import { libraries } from "./pools/libraries.js";
 import { fileOf, textOf, type Value } from "./value.js";
@@ -16,13 +15,9 @@ export interface Facts {
   readonly holdMs?: number;
 }
 
-export interface Case {
-  readonly server: Server;
-  readonly clients: readonly Client[];
-  readonly budget: Figure;
+export interface Case extends ServerLoad {
   readonly verdict: Verdict;
   readonly facts: Facts;
-  readonly replan: Replan;
 }
 
 /** A rule of thumb for an idle PostgreSQL backend's own memory. */

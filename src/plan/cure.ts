@@ -1,8 +1,7 @@
 /** Finds a change that makes a server fit. It is applied and planned again before it is offered. */
-import type { Case } from "./advice.js";
 import type { Server } from "./budgets/server.js";
 import { type Client, clientOf } from "./clients.js";
-import { figure, weight } from "./figure.js";
+import { type Figure, figure, weight } from "./figure.js";
 import { libraries } from "./pools/libraries.js";
 import { totalOf, type Verdict } from "./verdict.js";
 
@@ -14,6 +13,14 @@ export interface Change {
 
 /** The server's verdict after these changes. */
 export type Replan = (changes: readonly Change[]) => Verdict;
+
+/** A server, and the clients that reach it. */
+export interface ServerLoad {
+  readonly server: Server;
+  readonly clients: readonly Client[];
+  readonly budget: Figure;
+  readonly replan: Replan;
+}
 
 /** What holds a client to `size`, if it is larger. */
 function shrink(client: Client, size: number, ofInstances: boolean): Change[] {
@@ -46,7 +53,7 @@ function shrink(client: Client, size: number, ofInstances: boolean): Change[] {
 }
 
 /** The largest size that fits if nothing exceeds it. What is smaller already stays as it is. */
-export function cureFor({ server, clients, budget, replan }: Case): string[] {
+export function cureFor({ server, clients, budget, replan }: ServerLoad): string[] {
   const { rollout } = totalOf(clients);
   if (typeof budget.value !== "number" || rollout === "unknown") return [];
   const replicas = Number(server.service?.instances.value ?? 1);

@@ -69,8 +69,15 @@ export function recognize(service: Service, context: Context): Server | "tool" |
     kind === "pgbouncer" || kind === "fairgate-proxy"
       ? poolerConfiguration(service, words, context)
       : containerConfiguration(kind, service, words, context);
+  const settings = new Map(configuration.settings);
+  const tunesItself = /^(timescaledb|spilo)/.test(image) && !textOf(service.env.stated("NO_TS_TUNE"));
+  if (tunesItself && !settings.has("max_connections"))
+    settings.set(
+      "max_connections",
+      unknown(`${image} sets max_connections by the machine's memory`, [service.place]),
+    );
   const isTidb = image === "tidb" || names.includes("tidb-server");
-  return { name: service.name, kind, service, isTidb, ...configuration };
+  return { name: service.name, kind, service, isTidb, ...configuration, settings };
 }
 
 const looseNames: Record<Engine | "pgbouncer", RegExp> = {
