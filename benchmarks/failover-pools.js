@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { open } from "fairgate";
 import { Pool } from "fairgate/pg";
 import pg from "pg";
-import { findConsole, stopProxy } from "../dist/postgres/proxy/control.js";
+import { findConsole, stopProxy } from "../dist/postgres/proxy/control/control.js";
 
 /** Callers are to stay queued for longer than a failover takes. */
 const patient = { max: 10, acquireTimeoutMs: 30_000 };

@@ -1,6 +1,6 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
 import type { UrlFlags } from "../postgres/proxy/config/from-url.js";
-import type { ServeOptions } from "../postgres/proxy/serve.js";
+import type { ServeOptions } from "../postgres/proxy/process/serve.js";
 import { reportFailure, wrongUse } from "./failure.js";
 import { wholeNumber } from "./flags.js";
 
@@ -84,6 +84,6 @@ async function run(target: string | undefined, flags: Flags): Promise<void> {
   }
   // A URL may hold a password, which `ps` would show for as long as the proxy runs.
   if (isUrl) process.title = `fairgate proxy --port ${port ?? 6432}`;
-  const { serve } = await import("../postgres/proxy/serve.js");
+  const { serve } = await import("../postgres/proxy/process/serve.js");
   process.exit(await serve(read, flags).then(() => 0, reportFailure));
 }

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { duration, printable } from "../core/text.js";
-import type { ProxyStatus } from "../postgres/proxy/control.js";
+import type { ProxyStatus } from "../postgres/proxy/control/control.js";
 import type { BrokerStatus } from "../sqlite/control/broker-control.js";
 import type { Holder } from "../sqlite/transport/messages.js";
 import { toJson } from "./json.js";
@@ -14,7 +14,7 @@ export function addStatusCommand(program: Command): void {
     .option("--json", "print one JSON document")
     .action(async (target: string, options: { json?: true }) => {
       const status = isProxyTarget(target)
-        ? await (await import("../postgres/proxy/control.js")).proxyStatus(target)
+        ? await (await import("../postgres/proxy/control/control.js")).proxyStatus(target)
         : await (await import("../sqlite/control/broker-control.js")).brokerStatus(target);
       process.stdout.write(`${options.json ? toJson(status) : describe(target, status)}\n`);
     });

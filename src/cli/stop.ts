@@ -10,7 +10,7 @@ export function addStopCommand(program: Command): void {
     .option("--json", "print one JSON document")
     .action(async (target: string, options: { json?: true }) => {
       const [kind, stopped] = isProxyTarget(target)
-        ? ["proxy", await (await import("../postgres/proxy/control.js")).stopProxy(target)]
+        ? ["proxy", await (await import("../postgres/proxy/control/control.js")).stopProxy(target)]
         : ["broker", await (await import("../sqlite/control/broker-control.js")).stopBroker(target)];
       const sentence = `${stopped ? `Stopped the ${kind}` : `No ${kind} is running`} for ${nameOf(target)}.`;
       process.stdout.write(`${options.json ? toJson({ stopped }) : sentence}\n`);

@@ -1,5 +1,5 @@
 /**
- * The lock of a home. Node has no call for one, so the native library takes it, or else either SQLite driver does.
+ * The lock of a runtime folder. Node has no call for one, so the native library takes it, or else either SQLite driver does.
  * Both lock the same byte of an empty file, so each keeps the other out, and the first release, which had only SQLite.
  */
 import { closeSync, constants, openSync } from "node:fs";
@@ -8,7 +8,7 @@ import { join } from "node:path";
 import { getSystemErrorName } from "node:util";
 import { messageOf } from "../core/errors.js";
 import { type SystemCalls, systemCallsOrNone } from "../core/native-library.js";
-import { type Home, makeHome, Unavailable } from "./home.js";
+import { type RuntimeDir, makeRuntimeDir, Unavailable } from "./runtime-dir.js";
 
 type Driver = new (file: string) => { exec(sql: string): unknown; close(): unknown };
 type Locker = (path: string, waitMs: number) => (() => void) | undefined;
@@ -75,10 +75,10 @@ export function prepareLock(): Locker {
 }
 
 /** Gives the function that lets the lock go, or undefined if another process still has it after `waitMs`. */
-export function takeLock(home: Home, waitMs: number): (() => void) | undefined {
+export function takeLock(runtimeDir: RuntimeDir, waitMs: number): (() => void) | undefined {
   const lock = prepareLock();
-  const path = join(home.folder, "lock");
-  makeHome(home);
+  const path = join(runtimeDir.folder, "lock");
+  makeRuntimeDir(runtimeDir);
   try {
     return lock(path, waitMs);
   } catch (error) {

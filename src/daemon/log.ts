@@ -1,7 +1,7 @@
 import { appendFileSync, readFileSync, renameSync, statSync, writeSync } from "node:fs";
 import { join } from "node:path";
 import { printable } from "../core/text.js";
-import type { Home } from "./home.js";
+import type { RuntimeDir } from "./runtime-dir.js";
 
 export type Log = (message: string) => void;
 
@@ -20,8 +20,8 @@ export const logToStderr: Log = (message) => {
 };
 
 /** A log of at most two files of 1 MiB. */
-export function logToFile(home: Home): Log {
-  const path = join(home.folder, "log");
+export function logToFile(runtimeDir: RuntimeDir): Log {
+  const path = join(runtimeDir.folder, "log");
   return (message) => {
     try {
       if ((statSync(path, { throwIfNoEntry: false })?.size ?? 0) > maxLogBytes) renameSync(path, `${path}.1`);
@@ -33,10 +33,10 @@ export function logToFile(home: Home): Log {
 }
 
 /** The last thing that the process `pid` logged, if anything, as a clause. */
-export function lastWords(home: Home, pid: number): string | undefined {
+export function lastWords(runtimeDir: RuntimeDir, pid: number): string | undefined {
   try {
     const mark = ` [${String(pid)}] `;
-    const lines = readFileSync(join(home.folder, "log"), "utf8").split("\n");
+    const lines = readFileSync(join(runtimeDir.folder, "log"), "utf8").split("\n");
     const last = lines.findLast((text) => text.includes(mark));
     return last && printable(last.slice(last.indexOf(mark) + mark.length), 500).replace(/\.$/, "");
   } catch {

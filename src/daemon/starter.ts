@@ -8,7 +8,7 @@ import type * as ChildProcesses from "node:child_process";
 import { closeSync, existsSync, lstatSync, mkdirSync, openSync, rmdirSync } from "node:fs";
 import { join } from "node:path";
 import { codeOf, messageOf } from "../core/errors.js";
-import { type Home, isMine, makeHome, Unavailable } from "./home.js";
+import { type RuntimeDir, isMine, makeRuntimeDir, Unavailable } from "./runtime-dir.js";
 import { bareEnvironment, inheritableDescriptors, neutralEnvironment } from "./inheritance.js";
 import { lastWords } from "./log.js";
 
@@ -30,18 +30,18 @@ function isOutsideSignal(signal: string | null): boolean {
 }
 
 export class Starter {
-  readonly #home: Home;
+  readonly #runtimeDir: RuntimeDir;
   readonly #program: Program;
   #marker: string | undefined;
   #failure: string | undefined;
 
-  constructor(home: Home, program: Program) {
-    this.#home = home;
+  constructor(runtimeDir: RuntimeDir, program: Program) {
+    this.#runtimeDir = runtimeDir;
     this.#program = program;
   }
 
   /** Call this each time that nothing answers. Throws `Unavailable` once starting has failed. */
-  nudge(): void {
+  startIfNeeded(): void {
     if (this.#failure !== undefined) throw new Unavailable(this.#failure);
     const { script } = this.#program;
     if (script === undefined || !existsSync(script)) {
@@ -64,12 +64,12 @@ export class Starter {
   }
 
   #claim(): boolean {
-    const mine = isMine(this.#home);
-    if (mine) makeHome(this.#home);
+    const mine = isMine(this.#runtimeDir);
+    if (mine) makeRuntimeDir(this.#runtimeDir);
     // Root makes nothing in another user's folder, so root's clients agree among themselves elsewhere.
     const marker = mine
-      ? join(this.#home.folder, "starting")
-      : `/tmp/fairgate-starting-${Buffer.from(this.#home.folder).toString("base64url").slice(-200)}`;
+      ? join(this.#runtimeDir.folder, "starting")
+      : `/tmp/fairgate-starting-${Buffer.from(this.#runtimeDir.folder).toString("base64url").slice(-200)}`;
     const found = lstatSync(marker, { throwIfNoEntry: false });
     if (found) {
       // Anybody can make that name in /tmp, and keep it fresh.
@@ -89,7 +89,7 @@ export class Starter {
   #spawn(script: string): void {
     const { spawn }: typeof ChildProcesses = process.getBuiltinModule("node:child_process");
     const { nodeFlags, args, needsEnvironment = true } = this.#program;
-    const mine = isMine(this.#home);
+    const mine = isMine(this.#runtimeDir);
     // Anything inherited, a pipe or a lock above all, would keep others waiting for this process too. Node cannot
     // close a descriptor for its child, but it can put another in its place.
     const covered = inheritableDescriptors();
@@ -104,7 +104,7 @@ export class Starter {
         stdio,
         cwd: "/",
         env: mine && needsEnvironment ? neutralEnvironment() : bareEnvironment(mine),
-        ...(!mine && this.#home.owner),
+        ...(!mine && this.#runtimeDir.owner),
       });
     } finally {
       closeSync(nothing);
@@ -116,8 +116,8 @@ export class Starter {
       // It exits with 0 when another has the lock.
       if (status === 0 || isOutsideSignal(signal)) return;
       this.#failure =
-        lastWords(this.#home, child.pid ?? 0) ??
-        `${script} ended with ${signal ?? `status ${String(status)}`} when run as uid ${String(this.#home.owner.uid)}`;
+        lastWords(this.#runtimeDir, child.pid ?? 0) ??
+        `${script} ended with ${signal ?? `status ${String(status)}`} when run as uid ${String(this.#runtimeDir.owner.uid)}`;
     });
   }
 }

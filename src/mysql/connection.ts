@@ -19,7 +19,7 @@ import { Alarm, now } from "../core/alarm.js";
 import type { BatchResult } from "../core/database.js";
 import { codeOf, FairgateError, type Outcome } from "../core/errors.js";
 import { duration } from "../core/text.js";
-import { graceMs, type Pooled, type Watcher } from "../pool/connection.js";
+import { graceMs, type PooledConnection, type Watcher } from "../pool/connection.js";
 import { connectionLost, ranTooLong } from "../pool/failures.js";
 import { endedByStatement, errnoOf, isAnswer, isReadOnly, leftOpen, queryInterrupted } from "./errors.js";
 import type { Link } from "./server.js";
@@ -56,7 +56,7 @@ interface Stop {
   killing?: Promise<void>;
 }
 
-export class Connection implements Pooled {
+export class MysqlConnection implements PooledConnection {
   readonly closed: Promise<void>;
   readonly events = new EventEmitter().on("error", () => undefined);
   readonly withoutLiterals = withoutLiterals;
@@ -64,7 +64,7 @@ export class Connection implements Pooled {
   statementTimeoutMs = 0;
   quiet = true;
   inTransaction = false;
-  spoiledBy: Error | undefined;
+  abortedBy: Error | undefined;
   lastQuery: string | undefined;
   /** When the last statement ended, or the running one began. */
   since = now();
@@ -111,12 +111,12 @@ export class Connection implements Pooled {
     this.quiet = false;
     const [step] = steps;
     const wasInside = this.inTransaction;
-    if (!step || steps.length > 1 || step.before || step.commitsMidway || this.spoiledBy)
+    if (!step || steps.length > 1 || step.before || step.commitsMidway || this.abortedBy)
       return this.#finish(steps, limitMs, wasInside);
     // Nearly every exchange is one statement that goes well, and it costs one promise.
     return new Promise((resolve) => {
       const succeed = (result: BatchResult): void => {
-        if (this.#stop || this.#surprised(step, wasInside)) {
+        if (this.#stop || this.#changedTransaction(step, wasInside)) {
           resolve(this.#finish(steps, limitMs, wasInside, Promise.resolve(result)));
         } else {
           this.#becomeQuiet();
@@ -181,7 +181,7 @@ export class Connection implements Pooled {
 
   #checkMayRun({ sql }: Step): void {
     if (this.#stop) throw this.#stop.reason("rolled-back");
-    if (this.spoiledBy && sql !== "ROLLBACK") throw this.spoiledBy;
+    if (this.abortedBy && sql !== "ROLLBACK") throw this.abortedBy;
   }
 
   /** `sent` is the answer to a lone step that has gone already. */
@@ -196,8 +196,8 @@ export class Connection implements Pooled {
     try {
       for (const step of steps) {
         const result = await (sent ?? this.#run(step, limitMs));
-        if (step.sql === "ROLLBACK") this.spoiledBy = undefined;
-        if (this.#surprised(step, inside)) throw inside ? this.#ended() : leftOpen();
+        if (step.sql === "ROLLBACK") this.abortedBy = undefined;
+        if (this.#changedTransaction(step, inside)) throw inside ? this.#ended() : leftOpen();
         // SLEEP and its like answer a KILL with a value.
         if (this.#stop?.sent && step.hidesKill)
           throw this.#stop.reason(step.writes ? this.#unconfirmed : "rolled-back");
@@ -216,7 +216,7 @@ export class Connection implements Pooled {
   }
 
   /** `step` has begun or ended a transaction, and was not meant to. */
-  #surprised(step: Step, wasInside: boolean): boolean {
+  #changedTransaction(step: Step, wasInside: boolean): boolean {
     return wasInside !== this.inTransaction && !step.mayCommit && !step.begins;
   }
 
@@ -296,7 +296,7 @@ export class Connection implements Pooled {
   async #failed(error: Error, step: Step | undefined, limitMs: number): Promise<Error> {
     const ours = error instanceof FairgateError;
     if (!ours && !isAnswer(error)) this.cut(error);
-    if (error === this.spoiledBy) {
+    if (error === this.abortedBy) {
       if (this.#stop) await this.#recover(limitMs);
       return error;
     }
@@ -309,7 +309,7 @@ export class Connection implements Pooled {
     if (isReadOnly(error)) this.watcher?.readOnly();
     // A procedure may have committed before it failed.
     if (codeOf(error) !== "ER_LOCK_DEADLOCK" && (await this.#markIsGone(limitMs))) return this.#ended(shown);
-    return !wasInside || this.inTransaction || step?.mayCommit ? shown : this.#spoil(shown);
+    return !wasInside || this.inTransaction || step?.mayCommit ? shown : this.#markAborted(shown);
   }
 
   /** MY1 and MY3. */
@@ -322,19 +322,19 @@ export class Connection implements Pooled {
     } catch (error) {
       if (!this.lost) this.cut(error as Error);
     }
-    if (this.spoiledBy) this.inTransaction = inside;
+    if (this.abortedBy) this.inTransaction = inside;
   }
 
   /** A statement has ended its transaction, or may have. */
   #ended(cause?: Error): Error {
-    return this.#spoil(
+    return this.#markAborted(
       this.lost ? connectionLost(cause ?? this.lost, "unknown", "MySQL") : endedByStatement(cause),
     );
   }
 
-  #spoil(error: Error): Error {
+  #markAborted(error: Error): Error {
     this.inTransaction = true;
-    return (this.spoiledBy = error);
+    return (this.abortedBy = error);
   }
 
   #becomeQuiet(): void {
@@ -345,7 +345,7 @@ export class Connection implements Pooled {
       this.#side.heardAt = this.since;
     }
     while (this.#whenQuiet.length > 0) this.#whenQuiet.pop()?.();
-    this.watcher?.stirred();
+    this.watcher?.activityChanged();
   }
 
   #ring(): void {

@@ -1,5 +1,5 @@
-import { type Dialect, transactionBracket } from "../pool/database/dialect.js";
-import type { Connection } from "./connection.js";
+import { type Dialect, transactionSteps } from "../pool/database/dialect.js";
+import type { MysqlConnection } from "./connection.js";
 import { isAnswer, isConflict, isUndetermined } from "./errors.js";
 import { migrate } from "./migrate.js";
 import type { Server } from "./server.js";
@@ -7,7 +7,7 @@ import { command, type Step, Steps } from "./steps.js";
 
 export function dialectOf(server: Server): Dialect {
   const steps = new Steps(server);
-  const plain = transactionBracket(command);
+  const plain = transactionSteps(command);
   // TiDB refuses SERIALIZABLE.
   const isolated =
     server.flavor === "tidb"
@@ -28,7 +28,7 @@ export function dialectOf(server: Server): Dialect {
     stepOf: (sql, params, rows, place) => steps.one(sql, params, rows, place),
     scriptSteps: (script) => steps.script(script, false),
     migrate: (session, call, migrations) => migrate(session, call, migrations, steps),
-    exchange: (connection: Connection, sent: readonly Step[], _, limitMs) =>
+    exchange: (connection: MysqlConnection, sent: readonly Step[], _, limitMs) =>
       connection.exchange(sent, limitMs),
     isAnswer,
     isConflict,

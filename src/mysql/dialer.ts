@@ -2,13 +2,13 @@
 import { onAbort } from "../core/abort-watch.js";
 import { codeOf, FairgateError } from "../core/errors.js";
 import { duration } from "../core/text.js";
-import { type Answers, Dialer, isPassing, type Trouble } from "../pool/dialer.js";
+import { type DialListener, Dialer, isPassing, type FailureKind } from "../pool/dialer.js";
 import { isServerFull, terminated } from "../pool/failures.js";
 import type { Settings } from "../pool/settings.js";
 import { socketTo } from "../servers/mysql-socket.js";
 import type { MysqlHost, MysqlLogin } from "../servers/mysql-url.js";
 import { withAdvice } from "../servers/mysql.js";
-import { Connection } from "./connection.js";
+import { MysqlConnection } from "./connection.js";
 import { firstRow, logIn, type Server, timedOut } from "./server.js";
 import { SideChannel } from "./side-channel.js";
 
@@ -24,7 +24,7 @@ function noneWritable(cause: unknown): FairgateError {
   return new FairgateError("FAIRGATE_CONNECTION_LOST", message, "not-started", { cause });
 }
 
-export class MysqlDialer extends Dialer<Connection> {
+export class MysqlDialer extends Dialer<MysqlConnection> {
   readonly #login: MysqlLogin;
   readonly #settings: Settings;
   /** The one to try first comes first. */
@@ -35,7 +35,7 @@ export class MysqlDialer extends Dialer<Connection> {
   /** The last host that was found writable. */
   #primary: Route | undefined;
 
-  constructor(login: MysqlLogin, settings: Settings, answers: Answers<Connection>) {
+  constructor(login: MysqlLogin, settings: Settings, answers: DialListener<MysqlConnection>) {
     super(answers);
     this.#login = login;
     this.#settings = settings;
@@ -43,7 +43,7 @@ export class MysqlDialer extends Dialer<Connection> {
     this.#limitMs = login.hosts.length > 1 ? 2000 : settings.loginTimeoutMs;
   }
 
-  protected async logIn(signal: AbortSignal): Promise<Connection> {
+  protected async logIn(signal: AbortSignal): Promise<MysqlConnection> {
     const routes = [...this.#routes];
     if (this.#equals && routes[0]) this.#putLast(routes[0]);
     const failures: unknown[] = [];
@@ -70,10 +70,10 @@ export class MysqlDialer extends Dialer<Connection> {
     if (readOnly && !this.#primary && !full) return await this.#connect(readOnly, signal);
     this.#limitMs = Math.min(this.#limitMs * 2, this.#settings.loginTimeoutMs);
     if (readOnly && !full) throw noneWritable(failures[0]);
-    throw full ?? failures.find((error) => this.troubleOf(error, true) === "refused") ?? failures[0];
+    throw full ?? failures.find((error) => this.failureKindOf(error, true) === "refused") ?? failures[0];
   }
 
-  protected troubleOf(error: unknown, everConnected: boolean): Trouble {
+  protected failureKindOf(error: unknown, everConnected: boolean): FailureKind {
     const hungUp =
       codeOf(error) === "HANDSHAKE_SSL_ERROR" && /disconnected|ECONNRESET/.test((error as Error).message);
     return hungUp || passing.test(codeOf(error)) || isPassing(error, everConnected)
@@ -85,7 +85,7 @@ export class MysqlDialer extends Dialer<Connection> {
     this.#routes = [...this.#routes.filter((other) => other !== route), route];
   }
 
-  async #connect({ host, side }: Route, signal: AbortSignal): Promise<Connection> {
+  async #connect({ host, side }: Route, signal: AbortSignal): Promise<MysqlConnection> {
     if (signal.aborted) throw terminated();
     const socket = socketTo(host);
     const limitMs = this.#limitMs;
@@ -98,7 +98,7 @@ export class MysqlDialer extends Dialer<Connection> {
     try {
       const link = await Promise.race([logIn(socket, this.#login, host), givenUp]);
       await Promise.race([firstRow(link.client, this.#setUpSql(link.server)), givenUp]);
-      return new Connection(link, side, this.#settings.deadPeerTimeoutMs, signal);
+      return new MysqlConnection(link, side, this.#settings.deadPeerTimeoutMs, signal);
     } catch (error) {
       socket.destroy();
       throw Object.assign(error as Error, { message: withAdvice(codeOf(error), (error as Error).message) });

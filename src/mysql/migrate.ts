@@ -10,7 +10,7 @@ import type { Migration, Row } from "../core/database.js";
 import { FairgateError } from "../core/errors.js";
 import type { CallSettings } from "../core/options.js";
 import { printable } from "../core/text.js";
-import { type Runner, transactionBracket } from "../pool/database/dialect.js";
+import { type Runner, transactionSteps } from "../pool/database/dialect.js";
 import { command, type Step, type Steps } from "./steps.js";
 
 const longestName = 255;
@@ -97,12 +97,13 @@ class Run {
   async lock(): Promise<void> {
     // The server would keep the lock of a frozen or vanished process for eight hours.
     const idleSeconds = Math.min(Math.ceil(this.#call.idleInTransactionTimeoutMs / 1000), yearSeconds);
-    if (idleSeconds > 0) await this.#send({ ...command(`SET wait_timeout = ${idleSeconds}`), soils: true });
+    if (idleSeconds > 0)
+      await this.#send({ ...command(`SET wait_timeout = ${idleSeconds}`), leavesState: true });
     // MariaDB has no endless wait, and TiDB gives up after an hour.
     const step = {
       ...command(`SELECT GET_LOCK(${lockName}, ${yearSeconds}) AS got`),
       hidesKill: true,
-      soils: true,
+      leavesState: true,
     };
     for (let got: unknown = 0; got !== 1;) {
       got = (await this.#send(step))[0]?.got;
@@ -179,7 +180,7 @@ class Run {
   }
 
   async #atomically(work: () => Promise<unknown>): Promise<void> {
-    await this.#session.within(transactionBracket(command), this.#call, work);
+    await this.#session.within(transactionSteps(command), this.#call, work);
     this.stored = true;
   }
 
@@ -202,7 +203,7 @@ function resumeAt({ name, steps }: Pending, row: Row | undefined): number {
   if (row.digest !== "" && digestOf(applied) !== row.digest)
     throw stuck("those have been edited since", `Put them back, or ${startOver}`);
   const firstTied = steps.slice(done).find((step) => step.readsHistory === true || step.writes === "inserts");
-  if (applied.some((step) => step.soils) || (done > 0 && firstTied?.readsHistory))
+  if (applied.some((step) => step.leavesState) || (done > 0 && firstTied?.readsHistory))
     throw stuck("the rest may need the session that those set up", `To start it again, ${startOver}`);
   if (row.running === 0) return done;
   throw stuck(

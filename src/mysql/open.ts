@@ -5,11 +5,11 @@ import { numberOption, withTimeouts } from "../core/options.js";
 import { printable } from "../core/text.js";
 import { checkOptions, defaultStatementTimeoutMs, openOn } from "../pool/database/open.js";
 import { warn } from "../pool/failures.js";
-import { Lender } from "../pool/lender.js";
+import { PoolCore } from "../pool/pool-core.js";
 import type { Settings } from "../pool/settings.js";
 import { parseAddress } from "../servers/address.js";
 import { type MysqlLogin, mysqlLogin } from "../servers/mysql-url.js";
-import type { Connection } from "./connection.js";
+import type { MysqlConnection } from "./connection.js";
 import { dialectOf } from "./dialect.js";
 import { MysqlDialer } from "./dialer.js";
 import { mysql2 } from "./server.js";
@@ -27,10 +27,10 @@ export async function openMysql(url: string, options: OpenOptions = {}): Promise
   const login = { ...given, options: { ...given.options, ...driverOptions(given) } };
   const settings = settingsFrom(options, address.label.replace(/^\w+:\/\//, ""), login);
   mysql2();
-  const lender = new Lender<Connection>(settings, {
+  const core = new PoolCore<MysqlConnection>(settings, {
     source: (answers) => ({ dialer: new MysqlDialer(login, settings, answers) }),
   });
-  return await openOn(lender, settings, ({ link }) => dialectOf(link.server));
+  return await openOn(core, settings, ({ link }) => dialectOf(link.server));
 }
 
 function driverOptions({ others }: MysqlLogin): ConnectionOptions {
@@ -62,13 +62,13 @@ function settingsFrom(options: OpenOptions, target: string, login: MysqlLogin): 
     statementTimeoutMs: defaultStatementTimeoutMs,
     idleInTransactionTimeoutMs: 30_000,
   };
-  const terms = { ...withTimeouts(defaults, options), leakAfterMs: 0 };
+  const leaseTimeouts = { ...withTimeouts(defaults, options), leakAfterMs: 0 };
   const deadPeerTimeoutMs = numberOption("deadPeerTimeoutMs", options.deadPeerTimeoutMs, 10_000);
   if (deadPeerTimeoutMs > 0) numberOption("deadPeerTimeoutMs", deadPeerTimeoutMs, 0, 100);
   return {
     target,
     user: login.options.user ?? "",
-    terms,
+    leaseTimeouts,
     max: numberOption("max", options.max, 10, 1, 100_000),
     min: 0,
     maxWaiting: numberOption("maxWaiting", options.maxWaiting, 10_000, 1, 1_000_000),
@@ -76,7 +76,7 @@ function settingsFrom(options: OpenOptions, target: string, login: MysqlLogin): 
     maxLifetimeMs: numberOption("maxLifetimeMs", options.maxLifetimeMs, 1_800_000),
     idleTimeoutMs: 10_000,
     deadPeerTimeoutMs,
-    loginTimeoutMs: Math.max(terms.acquireTimeoutMs, deadPeerTimeoutMs || 10_000, 2000),
+    loginTimeoutMs: Math.max(leaseTimeouts.acquireTimeoutMs, deadPeerTimeoutMs || 10_000, 2000),
     allowExitOnIdle: true,
   };
 }

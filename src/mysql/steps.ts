@@ -68,7 +68,7 @@ function traitsOf(statement: Outline): Parsed["traits"] {
     sql,
     writes: /^(insert|replace)$/.test(verb) ? "inserts" : changes,
     commitsMidway: /^(call|execute|drop(?! temporary)|create or replace table|begin not|batch) /.test(head),
-    soils: leavesState || uses.has("lock") || uses.has("assignment"),
+    leavesState: leavesState || uses.has("lock") || uses.has("assignment"),
     hidesKill: uses.has("wait"),
     readsHistory: uses.has("history"),
   };
@@ -90,7 +90,7 @@ export class Steps {
       places.add(place);
     }
     const values = bind(params, statement);
-    const { writes, commitsMidway, soils, hidesKill } = traits;
+    const { writes, commitsMidway, leavesState, hidesKill } = traits;
     const text = place === "read" && this.#server.flavor === "tidb" ? checkedAtCommit(statement) : traits.sql;
     return {
       sql: text,
@@ -98,7 +98,7 @@ export class Steps {
       values,
       writes,
       commitsMidway,
-      soils,
+      leavesState,
       hidesKill,
       isLarge: this.#checkSize(text, values),
     };

@@ -1,26 +1,36 @@
 import { FairgateError } from "../core/errors.js";
-import type { Facts } from "./advice.js";
+import type { Facts } from "./verdict/advice.js";
 import { budgetOf } from "./budgets/budget.js";
 import { outsideServer } from "./budgets/recognize.js";
 import type { Server } from "./budgets/server.js";
-import { type Client, clientOf } from "./clients.js";
-import type { Replan } from "./cure.js";
+import { type Client, clientOf } from "./demand/clients.js";
+import type { Replan } from "./verdict/fix.js";
 import { discover, undeployed } from "./deployments/discover.js";
 import { readManifests } from "./deployments/manifests.js";
 import { signOfDeployment, together } from "./deployments/unread.js";
-import { figure } from "./figure.js";
+import { figure } from "./model/figure.js";
 import type { Document } from "./files/document.js";
 import { Folder } from "./files/folder.js";
-import { type Context, type Deployment, type Engine, looseService, type Service } from "./model.js";
-import { Notes } from "./notes.js";
-import { addedClients, type Overrides, overridesName, readOverrides, stated } from "./overrides.js";
+import { type Context, type Deployment, type Engine, looseService, type Service } from "./model/model.js";
+import { Notes } from "./model/notes.js";
+import { addedClients, type Overrides, overridesName, readOverrides, stated } from "./demand/overrides.js";
 import { nowhere, parseAddress } from "./pools/address.js";
 import { Projects } from "./pools/projects.js";
-import { assess, type Report, reportOn } from "./report.js";
-import { engineOfServer, isLocal, route } from "./routing.js";
-import { type Survey, Surveyor } from "./survey.js";
-import { entriesOf, fileOf, firstStated, get, itemsOf, nothing, scalar, textOf, unknown } from "./value.js";
-import { worstOf } from "./verdict.js";
+import { assess, type Report, reportOn } from "./verdict/report.js";
+import { engineOfServer, isLocal, route } from "./demand/routing.js";
+import { type Survey, Surveyor } from "./demand/survey.js";
+import {
+  entriesOf,
+  fileOf,
+  firstStated,
+  get,
+  itemsOf,
+  nothing,
+  scalar,
+  textOf,
+  unknown,
+} from "./model/value.js";
+import { worstOf } from "./verdict/verdict.js";
 
 // The build bundles this folder with its parsers, so the command imports from this file alone.
 export { decode, Document } from "./files/document.js";

@@ -7,7 +7,7 @@ export const graceMs = 2000;
 
 export interface Watcher {
   /** `quiet` may have changed. */
-  stirred(): void;
+  activityChanged(): void;
   lost(error: Error): void;
   readOnly(): void;
   roleChanged(): void;
@@ -16,7 +16,7 @@ export interface Watcher {
   pingListener(): void;
 }
 
-export interface Pooled {
+export interface PooledConnection {
   /** Resolves when the server has hung up, or the socket has been cut. */
   readonly closed: Promise<void>;
   /** Its "error" tells the borrower that it is gone. */
@@ -27,7 +27,7 @@ export interface Pooled {
   readonly awaits: "server" | "statement" | "reader";
   readonly inTransaction: boolean;
   /** The error after which the open transaction cannot commit. */
-  readonly spoiledBy: Error | undefined;
+  readonly abortedBy: Error | undefined;
   /** When the last statement ended. */
   readonly since: number;
   readonly lost: Error | undefined;

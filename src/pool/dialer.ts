@@ -2,7 +2,7 @@
 import { now } from "../core/alarm.js";
 import { backoffMs } from "../core/backoff.js";
 import { codeOf } from "../core/errors.js";
-import type { Pooled } from "./connection.js";
+import type { PooledConnection } from "./connection.js";
 import { isServerFull } from "./failures.js";
 
 const firstPauseMs = 50;
@@ -13,11 +13,11 @@ const longestPauseMs = 1000;
  * - `refused`: the login or the configuration is wrong.
  * - `hook`: the application's own set-up of this connection failed.
  */
-export type Trouble = "unavailable" | "refused" | "hook";
+export type FailureKind = "unavailable" | "refused" | "hook";
 
-export interface Answers<C> {
+export interface DialListener<C> {
   opened(connection: C): void;
-  failed(error: Error, trouble: Trouble): void;
+  failed(error: Error, failureKind: FailureKind): void;
 }
 
 const passing = /^E(CONN\w+|TIMEDOUT|PIPE|AI_AGAIN|(HOST|NET)(UNREACH|DOWN)|AGAIN|MFILE|ADDRNOTAVAIL)$/;
@@ -34,26 +34,26 @@ export function isPassing(error: unknown, everConnected: boolean): boolean {
   );
 }
 
-export abstract class Dialer<C extends Pooled> {
+export abstract class Dialer<C extends PooledConnection> {
   /** Attempts under way. Each counts against `max` until its sockets have closed. */
   pending = 0;
   /** Why the last attempt failed, unless one has succeeded since. */
   lastFailure: Error | undefined;
   /** No attempt starts before this. */
   retryAt = 0;
-  readonly #answers: Answers<C>;
+  readonly #answers: DialListener<C>;
   /** Stops the attempts under way. */
   #stop = new AbortController();
   #failures = 0;
   #everConnected = false;
 
-  constructor(answers: Answers<C>) {
+  constructor(answers: DialListener<C>) {
     this.#answers = answers;
   }
 
   /** Gives up when `signal` fires. */
   protected abstract logIn(signal: AbortSignal): Promise<C>;
-  protected abstract troubleOf(error: unknown, everConnected: boolean): Trouble;
+  protected abstract failureKindOf(error: unknown, everConnected: boolean): FailureKind;
   /** The application's own set-up of a connection. */
   protected prepare?(connection: C, signal: AbortSignal): Promise<void>;
   /** Where a failure calls for a shorter one than usual. */
@@ -85,10 +85,14 @@ export abstract class Dialer<C extends Pooled> {
       await this.prepare?.(connection, signal);
     } catch (error) {
       const lost = signal.aborted || connection?.lost;
-      const trouble = lost ? "unavailable" : connection ? "hook" : this.troubleOf(error, this.#everConnected);
+      const failureKind = lost
+        ? "unavailable"
+        : connection
+          ? "hook"
+          : this.failureKindOf(error, this.#everConnected);
       connection?.close();
       await connection?.closed;
-      this.#failed((signal.aborted && this.lastFailure) || (error as Error), trouble);
+      this.#failed((signal.aborted && this.lastFailure) || (error as Error), failureKind);
       return;
     }
     this.#succeeded(connection);
@@ -102,14 +106,14 @@ export abstract class Dialer<C extends Pooled> {
     this.#answers.opened(connection);
   }
 
-  #failed(error: Error, trouble: Trouble): void {
+  #failed(error: Error, failureKind: FailureKind): void {
     this.pending--;
-    if (trouble !== "hook") {
+    if (failureKind !== "hook") {
       this.lastFailure = error;
       const at = now();
       // Attempts that began together and failed together are one failure.
       if (at >= this.retryAt) {
-        if (trouble === "refused") this.#failures = 0;
+        if (failureKind === "refused") this.#failures = 0;
         const pauseMs = backoffMs(
           this.#failures++,
           firstPauseMs,
@@ -118,6 +122,6 @@ export abstract class Dialer<C extends Pooled> {
         this.retryAt = at + pauseMs * (0.5 + Math.random() / 2);
       }
     }
-    this.#answers.failed(error, trouble);
+    this.#answers.failed(error, failureKind);
   }
 }

@@ -1,9 +1,9 @@
-import type { Pooled } from "./connection.js";
+import type { PooledConnection } from "./connection.js";
 import type { Origin } from "./origin.js";
-import type { Terms } from "./settings.js";
+import type { LeaseTimeouts } from "./settings.js";
 
 /** What a lease needs of its slot. */
-interface Lent<C extends Pooled> {
+interface LeasedSlot<C extends PooledConnection> {
   readonly connection: C;
   readonly lease: Lease<C> | undefined;
   settle(): void;
@@ -11,8 +11,8 @@ interface Lent<C extends Pooled> {
 }
 
 /** A caller's request for a connection. */
-export interface Borrower<C extends Pooled> {
-  readonly terms: Terms;
+export interface Borrower<C extends PooledConnection> {
+  readonly leaseTimeouts: LeaseTimeouts;
   /** Left out where the pool itself holds the connection for one call, which cannot leak. */
   readonly origin: Origin | undefined;
   /** Called once, in the midst of the pool's own work: it may not run the application's code. */
@@ -20,22 +20,22 @@ export interface Borrower<C extends Pooled> {
 }
 
 /** One borrower's right to one connection. */
-export class Lease<C extends Pooled = Pooled> {
+export class Lease<C extends PooledConnection = PooledConnection> {
   readonly connection: C;
-  readonly terms: Terms;
+  readonly leaseTimeouts: LeaseTimeouts;
   readonly origin: Origin | undefined;
   readonly since: number;
   leaksAt: number;
   released = false;
-  readonly #slot: Lent<C>;
+  readonly #slot: LeasedSlot<C>;
 
-  constructor(slot: Lent<C>, { terms, origin }: Borrower<C>, at: number) {
+  constructor(slot: LeasedSlot<C>, { leaseTimeouts, origin }: Borrower<C>, at: number) {
     this.#slot = slot;
     this.connection = slot.connection;
-    this.terms = terms;
+    this.leaseTimeouts = leaseTimeouts;
     this.origin = origin;
     this.since = at;
-    this.leaksAt = origin && terms.leakAfterMs > 0 ? at + terms.leakAfterMs : Infinity;
+    this.leaksAt = origin && leaseTimeouts.leakAfterMs > 0 ? at + leaseTimeouts.leakAfterMs : Infinity;
   }
 
   /** Does nothing the second time, or if the connection has died and been taken back. */

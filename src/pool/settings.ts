@@ -1,7 +1,7 @@
 import type { CallSettings } from "../core/options.js";
 
-/** The terms of one lease. */
-export interface Terms extends CallSettings {
+/** The time limits of one lease. */
+export interface LeaseTimeouts extends CallSettings {
   readonly leakAfterMs: number;
 }
 
@@ -9,7 +9,7 @@ export interface Settings {
   /** host:port/database, for messages. */
   readonly target: string;
   readonly user: string;
-  readonly terms: Terms;
+  readonly leaseTimeouts: LeaseTimeouts;
   readonly max: number;
   readonly min: number;
   readonly maxWaiting: number;

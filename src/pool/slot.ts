@@ -11,7 +11,7 @@
  *      nothing, outside a transaction, is only reported: it may hold a session's lock.
  */
 import { Alarm, now } from "../core/alarm.js";
-import { graceMs, type Pooled, type Watcher } from "./connection.js";
+import { graceMs, type PooledConnection, type Watcher } from "./connection.js";
 import { holderOf } from "./diagnosis.js";
 import { idledTooLong } from "./failures.js";
 import type { Lease } from "./lease.js";
@@ -33,7 +33,7 @@ interface Deadline {
   overdue(slot: Slot, at: number): void;
 }
 
-export interface SlotOwner<C extends Pooled> {
+export interface SlotOwner<C extends PooledConnection> {
   moved(slot: Slot<C>, from: State, to: State, at: number): void;
   /** Whether an idle connection may be closed. */
   aboveMin(): boolean;
@@ -46,7 +46,7 @@ export interface SlotOwner<C extends Pooled> {
   roleChanged(slot: Slot<C>): void;
 }
 
-export class Slot<C extends Pooled = Pooled> implements Watcher {
+export class Slot<C extends PooledConnection = PooledConnection> implements Watcher {
   readonly connection: C;
   /** A new slot is counted as resetting until `settle`. */
   state: State = "resetting";
@@ -82,13 +82,13 @@ export class Slot<C extends Pooled = Pooled> implements Watcher {
     this.lease = lease;
     this.#uses++;
     this.connection.lastQuery = undefined;
-    this.connection.statementTimeoutMs = lease.terms.statementTimeoutMs;
+    this.connection.statementTimeoutMs = lease.leaseTimeouts.statementTimeoutMs;
     this.#move("lent", lease.since);
   }
 
   check(): void {
     // The waiter should have time left for a new connection.
-    this.#checkMs = Math.min(graceMs, this.#settings.terms.acquireTimeoutMs / 2 || graceMs);
+    this.#checkMs = Math.min(graceMs, this.#settings.leaseTimeouts.acquireTimeoutMs / 2 || graceMs);
     this.#move("checking");
     this.#command("");
   }
@@ -132,7 +132,7 @@ export class Slot<C extends Pooled = Pooled> implements Watcher {
     this.#move("closing");
   }
 
-  stirred(): void {
+  activityChanged(): void {
     const { quiet, inTransaction } = this.connection;
     if (this.state === "lent") {
       if (quiet && inTransaction) this.#alarm.ringBy(this.#dueAt());
@@ -179,7 +179,7 @@ export class Slot<C extends Pooled = Pooled> implements Watcher {
 
   #idlesOutAt(): number {
     const { quiet, inTransaction, since } = this.connection;
-    const limitMs = this.lease?.terms.idleInTransactionTimeoutMs ?? 0;
+    const limitMs = this.lease?.leaseTimeouts.idleInTransactionTimeoutMs ?? 0;
     return quiet && inTransaction && limitMs > 0 ? since + limitMs : Infinity;
   }
 
@@ -197,7 +197,7 @@ export class Slot<C extends Pooled = Pooled> implements Watcher {
       this.#owner.leaked(lease);
     }
     if (at < this.#idlesOutAt()) return;
-    const error = idledTooLong(lease.terms.idleInTransactionTimeoutMs, holderOf(lease));
+    const error = idledTooLong(lease.leaseTimeouts.idleInTransactionTimeoutMs, holderOf(lease));
     this.close(error);
     connection.events.emit("error", error);
   }

@@ -6,7 +6,7 @@ import { accessSync, constants, lstatSync, readlinkSync, realpathSync, statfsSyn
 import { basename, dirname, isAbsolute, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { codeOf, FairgateError, messageOf } from "../core/errors.js";
-import { type Home, homeAt } from "../daemon/home.js";
+import { type RuntimeDir, runtimeDirAt } from "../daemon/runtime-dir.js";
 
 export const inMemory = ":memory:";
 
@@ -137,6 +137,6 @@ export function diskIsFull(file: string): boolean {
 }
 
 /** The folder of the file's broker, which runs as the file's owner. */
-export function gateOf(file: string): Home {
-  return homeAt(`${file}-gate`, statSync(file, { throwIfNoEntry: false }));
+export function gateOf(file: string): RuntimeDir {
+  return runtimeDirAt(`${file}-gate`, statSync(file, { throwIfNoEntry: false }));
 }

@@ -4,14 +4,13 @@ import { builtRelease, lacksHistory } from "../support/release.js";
 import { scratchFolder } from "../support/scratch.js";
 
 const holder = `
-  import { homeAt } from "./dist/daemon/home.js";
   import { takeLock } from "./dist/daemon/lock.js";
-  const held = takeLock(homeAt(process.argv[1]), 20);
+  const held = takeLock({ folder: process.argv[1], owner: { uid: process.geteuid(), gid: process.getegid() } }, 20);
   const usesSqlite = process.report.getReport().sharedObjects.some((path) => path.includes("better_sqlite3"));
   console.log(held ? "held" : "busy", usesSqlite ? "by SQLite" : "by the library");
   if (held) setInterval(() => held, 1000);`;
 
-describe.skipIf(lacksHistory())("the lock of a home", () => {
+describe.skipIf(lacksHistory())("the lock of a runtime folder", () => {
   const folders = builtRelease();
   const ways = {
     "this version": () => ({ cwd: root }),

@@ -3,7 +3,7 @@ import { existsSync, mkdirSync, readFileSync, statSync, utimesSync, writeFileSyn
 import { connect, createServer, type Socket } from "node:net";
 import { dirname, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { homeAt, makeHome } from "../../dist/daemon/home.js";
+import { runtimeDirAt, makeRuntimeDir } from "../../dist/daemon/runtime-dir.js";
 import { lastWords, logToFile } from "../../dist/daemon/log.js";
 import { reach } from "../../dist/daemon/reach.js";
 import { withSocketPath } from "../../dist/daemon/socket-path.js";
@@ -14,43 +14,43 @@ import { root, start, startNode, until } from "../support/processes.js";
 import { scratchFile, scratchFolder } from "../support/scratch.js";
 
 /** A home, and a program for it that runs `source`, with the home's folder in `folder`. */
-function resident(source: string) {
-  const home = homeAt(join(scratchFolder(), "home"));
-  const script = join(dirname(home.folder), "program.cjs");
+function listener(source: string) {
+  const runtimeDir = runtimeDirAt(join(scratchFolder(), "home"));
+  const script = join(dirname(runtimeDir.folder), "program.cjs");
   writeFileSync(script, `const fs = require("fs"), folder = process.argv[2]; ${source}`);
   const dial = async () => {
-    const socket = connect(join(home.folder, "socket"));
+    const socket = connect(join(runtimeDir.folder, "socket"));
     onTestFinished(() => void socket.destroy());
     await once(socket, "connect");
     return socket;
   };
-  return { home, dial, program: { script, nodeFlags: [], args: [home.folder] } };
+  return { runtimeDir, dial, program: { script, nodeFlags: [], args: [runtimeDir.folder] } };
 }
 
 /** Serves until its first client leaves. */
 const listen = `require("net").createServer((client) => client.resume().on("close", () => process.exit())).listen(folder + "/socket");`;
 
 test("many who find nobody at once start one process", async () => {
-  const { home, dial, program } = resident(`fs.appendFileSync(folder + "/starts", "x"); ${listen}`);
-  await Promise.all(Array.from({ length: 100 }, () => reach(home, dial, 30_000, program)));
-  expect(readFileSync(join(home.folder, "starts"), "utf8")).toBe("x");
-  expect(existsSync(join(home.folder, "starting"))).toBe(false);
+  const { runtimeDir, dial, program } = listener(`fs.appendFileSync(folder + "/starts", "x"); ${listen}`);
+  await Promise.all(Array.from({ length: 100 }, () => reach(runtimeDir, dial, 30_000, program)));
+  expect(readFileSync(join(runtimeDir.folder, "starts"), "utf8")).toBe("x");
+  expect(existsSync(join(runtimeDir.folder, "starting"))).toBe(false);
 });
 
 test("the marker of a starter that died holds nobody up for good", async () => {
-  const { home, dial, program } = resident(listen);
-  makeHome(home);
-  mkdirSync(join(home.folder, "starting"));
-  utimesSync(join(home.folder, "starting"), 1, 1);
-  expect((await reach(home, dial, 30_000, program)).readyState).toBe("open");
+  const { runtimeDir, dial, program } = listener(listen);
+  makeRuntimeDir(runtimeDir);
+  mkdirSync(join(runtimeDir.folder, "starting"));
+  utimesSync(join(runtimeDir.folder, "starting"), 1, 1);
+  expect((await reach(runtimeDir, dial, 30_000, program)).readyState).toBe("open");
 });
 
 test("a program that crashes as it starts is reported, not started over and over", async () => {
-  const { home, dial, program } = resident(
+  const { runtimeDir, dial, program } = listener(
     `fs.appendFileSync(folder + "/starts", "x"); process.kill(process.pid, "SIGUSR2");`,
   );
-  expect((await failureOf(reach(home, dial, 5000, program))).message).toContain("SIGUSR2");
-  expect(readFileSync(join(home.folder, "starts"), "utf8")).toBe("x");
+  expect((await failureOf(reach(runtimeDir, dial, 5000, program))).message).toContain("SIGUSR2");
+  expect(readFileSync(join(runtimeDir.folder, "starts"), "utf8")).toBe("x");
 });
 
 test("those who wait for a start look less and less often, and not in step", () => {
@@ -63,24 +63,24 @@ test("those who wait for a start look less and less often, and not in step", () 
 test.runIf(process.platform === "linux")(
   "a full listen backlog is waited out, and starts no rival",
   async () => {
-    const { home, dial, program } = resident(`fs.writeFileSync(folder + "/rival", "")`);
-    makeHome(home);
+    const { runtimeDir, dial, program } = listener(`fs.writeFileSync(folder + "/rival", "")`);
+    makeRuntimeDir(runtimeDir);
     const server = startNode(
       `import { createServer } from "node:net";
      createServer().listen({ path: process.argv[1], backlog: 1 }, () => process.kill(process.pid, "SIGSTOP"));`,
-      [join(home.folder, "socket")],
+      [join(runtimeDir.folder, "socket")],
     );
     await until(async () =>
       (await start("ps", ["-o", "stat=", "-p", String(server.pid)]).output()).startsWith("T"),
     );
     const refusals: string[] = [];
     const counted = () => dial().catch((error) => Promise.reject((refusals.push(error.code), error)));
-    const clients = Array.from({ length: 8 }, () => reach(home, counted, 30_000, program));
+    const clients = Array.from({ length: 8 }, () => reach(runtimeDir, counted, 30_000, program));
     await until(() => refusals.length > 8);
     server.child.kill("SIGCONT");
     await Promise.all(clients);
     expect(new Set(refusals)).toEqual(new Set(["EAGAIN"]));
-    expect(existsSync(join(home.folder, "rival"))).toBe(false);
+    expect(existsSync(join(runtimeDir.folder, "rival"))).toBe(false);
   },
 );
 
@@ -129,11 +129,11 @@ test.for(["linux", "darwin"] as const)(
 );
 
 test("the log is bounded, and keeps each message to one line", () => {
-  const home = homeAt(scratchFolder());
-  const log = logToFile(home);
+  const runtimeDir = runtimeDirAt(scratchFolder());
+  const log = logToFile(runtimeDir);
   for (let count = 0; count < 2000; count++) log("x".repeat(5000));
   log("two\nlines");
   for (const name of ["log", "log.1"])
-    expect(statSync(join(home.folder, name)).size).toBeLessThan(2 ** 20 + 4096);
-  expect(lastWords(home, process.pid)).toMatch(/^two.+lines$/);
+    expect(statSync(join(runtimeDir.folder, name)).size).toBeLessThan(2 ** 20 + 4096);
+  expect(lastWords(runtimeDir, process.pid)).toMatch(/^two.+lines$/);
 });

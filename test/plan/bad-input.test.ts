@@ -5,7 +5,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { plan } from "../../src/plan/plan.js";
 import { parseAddress } from "../../src/plan/pools/address.js";
-import { scalar } from "../../src/plan/value.js";
+import { scalar } from "../../src/plan/model/value.js";
 import { project, summary } from "./project.js";
 
 const node = { "package.json": '{ "dependencies": { "pg": "8" } }' };

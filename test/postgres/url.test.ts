@@ -10,7 +10,7 @@ import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test,
 import { Pool } from "../../dist/pg.js";
 import { withSetting } from "../../dist/postgres/proxy/config/config.js";
 import { configFromUrl } from "../../dist/postgres/proxy/config/from-url.js";
-import { findConsole, stopProxy } from "../../dist/postgres/proxy/control.js";
+import { findConsole, stopProxy } from "../../dist/postgres/proxy/control/control.js";
 import { Proxy } from "../../dist/postgres/proxy/proxy.js";
 import { readUrl } from "../../dist/postgres/url/url.js";
 import { parseAddress } from "../../dist/servers/address.js";

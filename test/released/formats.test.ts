@@ -4,7 +4,7 @@ import { cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:f
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { Pool } from "../../dist/pg.js";
-import { findConsole, stopProxy } from "../../dist/postgres/proxy/control.js";
+import { findConsole, stopProxy } from "../../dist/postgres/proxy/control/control.js";
 import { brokerStatus, stopBroker } from "../../dist/sqlite/control/broker-control.js";
 import { cases } from "../plan/project.js";
 import { brokerPid, killNow, served, valuesIn } from "../support/brokers.js";

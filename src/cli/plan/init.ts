@@ -2,9 +2,9 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { codeOf } from "../../core/errors.js";
 import { printable } from "../../core/text.js";
-import type { Figure } from "../../plan/figure.js";
+import type { Figure } from "../../plan/model/figure.js";
 import { overridesName } from "../../plan/plan.js";
-import type { Report } from "../../plan/report.js";
+import type { Report } from "../../plan/verdict/report.js";
 import { wrongUse } from "../failure.js";
 import { yamlKey } from "./render.js";
 

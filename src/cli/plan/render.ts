@@ -1,6 +1,6 @@
 import { printable } from "../../core/text.js";
-import type { Figure } from "../../plan/figure.js";
-import type { ClientReport, DatabaseReport, Report } from "../../plan/report.js";
+import type { Figure } from "../../plan/model/figure.js";
+import type { ClientReport, DatabaseReport, Report } from "../../plan/verdict/report.js";
 
 const safe = (text: string) => printable(text, 1000);
 

@@ -2,7 +2,7 @@
 import { basename } from "node:path";
 import { FairgateError } from "../../core/errors.js";
 import { printable } from "../../core/text.js";
-import { findConsole } from "../../postgres/proxy/control.js";
+import { findConsole } from "../../postgres/proxy/control/control.js";
 import { type Address, parseAddress } from "../../servers/address.js";
 
 export interface OwnProxy {

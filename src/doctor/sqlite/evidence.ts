@@ -1,5 +1,5 @@
 import { messageOf } from "../../core/errors.js";
-import { Silent } from "../../daemon/home.js";
+import { Silent } from "../../daemon/runtime-dir.js";
 import { brokerStatus, type BrokerStatus } from "../../sqlite/control/broker-control.js";
 import { networkFileSystemOf } from "../../sqlite/file.js";
 import { queueStatus } from "../../sqlite/control/queue-status.js";

@@ -17,7 +17,7 @@ export function brokerSource(target: string): Source {
       // Refuses what is no database, which would otherwise look like a quiet one.
       if (!stats) readHeader(file);
       const [inUse, p99WaitMs] = [stats?.inUse ?? 0, stats?.waitMs.p99 ?? 0];
-      // The system does not say when an outsider took the lock, so that is timed from its first sighting.
+      // The system does not say when an outsider took the lock, so that is timed from when it was first seen.
       if (!holder?.outside) outsider = undefined;
       else if (outsider?.pid !== holder.pid) outsider = { pid: holder.pid, since: now() };
       const heldMs = outsider ? now() - outsider.since : (holder?.heldMs ?? 0);

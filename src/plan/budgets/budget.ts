@@ -1,5 +1,5 @@
-import { ceiling, combine, count, type Figure, figure, plus, times } from "../figure.js";
-import { nothing, placesOf, type Value } from "../value.js";
+import { ceiling, combine, count, type Figure, figure, plus, times } from "../model/figure.js";
+import { nothing, placesOf, type Value } from "../model/value.js";
 import type { Server } from "./server.js";
 
 /** What each server does when it is told nothing. docs/plan.md gives the sources. */

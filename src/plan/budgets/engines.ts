@@ -2,14 +2,14 @@
 import { posix } from "node:path";
 import { tokens } from "../../core/lexer.js";
 import { pieceOf, splitWords } from "../commands/words.js";
-import { ceiling } from "../figure.js";
+import { ceiling } from "../model/figure.js";
 import { Document } from "../files/document.js";
 import { within } from "../files/folder.js";
 import { mountedFile, mountedFiles } from "../files/mounts.js";
 import { lastEdit, readSettings } from "../files/settings.js";
 import { readYaml } from "../files/yaml.js";
-import type { Context, Engine, Service } from "../model.js";
-import { get, isStated, scalar, textOf, unknown, type Unknown, type Value } from "../value.js";
+import type { Context, Engine, Service } from "../model/model.js";
+import { get, isStated, scalar, textOf, unknown, type Unknown, type Value } from "../model/value.js";
 import type { LoginLimit, Server } from "./server.js";
 
 type Source = Document | Unknown;

@@ -5,9 +5,9 @@ import { flag, pieceOf } from "../commands/words.js";
 import { Document } from "../files/document.js";
 import { within } from "../files/folder.js";
 import { mountedFile, mountedFiles } from "../files/mounts.js";
-import type { Context, Service } from "../model.js";
+import type { Context, Service } from "../model/model.js";
 import { addressOf, nowhere } from "../pools/address.js";
-import { firstStated, nothing, scalar, table, textOf, type Unknown, type Value } from "../value.js";
+import { firstStated, nothing, scalar, table, textOf, type Unknown, type Value } from "../model/value.js";
 import type { Pooler, Route, Server } from "./server.js";
 import { addressIn } from "../pools/pool.js";
 

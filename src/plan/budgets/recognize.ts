@@ -1,10 +1,10 @@
 import { posix } from "node:path";
 import { launchesOf } from "../commands/shell.js";
 import { pieceOf } from "../commands/words.js";
-import { weight } from "../figure.js";
+import { weight } from "../model/figure.js";
 import { isAside } from "../files/folder.js";
-import type { Context, Engine, Kind, Service } from "../model.js";
-import { nothing, textOf, unknown, type Value } from "../value.js";
+import type { Context, Engine, Kind, Service } from "../model/model.js";
+import { nothing, textOf, unknown, type Value } from "../model/value.js";
 import { budgetOf } from "./budget.js";
 import { containerConfiguration, readConfiguration } from "./engines.js";
 import { poolerConfiguration, readPoolerFile } from "./pooler.js";

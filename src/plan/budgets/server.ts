@@ -1,7 +1,7 @@
-import type { Figure } from "../figure.js";
-import type { Kind, Service } from "../model.js";
+import type { Figure } from "../model/figure.js";
+import type { Kind, Service } from "../model/model.js";
 import type { Address } from "../pools/address.js";
-import type { Value } from "../value.js";
+import type { Value } from "../model/value.js";
 
 /** Something that admits a limited number of connections. */
 export interface Server {

@@ -1,4 +1,4 @@
-import { type Branch, type Lazy, nothing, type Value } from "../value.js";
+import { type Branch, type Lazy, nothing, type Value } from "../model/value.js";
 import { either } from "./operators.js";
 import { once, type Scope } from "./scope.js";
 

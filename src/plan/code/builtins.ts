@@ -1,5 +1,5 @@
 import { copy, numeric, orElse, spread, toBoolean, toNumber } from "./conversions.js";
-import type { Environment } from "../environment.js";
+import type { Environment } from "../model/environment.js";
 import {
   type Call,
   firstStated,
@@ -20,7 +20,7 @@ import {
   traced,
   unknown,
   type Value,
-} from "../value.js";
+} from "../model/value.js";
 import { format, truthOf } from "./operators.js";
 import type { Language } from "./syntax.js";
 

@@ -1,4 +1,4 @@
-import type { Environment } from "../environment.js";
+import type { Environment } from "../model/environment.js";
 import {
   get,
   isStated,
@@ -10,7 +10,7 @@ import {
   textAt,
   textOf,
   type Value,
-} from "../value.js";
+} from "../model/value.js";
 import { toBoolean } from "./conversions.js";
 
 const settingsClasses = new WeakSet<Routine>();

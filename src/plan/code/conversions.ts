@@ -10,7 +10,7 @@ import {
   textOf,
   unknown,
   type Value,
-} from "../value.js";
+} from "../model/value.js";
 
 export function orElse(value: Value, fallback: Value): Value {
   return value.kind === "nothing" && isStated(fallback) ? fallback : value;

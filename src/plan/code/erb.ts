@@ -1,7 +1,7 @@
-import type { Environment } from "../environment.js";
+import type { Environment } from "../model/environment.js";
 import { Document } from "../files/document.js";
 import { readYaml } from "../files/yaml.js";
-import type { Context } from "../model.js";
+import type { Context } from "../model/model.js";
 import {
   concatenate,
   numberOf,
@@ -13,7 +13,7 @@ import {
   type Value,
   doubted,
   mapMembers,
-} from "../value.js";
+} from "../model/value.js";
 import { Program } from "./program.js";
 
 /** YAML with Ruby in it, as in Rails' database.yml. */

@@ -2,12 +2,12 @@
  * Folds a program's constants, to learn what it would pass to its libraries. Nothing is run: this walks our own
  * syntax tree, whose only effects are on its own tables.
  *
- * E1. What is not understood is unknown, and so is all that is computed from it.
- * E2. Under a condition that cannot be decided both arms are followed, and only what they agree on is kept.
- * E3. Another file is read only when a value from it is needed.
- * E4. Steps and depth are bounded. Past the bound everything is unknown.
- * E5. A number in a field is unknown if code that was not followed may replace it.
- * E6. A call that is made for each item or request is marked as such, since it is followed only once.
+ * EV1. What is not understood is unknown, and so is all that is computed from it.
+ * EV2. Under a condition that cannot be decided both arms are followed, and only what they agree on is kept.
+ * EV3. Another file is read only when a value from it is needed.
+ * EV4. Steps and depth are bounded. Past the bound everything is unknown.
+ * EV5. A number in a field is unknown if code that was not followed may replace it.
+ * EV6. A call that is made for each item or request is marked as such, since it is followed only once.
  */
 import {
   type Call,
@@ -27,7 +27,7 @@ import {
   traced,
   unknown,
   type Value,
-} from "../value.js";
+} from "../model/value.js";
 import { Branches } from "./branches.js";
 import { callBuiltin, environmentTable, type World } from "./builtins.js";
 import { spread } from "./conversions.js";
@@ -43,9 +43,9 @@ const maxCallDepth = 12;
 export class Evaluator {
   readonly calls: Call[] = [];
   readonly definitions = new Map<string, Definition[]>();
-  /** Calls into other files that nothing has needed yet (E3), by the function's name. */
+  /** Calls into other files that nothing has needed yet (EV3), by the function's name. */
   readonly postponed = new Map<string, (() => Value)[]>();
-  /** Fields that were set, in a loop, on an object that could not be followed. It may be any of ours (E5). */
+  /** Fields that were set, in a loop, on an object that could not be followed. It may be any of ours (EV5). */
   readonly #overwritten = new Map<string, Place>();
   #loops = 0;
   #isOften = false;

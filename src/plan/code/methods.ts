@@ -9,7 +9,7 @@ import {
   textOf,
   unknown,
   type Value,
-} from "../value.js";
+} from "../model/value.js";
 import { contains, format } from "./operators.js";
 import type { Language } from "./syntax.js";
 import { copy, numeric, orElse, spread, toNumber } from "./conversions.js";

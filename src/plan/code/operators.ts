@@ -12,7 +12,7 @@ import {
   textOf,
   unknown,
   type Value,
-} from "../value.js";
+} from "../model/value.js";
 import type { Language } from "./syntax.js";
 
 /** Undefined where the files cannot tell. */

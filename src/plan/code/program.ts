@@ -1,8 +1,8 @@
 import { posix } from "node:path";
-import type { Environment } from "../environment.js";
+import type { Environment } from "../model/environment.js";
 import { Document } from "../files/document.js";
 import { readJson } from "../files/json.js";
-import type { Context } from "../model.js";
+import type { Context } from "../model/model.js";
 import {
   type Call,
   get,
@@ -15,7 +15,7 @@ import {
   unknown,
   type Unknown,
   type Value,
-} from "../value.js";
+} from "../model/value.js";
 import { Evaluator } from "./evaluator.js";
 import { type Definition, named, once, type Scope } from "./scope.js";
 import { Imports } from "./imports.js";

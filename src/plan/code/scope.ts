@@ -1,5 +1,13 @@
 import type { Document } from "../files/document.js";
-import { type Branch, type Lazy, type Place, settle, unknown, type Unknown, type Value } from "../value.js";
+import {
+  type Branch,
+  type Lazy,
+  type Place,
+  settle,
+  unknown,
+  type Unknown,
+  type Value,
+} from "../model/value.js";
 import type { FunctionNode } from "./syntax.js";
 
 export interface Scope {

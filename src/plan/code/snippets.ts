@@ -1,8 +1,8 @@
-import type { Environment } from "../environment.js";
+import type { Environment } from "../model/environment.js";
 import { Document } from "../files/document.js";
-import type { Context } from "../model.js";
-import { Notes } from "../notes.js";
-import { get, traced, unknown, type Value } from "../value.js";
+import type { Context } from "../model/model.js";
+import { Notes } from "../model/notes.js";
+import { get, traced, unknown, type Value } from "../model/value.js";
 import { Program } from "./program.js";
 
 const strings = String.raw`"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'`;

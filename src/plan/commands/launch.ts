@@ -1,10 +1,10 @@
 import { posix } from "node:path";
 import { runtimeOf } from "../deployments/images.js";
-import { type Figure, figure, weight } from "../figure.js";
+import { type Figure, figure, weight } from "../model/figure.js";
 import { Document } from "../files/document.js";
-import type { Context, Service } from "../model.js";
+import type { Context, Service } from "../model/model.js";
 import type { Project, Stack } from "../pools/project.js";
-import { gapIn, isStated, nothing, scalar, textOf, type Value } from "../value.js";
+import { gapIn, isStated, nothing, scalar, textOf, type Value } from "../model/value.js";
 import { apache, herokuPhp, php, phpFpm } from "./php.js";
 import {
   celery,

@@ -1,9 +1,9 @@
-import { combine, plus } from "../figure.js";
+import { combine, plus } from "../model/figure.js";
 import { Document } from "../files/document.js";
 import { expandBraces } from "../files/interpolate.js";
 import { mountedFiles } from "../files/mounts.js";
 import { readSettings } from "../files/settings.js";
-import { nothing, textOf, unknown, type Unknown, type Value } from "../value.js";
+import { nothing, textOf, unknown, type Unknown, type Value } from "../model/value.js";
 import { flag } from "./words.js";
 import { counted, fileNamed, type Invocation, type Runner, uncounted, workers } from "./workers.js";
 

@@ -1,5 +1,5 @@
 import { Program } from "../code/program.js";
-import { combine, count, derive, type Figure, figure, plus } from "../figure.js";
+import { combine, count, derive, type Figure, figure, plus } from "../model/figure.js";
 import { Document } from "../files/document.js";
 import { readSettings } from "../files/settings.js";
 import {
@@ -13,7 +13,7 @@ import {
   traced,
   unknown,
   type Value,
-} from "../value.js";
+} from "../model/value.js";
 import type { Supervisor } from "./supervisors.js";
 import { flag, inShell, pieceOf, splitWords } from "./words.js";
 import {

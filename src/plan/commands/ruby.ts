@@ -1,5 +1,5 @@
 import { Program } from "../code/program.js";
-import { derive } from "../figure.js";
+import { derive } from "../model/figure.js";
 import { Document } from "../files/document.js";
 import { readJson } from "../files/json.js";
 import {
@@ -13,7 +13,7 @@ import {
   traced,
   type Unknown,
   type Value,
-} from "../value.js";
+} from "../model/value.js";
 import { flag } from "./words.js";
 import { counted, fileNamed, type Invocation, type Runner, uncounted, workers } from "./workers.js";
 

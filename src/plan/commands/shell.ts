@@ -1,9 +1,9 @@
 /** Reads a shell script for the programs that it leaves running: those in the background, and its last. */
 import { type Command, parse, type SyntaxNode, type TestExpression, type Word } from "unbash";
-import type { Environment } from "../environment.js";
+import type { Environment } from "../model/environment.js";
 import { Document } from "../files/document.js";
-import type { Context } from "../model.js";
-import { gapIn, isStated, scalar, textOf, unknown, type Value } from "../value.js";
+import type { Context } from "../model/model.js";
+import { gapIn, isStated, scalar, textOf, unknown, type Value } from "../model/value.js";
 import { expandArguments, expandWord, type Shell } from "./words.js";
 
 export interface Launch {

@@ -2,17 +2,17 @@
 import { posix } from "node:path";
 import { isPm2, pm2Instances, readPm2 } from "../deployments/pm2.js";
 import { procfileLines } from "../deployments/procfile.js";
-import { combine, count, type Figure, figure, times } from "../figure.js";
+import { combine, count, type Figure, figure, times } from "../model/figure.js";
 import { Document } from "../files/document.js";
 import { within } from "../files/folder.js";
 import { readJson } from "../files/json.js";
 import { mountedFiles } from "../files/mounts.js";
 import { readSettings } from "../files/settings.js";
-import { concatenate, get, isStated, nothing, scalar, textOf, type Value } from "../value.js";
+import { concatenate, get, isStated, nothing, scalar, textOf, type Value } from "../model/value.js";
 import { flag, inShell, pieceOf, splitWords } from "./words.js";
 import { fileNamed, type Invocation, placesOfCommand, uncounted, workers, type Workers } from "./workers.js";
 import { fillNames } from "../files/interpolate.js";
-import type { Service } from "../model.js";
+import type { Service } from "../model/model.js";
 
 export type Start = (inner: Invocation) => Promise<Workers[]>;
 export type Supervisor = (invocation: Invocation, start: Start) => Promise<Workers[]>;

@@ -1,8 +1,18 @@
 import { type ArithmeticExpression, parse, type Word, type WordPart } from "unbash";
 import { operate } from "../code/operators.js";
-import type { Environment } from "../environment.js";
+import type { Environment } from "../model/environment.js";
 import { substitute } from "../files/interpolate.js";
-import { concatenate, gapIn, hole, nothing, scalar, textOf, traced, unknown, type Value } from "../value.js";
+import {
+  concatenate,
+  gapIn,
+  hole,
+  nothing,
+  scalar,
+  textOf,
+  traced,
+  unknown,
+  type Value,
+} from "../model/value.js";
 import { toNumber } from "../code/conversions.js";
 
 /** The strings of a JSON list, as in a Dockerfile's exec form. */

@@ -1,13 +1,13 @@
 import { posix } from "node:path";
 import { runtimeOf } from "../deployments/images.js";
-import type { Environment } from "../environment.js";
-import { count, type Figure, figure } from "../figure.js";
+import type { Environment } from "../model/environment.js";
+import { count, type Figure, figure } from "../model/figure.js";
 import type { Document } from "../files/document.js";
 import { within } from "../files/folder.js";
 import { mountedFile } from "../files/mounts.js";
-import type { Context, Service } from "../model.js";
+import type { Context, Service } from "../model/model.js";
 import type { Project, Stack } from "../pools/project.js";
-import { firstStated, type Place, unknown, type Unknown, type Value } from "../value.js";
+import { firstStated, type Place, unknown, type Unknown, type Value } from "../model/value.js";
 
 /** Identical processes in one instance of a service. */
 export interface Workers {

@@ -1,6 +1,6 @@
 import { posix } from "node:path";
-import { Environment } from "../environment.js";
-import type { Mount } from "../model.js";
+import { Environment } from "../model/environment.js";
+import type { Mount } from "../model/model.js";
 import {
   entriesOf,
   firstStated,
@@ -16,7 +16,7 @@ import {
   type Unknown,
   unknown,
   type Value,
-} from "../value.js";
+} from "../model/value.js";
 import { fillNames } from "../files/interpolate.js";
 
 export function nameOf(object: Value): string {

@@ -4,7 +4,7 @@ import { readDotenv } from "../files/dotenv.js";
 import { within } from "../files/folder.js";
 import { interpolate } from "../files/interpolate.js";
 import { readYaml, tagOf } from "../files/yaml.js";
-import type { Context } from "../model.js";
+import type { Context } from "../model/model.js";
 import {
   concatenate,
   entriesOf,
@@ -22,8 +22,8 @@ import {
   textOf,
   type Unknown,
   type Value,
-} from "../value.js";
-import { unset } from "../environment.js";
+} from "../model/value.js";
+import { unset } from "../model/environment.js";
 
 const maxNesting = 10;
 const maxIncludes = 200;
@@ -100,11 +100,11 @@ export class ComposeFiles {
     if (!isStated(parent)) return own;
     const other = textAt(parent, "file");
     const file = other === undefined ? path : within(home, other);
-    const [itsHome, itsName] = [
+    const [itsFolder, itsName] = [
       other ? posix.dirname(file) : home,
       textOf(parent) ?? textAt(parent, "service"),
     ];
-    const base = depth < maxNesting ? this.#service(file, itsHome, itsName ?? "", depth + 1) : nothing;
+    const base = depth < maxNesting ? this.#service(file, itsFolder, itsName ?? "", depth + 1) : nothing;
     if (base.kind !== "table")
       this.failures.push(
         this.context.notes.problem(parent.from[0] ?? path, "extends a service that cannot be read"),

@@ -1,11 +1,11 @@
 import { posix } from "node:path";
 import { splitWords } from "../commands/words.js";
-import { Environment } from "../environment.js";
-import { capped, count, type Figure, figure, reasonOf } from "../figure.js";
+import { Environment } from "../model/environment.js";
+import { capped, count, type Figure, figure, reasonOf } from "../model/figure.js";
 import { Document } from "../files/document.js";
 import { readDotenv } from "../files/dotenv.js";
 import { within } from "../files/folder.js";
-import type { Context, Deployment, Mount, Service } from "../model.js";
+import type { Context, Deployment, Mount, Service } from "../model/model.js";
 import {
   entriesOf,
   firstStated,
@@ -17,7 +17,7 @@ import {
   textOf,
   unknown,
   type Value,
-} from "../value.js";
+} from "../model/value.js";
 import { asTable, ComposeFiles } from "./compose-files.js";
 
 const mainNames = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml"];

@@ -1,10 +1,10 @@
 import { posix } from "node:path";
-import { Environment } from "../environment.js";
-import { type Figure, figure } from "../figure.js";
+import { Environment } from "../model/environment.js";
+import { type Figure, figure } from "../model/figure.js";
 import { isAside } from "../files/folder.js";
-import { type Context, type Deployment, looseService, type Service } from "../model.js";
+import { type Context, type Deployment, looseService, type Service } from "../model/model.js";
 import { isManifestOfPackage } from "../pools/project.js";
-import { fileOf, unknown } from "../value.js";
+import { fileOf, unknown } from "../model/value.js";
 import { isCompose, readComposeDeployments } from "./compose.js";
 import { isDockerfile } from "./dockerfile.js";
 import { isManifest, readManifests } from "./manifests.js";

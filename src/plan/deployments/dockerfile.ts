@@ -5,8 +5,8 @@ import { Document } from "../files/document.js";
 import { within } from "../files/folder.js";
 import { interpolate } from "../files/interpolate.js";
 import { lastEdit } from "../files/settings.js";
-import type { Context, Mount, Service } from "../model.js";
-import { isStated, scalar, textOf, type Value } from "../value.js";
+import type { Context, Mount, Service } from "../model/model.js";
+import { isStated, scalar, textOf, type Value } from "../model/value.js";
 
 interface Stage {
   readonly base: string;

@@ -1,5 +1,5 @@
 import type { Stack } from "../pools/project.js";
-import { hole } from "../value.js";
+import { hole } from "../model/value.js";
 
 /** `kafka-consumer` and `redis-worker` are a project's own. */
 const own = ".*[-_](consumer|producer|worker|listener|processor|service|api|app)s?$";

@@ -1,5 +1,5 @@
-import { ceiling, count, derive, type Figure, figure, weight } from "../figure.js";
-import { type Context, looseService, type Service } from "../model.js";
+import { ceiling, count, derive, type Figure, figure, weight } from "../model/figure.js";
+import { type Context, looseService, type Service } from "../model/model.js";
 import {
   concatenate,
   entriesOf,
@@ -13,7 +13,7 @@ import {
   textAt,
   textOf,
   type Value,
-} from "../value.js";
+} from "../model/value.js";
 import { Cluster, expand, nameOf, namespaceOf } from "./cluster.js";
 
 const isKnative = (object: Value) => textAt(object, "apiVersion")?.startsWith("serving.knative.dev") === true;

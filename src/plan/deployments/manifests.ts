@@ -1,9 +1,9 @@
 import { posix } from "node:path";
-import { type Figure, figure, reasonOf } from "../figure.js";
+import { type Figure, figure, reasonOf } from "../model/figure.js";
 import { Document } from "../files/document.js";
 import { within } from "../files/folder.js";
 import { readYamlStream } from "../files/yaml.js";
-import type { Context, Deployment } from "../model.js";
+import type { Context, Deployment } from "../model/model.js";
 import {
   entriesOf,
   fileOf,
@@ -15,7 +15,7 @@ import {
   textOf,
   type Unknown,
   type Value,
-} from "../value.js";
+} from "../model/value.js";
 import { isWorkload, servicesOf } from "./kubernetes.js";
 import { namespaceOf, nameOf } from "./cluster.js";
 

@@ -1,12 +1,12 @@
 import { posix } from "node:path";
 import { Program } from "../code/program.js";
 import { splitWords } from "../commands/words.js";
-import type { Environment } from "../environment.js";
-import { count, derive, type Figure, figure } from "../figure.js";
+import type { Environment } from "../model/environment.js";
+import { count, derive, type Figure, figure } from "../model/figure.js";
 import { within } from "../files/folder.js";
 import { readJson } from "../files/json.js";
 import { readYaml } from "../files/yaml.js";
-import { type Context, looseService, type Service } from "../model.js";
+import { type Context, looseService, type Service } from "../model/model.js";
 import {
   entriesOf,
   gapIn,
@@ -20,7 +20,7 @@ import {
   textOf,
   traced,
   type Value,
-} from "../value.js";
+} from "../model/value.js";
 
 export function isPm2(path: string): boolean {
   return /^([\w-]+\.)?(ecosystem|pm2|process(es)?(?=\.(json|ya?ml|config)))([.-][\w.-]+)?\.([cm]?js|json5?|ya?ml)$/.test(

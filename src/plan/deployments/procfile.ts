@@ -1,12 +1,12 @@
 import { posix } from "node:path";
-import { Environment } from "../environment.js";
-import { count, figure, reasonOf } from "../figure.js";
+import { Environment } from "../model/environment.js";
+import { count, figure, reasonOf } from "../model/figure.js";
 import { Document } from "../files/document.js";
 import { within } from "../files/folder.js";
 import { readJson } from "../files/json.js";
-import { type Context, type Deployment, looseService, type Service } from "../model.js";
-import type { Notes } from "../notes.js";
-import { entriesOf, get, isStated, nothing, scalar, unknown, type Value } from "../value.js";
+import { type Context, type Deployment, looseService, type Service } from "../model/model.js";
+import type { Notes } from "../model/notes.js";
+import { entriesOf, get, isStated, nothing, scalar, unknown, type Value } from "../model/value.js";
 import { inShell } from "../commands/words.js";
 
 /** Each process type's name and command. A line that cannot be read is a command that is unknown. */

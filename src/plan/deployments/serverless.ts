@@ -1,11 +1,11 @@
 import { posix } from "node:path";
 import { Program } from "../code/program.js";
-import { Environment, unset } from "../environment.js";
-import { count, figure } from "../figure.js";
+import { Environment, unset } from "../model/environment.js";
+import { count, figure } from "../model/figure.js";
 import { within } from "../files/folder.js";
 import { expandBraces } from "../files/interpolate.js";
 import { readYaml, tagOf } from "../files/yaml.js";
-import { type Context, type Deployment, looseService } from "../model.js";
+import { type Context, type Deployment, looseService } from "../model/model.js";
 import {
   entriesOf,
   firstStated,
@@ -22,7 +22,7 @@ import {
   textOf,
   unknown,
   type Value,
-} from "../value.js";
+} from "../model/value.js";
 
 export function isServerless(path: string, text: string): boolean {
   return (

@@ -1,6 +1,6 @@
 /** Deployment files that are recognised but not read. Each may run any number of copies. */
-import { type Figure, figure, reasonOf } from "../figure.js";
-import type { Context } from "../model.js";
+import { type Figure, figure, reasonOf } from "../model/figure.js";
+import type { Context } from "../model/model.js";
 
 const compute =
   /^\s*resource\s+"\w*(ecs_(service|task)|lambda_function|cloud_?run|cloudfunctions|app_?(runner|engine|service)|container_(app|group)|(web|function)_app|beanstalk|autoscaling_group|(aws|compute)_instance|instance_group|virtual_machine|droplet|digitalocean_app|kubernetes_(deploy|stateful|manifest|cron|job)|helm_release|heroku_|nomad_job|docker_(container|service)|fly_machine)|^\s*source\s*=.*\b(ecs|fargate|lambda|cloud-run|app-runner|autoscaling)\b/m;

@@ -1,5 +1,5 @@
 import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
-import type { Place } from "../value.js";
+import type { Place } from "../model/value.js";
 
 /** A file's text, with Unix line ends. */
 export class Document {

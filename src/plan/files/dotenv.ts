@@ -1,8 +1,8 @@
 import { parseEnv } from "node:util";
-import { scalar, type Value } from "../value.js";
+import { scalar, type Value } from "../model/value.js";
 import type { Document } from "./document.js";
 import { interpolate } from "./interpolate.js";
-import { unset } from "../environment.js";
+import { unset } from "../model/environment.js";
 
 /** The variables of an env file. One may refer to those above it, and to those that `outer` knows. */
 export function readDotenv(source: Document, outer?: ReadonlyMap<string, Value>): Map<string, Value> {

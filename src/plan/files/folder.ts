@@ -2,8 +2,8 @@ import { closeSync, type Dirent, openSync, readdirSync, readSync, statSync } fro
 import { basename, posix, resolve } from "node:path";
 import ignore, { type Ignore } from "ignore";
 import { codeOf, FairgateError } from "../../core/errors.js";
-import type { Notes } from "../notes.js";
-import { unknown, type Unknown } from "../value.js";
+import type { Notes } from "../model/notes.js";
+import { unknown, type Unknown } from "../model/value.js";
 import { decode, Document } from "./document.js";
 
 const maxFileBytes = 4 * 2 ** 20;

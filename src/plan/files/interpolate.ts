@@ -1,5 +1,5 @@
-import type { Environment } from "../environment.js";
-import { concatenate, type Scalar, scalar, textOf, traced, type Value } from "../value.js";
+import type { Environment } from "../model/environment.js";
+import { concatenate, type Scalar, scalar, textOf, traced, type Value } from "../model/value.js";
 
 /** The index of the brace that closes the `${` before `start`, or -1. */
 function closingBrace(text: string, start: number): number {

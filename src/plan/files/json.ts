@@ -1,6 +1,6 @@
 import { type Node, type ParseError, parseTree } from "jsonc-parser";
-import type { Notes } from "../notes.js";
-import { list, nothing, scalar, table, type Unknown, type Value } from "../value.js";
+import type { Notes } from "../model/notes.js";
+import { list, nothing, scalar, table, type Unknown, type Value } from "../model/value.js";
 import { Document } from "./document.js";
 
 /** JSON, with the comments and trailing commas that .NET and many editors allow. */

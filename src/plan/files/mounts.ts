@@ -1,6 +1,6 @@
 import { posix } from "node:path";
-import type { Service } from "../model.js";
-import { fileOf, gapIn, textOf, unknown, type Unknown, type Value } from "../value.js";
+import type { Service } from "../model/model.js";
+import { fileOf, gapIn, textOf, unknown, type Unknown, type Value } from "../model/value.js";
 import { Document } from "./document.js";
 import { type Folder, within } from "./folder.js";
 

@@ -1,4 +1,4 @@
-import { scalar, type Scalar } from "../value.js";
+import { scalar, type Scalar } from "../model/value.js";
 import type { Document } from "./document.js";
 
 export interface Setting {

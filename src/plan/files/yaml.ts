@@ -1,6 +1,16 @@
 import { Composer, type CST, isAlias, isMap, isScalar, isSeq, Lexer, type Node, Parser } from "yaml";
-import type { Notes } from "../notes.js";
-import { entriesOf, get, itemsOf, list, overlay, scalar, table, type Unknown, type Value } from "../value.js";
+import type { Notes } from "../model/notes.js";
+import {
+  entriesOf,
+  get,
+  itemsOf,
+  list,
+  overlay,
+  scalar,
+  table,
+  type Unknown,
+  type Value,
+} from "../model/value.js";
 import { Document } from "./document.js";
 
 /** Aliases share their value here, but whoever walks the result pays for each. */

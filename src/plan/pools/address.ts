@@ -1,5 +1,15 @@
-import type { Engine } from "../model.js";
-import { gapIn, hole, nothing, type Place, placesOf, scalar, textOf, unknown, type Value } from "../value.js";
+import type { Engine } from "../model/model.js";
+import {
+  gapIn,
+  hole,
+  nothing,
+  type Place,
+  placesOf,
+  scalar,
+  textOf,
+  unknown,
+  type Value,
+} from "../model/value.js";
 
 /** Where a client connects. A part that is undefined is in no file. It never holds the password. */
 export interface Address {

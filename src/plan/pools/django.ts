@@ -1,7 +1,17 @@
 import { posix } from "node:path";
 import { truthOf } from "../code/operators.js";
 import { Program } from "../code/program.js";
-import { entriesOf, gapIn, get, isStated, nothing, option, textAt, textOf, type Value } from "../value.js";
+import {
+  entriesOf,
+  gapIn,
+  get,
+  isStated,
+  nothing,
+  option,
+  textAt,
+  textOf,
+  type Value,
+} from "../model/value.js";
 import { engineOf } from "./address.js";
 import { libraries } from "./libraries.js";
 import { addressIn, type Finder, pool, type Search, unknownPool } from "./pool.js";

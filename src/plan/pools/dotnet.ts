@@ -1,7 +1,7 @@
-import { figure } from "../figure.js";
+import { figure } from "../model/figure.js";
 import { readJson } from "../files/json.js";
 import { mountedFiles, volumesOf } from "../files/mounts.js";
-import { entriesOf, firstStated, nothing, textOf, type Value } from "../value.js";
+import { entriesOf, firstStated, nothing, textOf, type Value } from "../model/value.js";
 import { addressOf, parameterOf, parseAddress } from "./address.js";
 import { libraries } from "./libraries.js";
 import { failedPools, type Finder, inCode, mongoPool, type Pool, pool, unknownPool } from "./pool.js";

@@ -1,5 +1,5 @@
 import { Program } from "../code/program.js";
-import { combine, count, figure, times } from "../figure.js";
+import { combine, count, figure, times } from "../model/figure.js";
 import {
   type Call,
   doubted,
@@ -10,7 +10,7 @@ import {
   settle,
   table,
   type Value,
-} from "../value.js";
+} from "../model/value.js";
 import { parameterOf } from "./address.js";
 import { libraries } from "./libraries.js";
 import { addressIn, failedPools, type Finder, pool, unseenPool } from "./pool.js";

@@ -1,13 +1,13 @@
 import { posix } from "node:path";
 import type { Workers } from "../commands/workers.js";
 import { runtimeOf } from "../deployments/images.js";
-import type { Environment } from "../environment.js";
-import { weight } from "../figure.js";
+import type { Environment } from "../model/environment.js";
+import { weight } from "../model/figure.js";
 import { Document } from "../files/document.js";
 import { readDotenv } from "../files/dotenv.js";
 import { within } from "../files/folder.js";
-import type { Context, Service } from "../model.js";
-import { nothing, unknown } from "../value.js";
+import type { Context, Service } from "../model/model.js";
+import { nothing, unknown } from "../model/value.js";
 import { type Address, engineOf, nowhere, parameterOf } from "./address.js";
 import { dotnetPools } from "./dotnet.js";
 import { elixirPools } from "./elixir.js";

@@ -8,7 +8,7 @@ import {
   textOf,
   unknown,
   type Value,
-} from "../value.js";
+} from "../model/value.js";
 import { addressOf, engineOf, parameterOf } from "./address.js";
 import { libraries } from "./libraries.js";
 import {

@@ -1,5 +1,5 @@
 import { propertiesOf, resolve } from "./spring-properties.js";
-import { firstStated, isStated, nothing, textOf, unknown, type Value } from "../value.js";
+import { firstStated, isStated, nothing, textOf, unknown, type Value } from "../model/value.js";
 import { addressOf, nowhere } from "./address.js";
 import { libraries } from "./libraries.js";
 import {

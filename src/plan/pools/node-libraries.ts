@@ -1,5 +1,5 @@
 /** Reads the arguments of each Node library's constructor. */
-import type { Engine } from "../model.js";
+import type { Engine } from "../model/model.js";
 import {
   firstStated,
   get,
@@ -14,19 +14,19 @@ import {
   textOf,
   unknown,
   type Value,
-} from "../value.js";
+} from "../model/value.js";
 import { type Address, addressOf, engineOf, parameterOf } from "./address.js";
 import { libraries, type Library } from "./libraries.js";
-import { addressIn, isUrl, mongoPool, part, type Pool, pool, type Site } from "./pool.js";
+import { addressIn, isUrl, mongoPool, part, type Pool, pool, type PoolLocation } from "./pool.js";
 
-export type Reader = (args: Value[], site: Site) => Pool[];
+export type Reader = (args: Value[], site: PoolLocation) => Pool[];
 
 /** Most constructors take a URL, a table of options, or one after the other. */
 function urlAndOptions([first = nothing, second = nothing]: Value[]): [Value, Value] {
   return isUrl(first) || isStated(second) ? [first, second] : [nothing, first];
 }
 
-function address(engine: Address["engine"], url: Value, options: Value, { env }: Site): Address {
+function address(engine: Address["engine"], url: Value, options: Value, { env }: PoolLocation): Address {
   const own = addressIn(options, engine, firstStated(url, part(options, "connectionString", "url", "uri")));
   if (engine !== "postgres") return own;
   const [host, port, user, database] = ["HOST", "PORT", "USER", "DATABASE"].map((key) =>

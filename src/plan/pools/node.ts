@@ -1,7 +1,7 @@
 import { knex, type Reader, readers, sequelize, typeorm } from "./node-libraries.js";
 import { Program } from "../code/program.js";
-import type { Engine } from "../model.js";
-import { firstStated, get, settle, textOf } from "../value.js";
+import type { Engine } from "../model/model.js";
+import { firstStated, get, settle, textOf } from "../model/value.js";
 import { libraries, type Library } from "./libraries.js";
 import { explore, failedPools, type Finder, unknownPool, unseenPool } from "./pool.js";
 import { prismaPools } from "./prisma.js";

@@ -1,4 +1,4 @@
-import { firstStated, nothing, textOf } from "../value.js";
+import { firstStated, nothing, textOf } from "../model/value.js";
 import { type Address, addressOf, engineOf } from "./address.js";
 import { libraries } from "./libraries.js";
 import { addressInEnvironment, type Finder, inCode, pool } from "./pool.js";

@@ -2,9 +2,9 @@ import { Program } from "../code/program.js";
 import { valuesAfter } from "../code/snippets.js";
 import type { Language } from "../code/syntax.js";
 import type { Workers } from "../commands/workers.js";
-import { ceiling, count, derive, type Figure, figure } from "../figure.js";
+import { ceiling, count, derive, type Figure, figure } from "../model/figure.js";
 import { Document } from "../files/document.js";
-import type { Context, Engine, Service } from "../model.js";
+import type { Context, Engine, Service } from "../model/model.js";
 import {
   type Branch,
   type Call,
@@ -17,7 +17,7 @@ import {
   traced,
   type Unknown,
   type Value,
-} from "../value.js";
+} from "../model/value.js";
 import { type Address, addressOf, engineOf, nowhere, parameterOf, parseAddress } from "./address.js";
 import { libraries, type Library, mongoMonitors } from "./libraries.js";
 import type { Project } from "./project.js";
@@ -55,15 +55,15 @@ export interface Search extends Pick<Workers, "env" | "argv"> {
 export type Finder = (search: Search) => Promise<Pool[]>;
 
 /** Where such a process makes a pool. */
-export type Site = Search & Pick<Call, "place"> & Partial<Call>;
+export type PoolLocation = Search & Pick<Call, "place"> & Partial<Call>;
 
-export function defaultSize({ title, ceiling: most }: Library, { place, context }: Site): Figure {
+export function defaultSize({ title, ceiling: most }: Library, { place, context }: PoolLocation): Figure {
   const note = most === "unbounded" ? `${title} has no limit by default` : `${title}'s default`;
   if (typeof most !== "function") return figure(most, [place], note);
   return derive(count(traced(context.cores, [place]), note), most, note);
 }
 
-export function sized(library: Library, size: Figure, address: Address, site: Site): Pool {
+export function sized(library: Library, size: Figure, address: Address, site: PoolLocation): Pool {
   const { place, branch, copy, runs } = site;
   const repeats = runs === "often" || (runs === "called" && library === libraries.plain);
   const many = figure("unknown", [place], "all that a process holds: this may run any number of times");
@@ -71,7 +71,7 @@ export function sized(library: Library, size: Figure, address: Address, site: Si
 }
 
 /** A pool of `setting` connections, or of the library's default if the setting is absent. */
-export function pool(library: Library, setting: Value, address: Address, site: Site): Pool {
+export function pool(library: Library, setting: Value, address: Address, site: PoolLocation): Pool {
   const name = library.setting.replace(/[:=(].*| in .*/, "").trim();
   return sized(library, ceiling(setting, name, defaultSize(library, site)), address, site);
 }
@@ -86,7 +86,12 @@ export function failedPools(failures: readonly Unknown[] = []): Pool[] {
 }
 
 /** In every MongoDB driver, code beats the URL, and monitors come on top. */
-export function mongoPool(size: Value, url: Value | Address, site: Site, library = libraries.mongodb): Pool {
+export function mongoPool(
+  size: Value,
+  url: Value | Address,
+  site: PoolLocation,
+  library = libraries.mongodb,
+): Pool {
   const address = "kind" in url ? addressOf({ engine: "mongodb", url }) : url;
   const made = pool(library, firstStated(size, parameterOf(address, "maxpoolsize")), address, site);
   const overhead = mongoMonitors[site.service.platform === "serverless" ? "serverless" : "usual"];
@@ -176,7 +181,12 @@ export async function inCode(endings: RegExp, lead: RegExp, { project, env, cont
 }
 
 /** The pool of a library that is a dependency, though no code was found that makes it. */
-export function unseenPool(library: Library, engine: Engine | undefined, settings: RegExp, site: Site): Pool {
+export function unseenPool(
+  library: Library,
+  engine: Engine | undefined,
+  settings: RegExp,
+  site: PoolLocation,
+): Pool {
   const { project, context, service, place } = site;
   const address = addressInEnvironment(site, engine);
   const mention = project.mention(/\.([cm]?[jt]s|py|go|ex|ya?ml|ini|toml)$|config.*\.json$/, settings);

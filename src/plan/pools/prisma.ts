@@ -1,7 +1,7 @@
 import type { Program } from "../code/program.js";
 import { withoutComments } from "../code/snippets.js";
 import { Document } from "../files/document.js";
-import { fileOf, nothing, scalar, settle, type Value } from "../value.js";
+import { fileOf, nothing, scalar, settle, type Value } from "../model/value.js";
 import { addressOf, engineOf, parameterOf } from "./address.js";
 import { libraries } from "./libraries.js";
 import { addressInEnvironment, mongoPool, part, type Pool, pool, type Search, unknownPool } from "./pool.js";

@@ -5,8 +5,8 @@ import type { Language } from "../code/syntax.js";
 import { Document } from "../files/document.js";
 import { within } from "../files/folder.js";
 import { readJson } from "../files/json.js";
-import type { Context } from "../model.js";
-import { entriesOf, get, type Place, textAt, textOf, type Unknown, type Value } from "../value.js";
+import type { Context } from "../model/model.js";
+import { entriesOf, get, type Place, textAt, textOf, type Unknown, type Value } from "../model/value.js";
 
 export type Stack = "node" | "python" | "ruby" | "go" | "jvm" | "dotnet" | "elixir" | "php" | "other";
 

@@ -4,8 +4,8 @@ import { imageName } from "../budgets/recognize.js";
 import { ancestors } from "../code/imports.js";
 import { isAside, within } from "../files/folder.js";
 import { readJson } from "../files/json.js";
-import type { Context } from "../model.js";
-import { entriesOf, get, nothing, scalar, textAt } from "../value.js";
+import type { Context } from "../model/model.js";
+import { entriesOf, get, nothing, scalar, textAt } from "../model/value.js";
 import { isManifestOfPackage, Project } from "./project.js";
 
 /** Finds each service's project, and reads each project once. */

@@ -1,6 +1,6 @@
 import type { Program } from "../code/program.js";
-import { ceiling, combine, count, type Figure, figure, plus } from "../figure.js";
-import type { Engine } from "../model.js";
+import { ceiling, combine, count, type Figure, figure, plus } from "../model/figure.js";
+import type { Engine } from "../model/model.js";
 import {
   type Call,
   entriesOf,
@@ -12,7 +12,7 @@ import {
   option,
   settle,
   type Value,
-} from "../value.js";
+} from "../model/value.js";
 import { type Address, addressOf } from "./address.js";
 import { djangoPools, psycopgPoolSize } from "./django.js";
 import { libraries, type Library, sqlalchemyOverflow } from "./libraries.js";
@@ -27,7 +27,7 @@ import {
   type Pool,
   pool,
   type Search,
-  type Site,
+  type PoolLocation,
   sized,
   unknownPool,
   unseenPool,
@@ -36,7 +36,7 @@ import {
 const sites =
   /create_(async_)?engine\b|create_pool\(|Pool\(|Pool as |(Mongo|Motor)Client\(|SQLALCHEMY_|SQLAlchemy[()]|Pool\):|\b(psycopg2?|asyncpg|pymysql|MySQLdb|connector)\.connect\(/;
 
-function sqlalchemy(address: Address, options: Value, site: Site): Pool {
+function sqlalchemy(address: Address, options: Value, site: PoolLocation): Pool {
   const made = (size: Figure) => sized(libraries.sqlalchemy, size, address, site);
   const type = get(options, "poolclass");
   const name = type.kind === "unknown" ? (type.name ?? "") : "";
@@ -56,7 +56,7 @@ function address(engine: Engine, { args, named }: Call, position = 0): Address {
   return addressIn(fields, engine, firstStated(settle(args[position]), part(named, "dsn", "conninfo")));
 }
 
-function poolAt(site: Site & Call): Pool | [] {
+function poolAt(site: PoolLocation & Call): Pool | [] {
   const { name, args, named } = site;
   const first = (key: string) => firstStated(settle(args[0]), part(named, key));
   const postgres = (library: Library, size: Value, position = 0) =>

@@ -1,6 +1,6 @@
 import { readErbYaml } from "../code/erb.js";
-import { figure } from "../figure.js";
-import { entriesOf, firstStated, gapIn, get, isStated, option, textAt, textOf } from "../value.js";
+import { figure } from "../model/figure.js";
+import { entriesOf, firstStated, gapIn, get, isStated, option, textAt, textOf } from "../model/value.js";
 import { engineOf, parameterOf } from "./address.js";
 import { libraries } from "./libraries.js";
 import { addressIn, addressInEnvironment, type Finder, pool, unknownPool } from "./pool.js";

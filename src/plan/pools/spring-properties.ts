@@ -6,7 +6,16 @@ import { expandBraces } from "../files/interpolate.js";
 import { readJson } from "../files/json.js";
 import { embedded, mountedByTarget, volumesOf } from "../files/mounts.js";
 import { readYamlStream } from "../files/yaml.js";
-import { entriesOf, itemsOf, nothing, scalar, textOf, unknown, type Unknown, type Value } from "../value.js";
+import {
+  entriesOf,
+  itemsOf,
+  nothing,
+  scalar,
+  textOf,
+  unknown,
+  type Unknown,
+  type Value,
+} from "../model/value.js";
 import { type Search } from "./pool.js";
 
 /** By Spring's relaxed binding, `a.b-c`, `a.bC`, `A_BC` and `A_B_C` are one property. */

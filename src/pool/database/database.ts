@@ -11,10 +11,10 @@ import { FairgateError, withOutcome } from "../../core/errors.js";
 import { checkMigrations } from "../../core/migrations.js";
 import { type CallSettings, callSettings } from "../../core/options.js";
 import { callerHolds } from "../../core/transaction-scope.js";
-import type { Pooled } from "../connection.js";
+import type { PooledConnection } from "../connection.js";
 import { closed } from "../failures.js";
 import { Lease } from "../lease.js";
-import type { Lender } from "../lender.js";
+import type { PoolCore } from "../pool-core.js";
 import { Origin } from "../origin.js";
 import type { Settings } from "../settings.js";
 import { runConcurrent } from "./concurrent.js";
@@ -25,9 +25,9 @@ import { type Job, Statements } from "./statements.js";
 import { PooledTransaction, transact } from "./transaction.js";
 
 /** A handle on a server's database. Each call borrows a connection from the handle's own pool. */
-export class PooledDatabase<C extends Pooled> extends Statements implements Database {
+export class PooledDatabase<C extends PooledConnection> extends Statements implements Database {
   readonly mode: Dialect["mode"];
-  readonly #lender: Lender<C>;
+  readonly #core: PoolCore<C>;
   readonly #settings: Settings;
   /** The sessions that are running a function of the application's, and how many of its calls wait in the queue. */
   readonly #transactions = new Map<Session, { waiting: number }>();
@@ -35,10 +35,10 @@ export class PooledDatabase<C extends Pooled> extends Statements implements Data
   #lastCallEnded: (() => void) | undefined;
   #closed: Promise<void> | undefined;
 
-  constructor(lender: Lender<C>, settings: Settings, dialect: Dialect) {
+  constructor(core: PoolCore<C>, settings: Settings, dialect: Dialect) {
     super("alone", dialect);
     this.mode = dialect.mode;
-    this.#lender = lender;
+    this.#core = core;
     this.#settings = settings;
   }
 
@@ -65,7 +65,7 @@ export class PooledDatabase<C extends Pooled> extends Statements implements Data
   }
 
   stats(): Stats {
-    return this.#lender.stats();
+    return this.#core.stats();
   }
 
   close(): Promise<void> {
@@ -79,7 +79,7 @@ export class PooledDatabase<C extends Pooled> extends Statements implements Data
   }
 
   protected submit<T>(options: CallOptions | undefined, job: Job<T>): Promise<T> {
-    return this.#call(callSettings(this.#settings.terms, options), undefined, job);
+    return this.#call(callSettings(this.#settings.leaseTimeouts, options), undefined, job);
   }
 
   #script<B, T>(
@@ -89,7 +89,7 @@ export class PooledDatabase<C extends Pooled> extends Statements implements Data
   ): Promise<T> {
     try {
       const body = check();
-      const call = callSettings({ ...this.#settings.terms, statementTimeoutMs: 0 }, options);
+      const call = callSettings({ ...this.#settings.leaseTimeouts, statementTimeoutMs: 0 }, options);
       return this.#call(call, undefined, (session) => run(session, call, body));
     } catch (error) {
       return refused(error);
@@ -99,7 +99,7 @@ export class PooledDatabase<C extends Pooled> extends Statements implements Data
   #hosting<T>(work: unknown, options: CallOptions | undefined, origin: Origin, job: Job<T>): Promise<T> {
     try {
       checkWork(work);
-      return this.#call(callSettings(this.#settings.terms, options), origin, job);
+      return this.#call(callSettings(this.#settings.leaseTimeouts, options), origin, job);
     } catch (error) {
       return refused(error);
     }
@@ -113,7 +113,7 @@ export class PooledDatabase<C extends Pooled> extends Statements implements Data
     try {
       const own = this.#heldByCaller();
       const answer = await (own.length === 0
-        ? ask(this.#lender, call, origin)
+        ? ask(this.#core, call, origin)
         : this.#askWithin(own, call, origin));
       session = new Session(leaseOf(answer), this.dialect);
       if (origin) this.#transactions.set(session, { waiting: 0 });
@@ -133,7 +133,7 @@ export class PooledDatabase<C extends Pooled> extends Statements implements Data
     for (const transaction of own) transaction.waiting++;
     try {
       this.#refuseDeadlock();
-      return await ask(this.#lender, call, origin);
+      return await ask(this.#core, call, origin);
     } finally {
       for (const transaction of own) transaction.waiting--;
     }
@@ -165,28 +165,28 @@ export class PooledDatabase<C extends Pooled> extends Statements implements Data
   async #close(): Promise<void> {
     // Calls with no deadline would wait for ever for a server that never comes back.
     const timer = setInterval(() => {
-      this.#lender.refuseIfDown();
+      this.#core.refuseIfDown();
     }, this.#settings.loginTimeoutMs);
     if (this.#calls > 0) await new Promise<void>((resolve) => (this.#lastCallEnded = resolve));
     clearInterval(timer);
-    await this.#lender.end();
+    await this.#core.end();
   }
 }
 
-export function ask<C extends Pooled>(
-  lender: Lender<C>,
+export function ask<C extends PooledConnection>(
+  core: PoolCore<C>,
   call: CallSettings,
   origin?: Origin,
 ): Promise<Lease<C> | Error> {
   // A transaction that is never ended meets its idle timeout, so there are no leaks to report.
-  const terms = { ...call, leakAfterMs: 0 };
+  const leaseTimeouts = { ...call, leakAfterMs: 0 };
   return new Promise((answer) => {
-    lender.acquire({ terms, origin, answer });
+    core.acquire({ leaseTimeouts, origin, answer });
   });
 }
 
 /** Call it after the wait, so that a refusal's stack leads to the code that awaited. */
-export function leaseOf<C extends Pooled>(result: Lease<C> | Error): Lease<C> {
+export function leaseOf<C extends PooledConnection>(result: Lease<C> | Error): Lease<C> {
   if (result instanceof Lease) return result;
   Error.captureStackTrace(result);
   throw withOutcome(result, "not-started");

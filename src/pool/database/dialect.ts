@@ -2,7 +2,7 @@
 import type { BatchResult, Migration } from "../../core/database.js";
 import { FairgateError } from "../../core/errors.js";
 import type { CallSettings } from "../../core/options.js";
-import type { Pooled } from "../connection.js";
+import type { PooledConnection } from "../connection.js";
 
 /** A statement that is ready to send. A dialect is only ever given back its own. */
 export interface Step {
@@ -15,14 +15,14 @@ export interface Step {
   /** Outside a transaction, it can fail with part of its work stored. */
   readonly commitsMidway?: boolean | undefined;
   /** It leaves something on the connection, which therefore may not serve another caller. */
-  readonly soils?: boolean | undefined;
+  readonly leavesState?: boolean | undefined;
 }
 
 /** Where a statement stands: alone in a call, with others in a transaction, or among the reads of `concurrent`. */
 export type Place = "alone" | "transaction" | "read";
 
 /** The statements around a transaction or a savepoint. */
-export interface Bracket {
+export interface TransactionSteps {
   readonly open: Step;
   readonly keep: Step;
   readonly undo: readonly Step[];
@@ -33,7 +33,7 @@ export interface Runner {
   readonly settings: CallSettings;
   readonly holdsConnection: boolean;
   send(steps: readonly Step[], call: CallSettings): Promise<BatchResult[]>;
-  within<T>(bracket: Bracket, call: CallSettings, work: () => Promise<T>): Promise<T>;
+  within<T>(wrapper: TransactionSteps, call: CallSettings, work: () => Promise<T>): Promise<T>;
 }
 
 export interface Dialect {
@@ -41,18 +41,18 @@ export interface Dialect {
   readonly name: string;
   /** It sends all the steps of an exchange in one trip, so a COMMIT may as well go with them. */
   readonly pipelines: boolean;
-  readonly plain: Bracket;
+  readonly plain: TransactionSteps;
   /** For `concurrent`. */
-  readonly isolated: Bracket;
+  readonly isolated: TransactionSteps;
   /** `depth` savepoints are open around it. */
-  savepoint(depth: number): Bracket;
+  savepoint(depth: number): TransactionSteps;
   /** Checks a caller's statement, and copies its parameters. */
   stepOf(sql: unknown, params: unknown, rows: number, place: Place): Step;
   scriptSteps(script: unknown): Step[];
   migrate(runner: Runner, call: CallSettings, migrations: readonly Migration[]): Promise<string[]>;
   /** Runs `steps` in turn, and stops at the first that fails. `shown` stands for them in messages. */
   exchange(
-    connection: Pooled,
+    connection: PooledConnection,
     steps: readonly Step[],
     shown: string,
     limitMs: number,
@@ -67,7 +67,7 @@ export interface Dialect {
   notCommitted(cause: Error): Error;
 }
 
-export function transactionBracket(command: (sql: string) => Step, begin = "BEGIN"): Bracket {
+export function transactionSteps(command: (sql: string) => Step, begin = "BEGIN"): TransactionSteps {
   return { open: { ...command(begin), begins: true }, keep: command("COMMIT"), undo: [command("ROLLBACK")] };
 }
 

@@ -1,8 +1,8 @@
 import type { Database, OpenOptions } from "../../core/database.js";
 import { FairgateError } from "../../core/errors.js";
 import { booleanOption, refuseUnknownOptions, timeoutNames } from "../../core/options.js";
-import type { Pooled } from "../connection.js";
-import type { Lender } from "../lender.js";
+import type { PooledConnection } from "../connection.js";
+import type { PoolCore } from "../pool-core.js";
 import type { Settings } from "../settings.js";
 import { ask, leaseOf, PooledDatabase } from "./database.js";
 import type { Dialect } from "./dialect.js";
@@ -37,21 +37,24 @@ export function checkOptions(options: OpenOptions, server: string, own: readonly
 }
 
 /** Resolves once it has logged in, so that a wrong URL fails here. */
-export async function openOn<C extends Pooled>(
-  lender: Lender<C>,
+export async function openOn<C extends PooledConnection>(
+  core: PoolCore<C>,
   settings: Settings,
   dialectOf: (first: C) => Dialect,
 ): Promise<Database> {
   // A short limit is meant for the queue, and not for the first login.
-  const { acquireTimeoutMs } = settings.terms;
-  const first = { ...settings.terms, acquireTimeoutMs: acquireTimeoutMs && Math.max(acquireTimeoutMs, 5000) };
+  const { acquireTimeoutMs } = settings.leaseTimeouts;
+  const first = {
+    ...settings.leaseTimeouts,
+    acquireTimeoutMs: acquireTimeoutMs && Math.max(acquireTimeoutMs, 5000),
+  };
   try {
-    const lease = leaseOf(await ask(lender, first));
+    const lease = leaseOf(await ask(core, first));
     lease.release();
-    lender.forgetHistory();
-    return new PooledDatabase(lender, settings, dialectOf(lease.connection));
+    core.forgetHistory();
+    return new PooledDatabase(core, settings, dialectOf(lease.connection));
   } catch (error) {
-    await lender.end();
+    await core.end();
     throw error;
   }
 }

@@ -10,20 +10,20 @@ import type { BatchResult } from "../../core/database.js";
 import { aborted, FairgateError } from "../../core/errors.js";
 import { transactionEnded } from "../../core/nesting.js";
 import type { CallSettings } from "../../core/options.js";
-import type { Pooled } from "../connection.js";
+import type { PooledConnection } from "../connection.js";
 import { connectionLost } from "../failures.js";
 import type { Lease } from "../lease.js";
-import type { Bracket, Dialect, Runner, Step } from "./dialect.js";
+import type { TransactionSteps, Dialect, Runner, Step } from "./dialect.js";
 
 export class Session implements Runner {
   readonly dialect: Dialect;
   /** The server has asked for the transaction to be run again. */
   conflicted = false;
   readonly #lease: Lease;
-  readonly #connection: Pooled;
+  readonly #connection: PooledConnection;
   #ended: Error | "finished" | undefined;
-  #soiled = false;
-  /** How many brackets are open. */
+  #needsReset = false;
+  /** How many transactions and savepoints are open. */
   #depth = 0;
   #onError: (() => void) | undefined;
 
@@ -35,8 +35,8 @@ export class Session implements Runner {
 
   /** The call's settings without its signal, for the steps of a transaction. */
   get settings(): CallSettings {
-    const { terms } = this.#lease;
-    return terms.signal ? { ...terms, signal: undefined } : terms;
+    const { leaseTimeouts } = this.#lease;
+    return leaseTimeouts.signal ? { ...leaseTimeouts, signal: undefined } : leaseTimeouts;
   }
 
   get holdsConnection(): boolean {
@@ -47,8 +47,8 @@ export class Session implements Runner {
     return this.holdsConnection && this.#connection.inTransaction;
   }
 
-  /** The bracket for a savepoint inside those that are open. */
-  get savepoint(): Bracket {
+  /** The steps for a savepoint inside those that are open. */
+  get savepoint(): TransactionSteps {
     return this.dialect.savepoint(this.#depth);
   }
 
@@ -75,7 +75,7 @@ export class Session implements Runner {
     this.#ended = why ?? "finished";
     this.#unwatch();
     if (why) this.#connection.interrupt(() => why);
-    this.#lease.release(this.#soiled);
+    this.#lease.release(this.#needsReset);
   }
 
   send(steps: readonly Step[], call: CallSettings): Promise<BatchResult[]> {
@@ -84,36 +84,36 @@ export class Session implements Runner {
   }
 
   /** Runs `steps` all or none, in one trip if the server can. Checking `expectChanges` takes a second. */
-  async batch(bracket: Bracket, steps: readonly Step[], call: CallSettings): Promise<BatchResult[]> {
+  async batch(wrapper: TransactionSteps, steps: readonly Step[], call: CallSettings): Promise<BatchResult[]> {
     await this.#ready(call);
-    this.#checkUnspoiled();
+    this.#checkNotAborted();
     const keptApart = !this.dialect.pipelines || steps.some((step) => step.expectChanges !== undefined);
-    return await this.#orUndo(bracket, async () => {
-      const sent = [bracket.open, ...steps, ...(keptApart ? [] : [bracket.keep])];
+    return await this.#orUndo(wrapper, async () => {
+      const sent = [wrapper.open, ...steps, ...(keptApart ? [] : [wrapper.keep])];
       const results = (await this.#exchange(sent, call, steps[0])).slice(1, steps.length + 1);
       for (const [index, { changes }] of results.entries()) {
         const { expectChanges = changes, sql = "" } = steps[index] ?? {};
         if (changes !== expectChanges)
           throw unexpectedChanges(index, changes, expectChanges, this.#connection.withoutLiterals(sql));
       }
-      if (keptApart) await this.#keep(bracket, [], call);
+      if (keptApart) await this.#keep(wrapper, [], call);
       return results;
     });
   }
 
   /** Runs `work` in a transaction or a savepoint. What it leaves in `deferred` goes in one trip with the commit. */
   async within<T>(
-    bracket: Bracket,
+    wrapper: TransactionSteps,
     call: CallSettings,
     work: () => Promise<T>,
     deferred: readonly Step[] = [],
   ): Promise<T> {
-    await this.send([bracket.open], call);
+    await this.send([wrapper.open], call);
     this.#depth++;
     try {
-      return await this.#orUndo(bracket, async () => {
+      return await this.#orUndo(wrapper, async () => {
         const result = await work();
-        await this.#keep(bracket, deferred, call);
+        await this.#keep(wrapper, deferred, call);
         return result;
       });
     } finally {
@@ -121,10 +121,10 @@ export class Session implements Runner {
     }
   }
 
-  async #keep({ keep }: Bracket, deferred: readonly Step[], call: CallSettings): Promise<void> {
+  async #keep({ keep }: TransactionSteps, deferred: readonly Step[], call: CallSettings): Promise<void> {
     if (!this.#isReady(call)) await this.#ready(call);
     // COMMIT would answer ROLLBACK, with no error.
-    this.#checkUnspoiled();
+    this.#checkNotAborted();
     const unstoppable = { ...this.settings, statementTimeoutMs: 0 };
     if (deferred.length > 0 && this.dialect.pipelines) await this.#exchange([...deferred, keep], call);
     else {
@@ -133,7 +133,7 @@ export class Session implements Runner {
     }
   }
 
-  async #orUndo<T>({ undo }: Bracket, work: () => Promise<T>): Promise<T> {
+  async #orUndo<T>({ undo }: TransactionSteps, work: () => Promise<T>): Promise<T> {
     try {
       return await work();
     } catch (error) {
@@ -143,8 +143,8 @@ export class Session implements Runner {
     }
   }
 
-  #checkUnspoiled(): void {
-    if (this.#connection.spoiledBy) throw this.dialect.notCommitted(this.#connection.spoiledBy);
+  #checkNotAborted(): void {
+    if (this.#connection.abortedBy) throw this.dialect.notCommitted(this.#connection.abortedBy);
   }
 
   #isReady(call: CallSettings): boolean {
@@ -172,7 +172,7 @@ export class Session implements Runner {
     const { signal, statementTimeoutMs } = call;
     const text = (connection.lastQuery = shown?.sql ?? "");
     const autocommits = !connection.inTransaction && !steps[0]?.begins;
-    this.#soiled ||= steps.some((step) => step.soils);
+    this.#needsReset ||= steps.some((step) => step.leavesState);
     const stop = (): void => {
       if (signal) connection.interrupt((outcome) => aborted(signal, outcome));
     };

@@ -2,7 +2,7 @@ import { checkWork, refused, untilAborted } from "../../core/calls.js";
 import type { CallOptions, Transaction } from "../../core/database.js";
 import { Level } from "../../core/nesting.js";
 import { type CallSettings, callSettings } from "../../core/options.js";
-import type { Bracket, Place, Step } from "./dialect.js";
+import type { TransactionSteps, Place, Step } from "./dialect.js";
 import type { Session } from "./session.js";
 import { type Job, Statements } from "./statements.js";
 
@@ -39,7 +39,7 @@ export class PooledTransaction extends Statements implements Transaction {
 /** Runs the application's function in a transaction. */
 export function transact<T>(
   session: Session,
-  bracket: Bracket,
+  wrapper: TransactionSteps,
   call: CallSettings,
   work: (level: Level) => T | Promise<T>,
   deferred?: readonly Step[],
@@ -50,5 +50,5 @@ export function transact<T>(
     session.end(error);
   };
   const watch = session.watch.bind(session);
-  return session.within(bracket, call, () => untilAborted(call.signal, run, abort, watch), deferred);
+  return session.within(wrapper, call, () => untilAborted(call.signal, run, abort, watch), deferred);
 }

@@ -1,13 +1,13 @@
 import { codeOf } from "../../core/errors.js";
-import { type Bracket, type Dialect, transactionBracket } from "../../pool/database/dialect.js";
-import type { Connection } from "../pool/connection.js";
+import { type TransactionSteps, type Dialect, transactionSteps } from "../../pool/database/dialect.js";
+import type { PostgresConnection } from "../pool/connection.js";
 import { notCommitted } from "../pool/failures.js";
 import { Exchange } from "./exchange.js";
 import { migrate } from "./migrate.js";
 import { command, scriptSteps, type Step, stepOf } from "./steps.js";
 
 /** A name stands for its innermost savepoint, so one will do. */
-const savepoint: Bracket = {
+const savepoint: TransactionSteps = {
   open: command("SAVEPOINT fairgate"),
   keep: command("RELEASE fairgate"),
   undo: [command("ROLLBACK TO fairgate"), command("RELEASE fairgate")],
@@ -17,13 +17,13 @@ export const postgres: Dialect = {
   mode: "postgres",
   name: "PostgreSQL",
   pipelines: true,
-  plain: transactionBracket(command),
-  isolated: transactionBracket(command, "BEGIN ISOLATION LEVEL SERIALIZABLE"),
+  plain: transactionSteps(command),
+  isolated: transactionSteps(command, "BEGIN ISOLATION LEVEL SERIALIZABLE"),
   savepoint: () => savepoint,
   stepOf,
   scriptSteps: (script) => scriptSteps(script, false),
   migrate,
-  exchange: (connection: Connection, steps: readonly Step[], shown, limitMs) =>
+  exchange: (connection: PostgresConnection, steps: readonly Step[], shown, limitMs) =>
     new Promise((resolve, reject) => {
       const exchange = new Exchange(steps, shown, (error, results) => {
         if (error) reject(error);

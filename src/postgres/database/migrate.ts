@@ -2,11 +2,11 @@ import type { Migration } from "../../core/database.js";
 import { createMigrationsTable } from "../../core/migrations.js";
 import type { CallSettings } from "../../core/options.js";
 import { printable } from "../../core/text.js";
-import { type Runner, transactionBracket } from "../../pool/database/dialect.js";
+import { type Runner, transactionSteps } from "../../pool/database/dialect.js";
 import { command, scriptSteps } from "./steps.js";
 
 /** A stricter default would take its snapshot before the lock, and miss what the last holder applied. */
-const readCommitted = transactionBracket(command, "BEGIN ISOLATION LEVEL READ COMMITTED");
+const readCommitted = transactionSteps(command, "BEGIN ISOLATION LEVEL READ COMMITTED");
 /** "fairgate" in ASCII. The lock ends with the transaction, so it works behind PgBouncer. */
 const lock = command("SELECT pg_advisory_xact_lock(x'6661697267617465'::bigint)");
 

@@ -1,7 +1,7 @@
 import type { Database, OpenOptions } from "../../core/database.js";
 import { numberOption } from "../../core/options.js";
 import { checkOptions, defaultStatementTimeoutMs, openOn, poolNames } from "../../pool/database/open.js";
-import { Lender } from "../../pool/lender.js";
+import { PoolCore } from "../../pool/pool-core.js";
 import { type PoolConfig, settingsFrom } from "../pool/settings.js";
 import { postgresSource } from "../pool/supervisor.js";
 import { postgres } from "./dialect.js";
@@ -20,6 +20,6 @@ export async function openPostgres(url: string, options: OpenOptions = {}): Prom
     allowExitOnIdle: true,
   };
   const settings = settingsFrom(config);
-  const lender = new Lender(settings, { source: postgresSource(settings, { config: () => config }) });
-  return await openOn(lender, settings, () => postgres);
+  const core = new PoolCore(settings, { source: postgresSource(settings, { config: () => config }) });
+  return await openOn(core, settings, () => postgres);
 }

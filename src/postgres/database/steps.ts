@@ -31,8 +31,8 @@ export function stepOf(sql: unknown, params: unknown, rows: number, place: Place
     throw new TypeError("The SQL must be one statement. For several, use batch or exec.");
   refuseMisplaced(statement, place);
   const { head, commitsMidway } = statement;
-  const soils = temporary.test(head) && !/\bon\s+commit\s+drop\b/i.test(sql);
-  return { sql, rows, commitsMidway, soils, ...bind(checkParams(params, statement)) };
+  const leavesState = temporary.test(head) && !/\bon\s+commit\s+drop\b/i.test(sql);
+  return { sql, rows, commitsMidway, leavesState, ...bind(checkParams(params, statement)) };
 }
 
 export function scriptSteps(script: unknown, inMigration: boolean): Step[] {
@@ -42,8 +42,8 @@ export function scriptSteps(script: unknown, inMigration: boolean): Step[] {
     refuseStream(statement);
     if (inMigration && control.test(head))
       throw unsupported(`${verbOf(head)} cannot be in a migration, which already runs in a transaction.`);
-    const soils = lasting.test(head) || temporary.test(head) || /set_config|advisory_lock/i.test(sql);
-    return { sql, rows: 0, soils, types: [], values: [] };
+    const leavesState = lasting.test(head) || temporary.test(head) || /set_config|advisory_lock/i.test(sql);
+    return { sql, rows: 0, leavesState, types: [], values: [] };
   });
 }
 

@@ -2,7 +2,7 @@
 import dns from "node:dns";
 import { isIP } from "node:net";
 import { now } from "../../core/alarm.js";
-import type { Connection } from "./connection.js";
+import type { PostgresConnection } from "./connection.js";
 
 /** A name that gives a few of its addresses at a time, to spread the load, has not left one that it gave this lately. */
 const rotationMs = 300_000;
@@ -20,7 +20,7 @@ export class Addresses {
   readonly #names = new Map<string, Name>();
 
   /** Looks up each name that `connections` use, and calls `moved` for those that it has left. */
-  review(connections: readonly Connection[], moved: (connection: Connection) => void): void {
+  review(connections: readonly PostgresConnection[], moved: (connection: PostgresConnection) => void): void {
     const named = connections.filter((each) => each.address && !each.customStream && !isIP(each.client.host));
     for (const host of new Set(named.map(({ client }) => client.host))) {
       const name: Name = this.#names.get(host) ?? { given: new Map(), lookUps: 0, returns: 0, asking: false };

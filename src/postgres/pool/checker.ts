@@ -4,12 +4,12 @@ import { codeOf } from "../../core/errors.js";
 import { terminated } from "../../pool/failures.js";
 import type { TextRow } from "../backend-check.js";
 import type { Answer } from "../liveness.js";
-import type { Connection } from "./connection.js";
+import type { PostgresConnection } from "./connection.js";
 import type { PostgresDialer } from "./dialer.js";
 import { firstRow, newConnection } from "./login.js";
 import { askForAnyByte, streamTo } from "./side-channel.js";
 
-export interface Ways {
+export interface CheckerOptions {
   /** Asks on one of the pool's connections to `server`. Undefined if none was free, or it gave no answer. */
   askOnSpare(server: string, sql: string): Promise<TextRow | "alive" | undefined>;
   readonly dialer: PostgresDialer;
@@ -17,8 +17,8 @@ export interface Ways {
 
 /** It logs in, beyond `max`, only if the pool has no connection to spare. */
 export async function ask(
-  ways: Ways,
-  beside: Connection,
+  ways: CheckerOptions,
+  beside: PostgresConnection,
   sql: string | undefined,
   signal: AbortSignal,
 ): Promise<Answer> {
@@ -36,7 +36,7 @@ export async function ask(
 
 async function askOnNew(
   dialer: PostgresDialer,
-  beside: Connection,
+  beside: PostgresConnection,
   sql: string,
   signal: AbortSignal,
 ): Promise<Answer> {
@@ -58,7 +58,7 @@ async function askOnNew(
   }
 }
 
-function withoutAByte(beside: Connection, error: unknown, signal: AbortSignal): Answer {
+function withoutAByte(beside: PostgresConnection, error: unknown, signal: AbortSignal): Answer {
   const code = codeOf(error);
   if (signal.aborted) return "silent";
   if (/^E((HOST|NET)(UNREACH|DOWN)|TIMEDOUT)$/.test(code)) return "unreachable";

@@ -15,7 +15,7 @@ import pg from "pg";
 import { Alarm, now } from "../../core/alarm.js";
 import { codeOf, FairgateError, invariant, type Outcome, withOutcome } from "../../core/errors.js";
 import { duration } from "../../core/text.js";
-import { graceMs, type Pooled, type Watcher } from "../../pool/connection.js";
+import { graceMs, type PooledConnection, type Watcher } from "../../pool/connection.js";
 import { connectionLost, ranTooLong, terminated } from "../../pool/failures.js";
 import type { Identity } from "../backend-check.js";
 import { type Host, type Role, roleFromStatus } from "../hosts.js";
@@ -55,15 +55,15 @@ interface Statement {
 
 type Reason = (outcome: Outcome) => Error;
 
-const connections = new WeakMap<object, Connection>();
+const connections = new WeakMap<object, PostgresConnection>();
 
-export function connectionOf(client: object): Connection {
+export function connectionOf(client: object): PostgresConnection {
   const connection = connections.get(client);
   invariant(connection, "the client came from this pool");
   return connection;
 }
 
-export class Connection implements Pooled, Watched, Route {
+export class PostgresConnection implements PooledConnection, Watched, Route {
   readonly client: Driver;
   readonly createdAt = now();
   readonly closed: Promise<void>;
@@ -86,7 +86,7 @@ export class Connection implements Pooled, Watched, Route {
   /** How often the server has said that no transaction is open. */
   timesOutside = 0;
   /** The error that spoiled the open transaction. */
-  spoiledBy: Error | undefined;
+  abortedBy: Error | undefined;
   lastQuery: string | undefined;
   /** When the last statement ended, or, if it has a time limit, when the running one began. */
   since = now();
@@ -336,7 +336,7 @@ export class Connection implements Pooled, Watched, Route {
       return this.#query(...args);
     } finally {
       if (this.client.readyForQuery) this.#drained();
-      else if (!wasBusy) this.watcher?.stirred();
+      else if (!wasBusy) this.watcher?.activityChanged();
     }
   }
 
@@ -351,14 +351,14 @@ export class Connection implements Pooled, Watched, Route {
     const stop = this.#stop;
     const shown =
       code === "57014" && stop && stop.statement === statement ? stop.reason(this.#outcome(true)) : error;
-    this.spoiledBy ??= shown;
+    this.abortedBy ??= shown;
     return shown;
   }
 
   #answered(status: string): void {
     this.inTransaction = status !== "I";
     if (status === "I") this.timesOutside++;
-    if (status !== "E") this.spoiledBy = undefined;
+    if (status !== "E") this.abortedBy = undefined;
     this.since = now();
     this.#answeredBytes = this.#wire.stream.bytesWritten;
     this.#statements.shift();
@@ -380,12 +380,12 @@ export class Connection implements Pooled, Watched, Route {
     this.#busy = false;
     if (this.#statements.length > 0) this.#statements.length = 0;
     if (this.#stop) this.#endStop();
-    this.#stirred();
+    this.#activityChanged();
   }
 
-  #stirred(): void {
+  #activityChanged(): void {
     if (this.quiet) this.#wake();
-    this.watcher?.stirred();
+    this.watcher?.activityChanged();
   }
 
   #wake(): void {
@@ -397,7 +397,7 @@ export class Connection implements Pooled, Watched, Route {
     const [statement] = this.#statements;
     // pg is about to give this same error to each statement.
     if (statement) withOutcome(error, this.#outcome(false));
-    this.lost ??= this.#lostBy(statement?.failed ? (this.spoiledBy ?? error) : error);
+    this.lost ??= this.#lostBy(statement?.failed ? (this.abortedBy ?? error) : error);
     this.#wake();
     this.watcher?.lost(first ? error : this.lost);
   }
@@ -420,7 +420,7 @@ export class Connection implements Pooled, Watched, Route {
       stream.uncork();
       this.#endStop();
       this.#alarm.ringBy(now() + cancelAgainMs);
-      this.#stirred();
+      this.#activityChanged();
     });
   }
 

@@ -4,9 +4,9 @@ import { onAbort } from "../../core/abort-watch.js";
 import { now } from "../../core/alarm.js";
 import { untilAborted } from "../../core/deadline.js";
 import { codeOf, messageOf } from "../../core/errors.js";
-import { type Answers, Dialer, isPassing, type Trouble } from "../../pool/dialer.js";
+import { type DialListener, Dialer, isPassing, type FailureKind } from "../../pool/dialer.js";
 import { terminated } from "../../pool/failures.js";
-import type { Connection } from "./connection.js";
+import type { PostgresConnection } from "./connection.js";
 import { type Destination, destinationOf } from "./destination.js";
 import type { Driver } from "./driver.js";
 import { HostOrder } from "./host-order.js";
@@ -21,17 +21,17 @@ export interface DialOptions {
   prepare?(client: Driver): Promise<void>;
 }
 
-export class PostgresDialer extends Dialer<Connection> {
+export class PostgresDialer extends Dialer<PostgresConnection> {
   readonly hostOrder: HostOrder;
   readonly #settings: Settings;
   readonly #options: DialOptions;
-  readonly #loggedIn: (connection: Connection) => void;
+  readonly #loggedIn: (connection: PostgresConnection) => void;
 
   constructor(
     settings: Settings,
     options: DialOptions,
-    answers: Answers<Connection>,
-    loggedIn: (connection: Connection) => void,
+    answers: DialListener<PostgresConnection>,
+    loggedIn: (connection: PostgresConnection) => void,
   ) {
     super(answers);
     this.#settings = settings;
@@ -41,7 +41,7 @@ export class PostgresDialer extends Dialer<Connection> {
   }
 
   /** Attempts under way may be waiting for that host too, so they start again. */
-  foundDead({ host }: Connection, error: Error): void {
+  foundDead({ host }: PostgresConnection, error: Error): void {
     this.hostOrder.heardFrom(host, false);
     this.lastFailure = error;
     this.stop();
@@ -56,7 +56,7 @@ export class PostgresDialer extends Dialer<Connection> {
   }
 
   /** Whether a host that is preferred to those of `connections` is back. */
-  async betterIsBack(connections: readonly Connection[]): Promise<boolean> {
+  async betterIsBack(connections: readonly PostgresConnection[]): Promise<boolean> {
     const { signal } = this;
     try {
       const destination = await this.destination(signal);
@@ -88,7 +88,7 @@ export class PostgresDialer extends Dialer<Connection> {
     return findHost(search, signal);
   }
 
-  protected async logIn(signal: AbortSignal): Promise<Connection> {
+  protected async logIn(signal: AbortSignal): Promise<PostgresConnection> {
     const destination = await this.destination(signal);
     const connection = await this.#find(
       destination,
@@ -102,7 +102,7 @@ export class PostgresDialer extends Dialer<Connection> {
     return connection;
   }
 
-  protected override async prepare(connection: Connection, signal: AbortSignal): Promise<void> {
+  protected override async prepare(connection: PostgresConnection, signal: AbortSignal): Promise<void> {
     const limitMs = this.#settings.setUpTimeoutMs;
     const timer = setTimeout(() => {
       connection.cut(connectTimedOut(limitMs));
@@ -128,7 +128,7 @@ export class PostgresDialer extends Dialer<Connection> {
     return soon ? againMs : undefined;
   }
 
-  protected troubleOf(error: unknown, everConnected: boolean): Trouble {
+  protected failureKindOf(error: unknown, everConnected: boolean): FailureKind {
     // So the shared pool's proxy says that the server is not what the URL asks for.
     if (this.#settings.shared && codeOf(error) === "08001") return "refused";
     const passes =
@@ -136,7 +136,7 @@ export class PostgresDialer extends Dialer<Connection> {
       isPassing(error, everConnected) ||
       error instanceof Unsuitable ||
       (error instanceof NoHost &&
-        error.errors.some((each) => this.troubleOf(each, everConnected) === "unavailable")) ||
+        error.errors.some((each) => this.failureKindOf(each, everConnected) === "unavailable")) ||
       messageOf(error) === "Connection terminated unexpectedly";
     return passes ? "unavailable" : "refused";
   }

@@ -2,9 +2,9 @@
  * One attempt to connect: goes through the hosts until one suits. A host that says nothing does not hold up the rest.
  *
  * Invariants:
- *  Z1. An attempt has at most one socket to each host, and all but the winner's have closed when it ends.
- *  Z2. Each socket is given up by a deadline, and the attempt ends when each host has had its first turn.
- *  Z3. While one host is silent, the others are tried again and again, so a promotion is seen within `againMs`.
+ *  HS1. An attempt has at most one socket to each host, and all but the winner's have closed when it ends.
+ *  HS2. Each socket is given up by a deadline, and the attempt ends when each host has had its first turn.
+ *  HS3. While one host is silent, the others are tried again and again, so a promotion is seen within `againMs`.
  */
 import { onAbort } from "../../core/abort-watch.js";
 import { now } from "../../core/alarm.js";
@@ -12,7 +12,7 @@ import { codeOf } from "../../core/errors.js";
 import { duration } from "../../core/text.js";
 import { isServerFull, reasonOf, terminated } from "../../pool/failures.js";
 import { type Host, hostLabel, mismatch, type Target } from "../hosts.js";
-import type { Connection } from "./connection.js";
+import type { PostgresConnection } from "./connection.js";
 import { identify, roleOf } from "./login.js";
 
 export const againMs = 250;
@@ -31,7 +31,7 @@ export interface Candidate {
 export interface Search {
   /** In order. Asked anew for each time through. */
   candidates(): readonly Candidate[];
-  connectionTo(host: Host | undefined): Connection;
+  connectionTo(host: Host | undefined): PostgresConnection;
   readonly identifies: boolean;
   /** A host has failed, or lost to another. `heard` is false if that was by its silence. */
   heardFrom(host: Host | undefined, heard: boolean): void;
@@ -52,7 +52,7 @@ export class NoHost extends AggregateError {
 
 /** One host's turn in a search. */
 interface Try {
-  readonly connection: Connection;
+  readonly connection: PostgresConnection;
   readonly began: number;
   readonly ended: Promise<void>;
 }
@@ -66,10 +66,10 @@ export function wantsWritable(target: Target): boolean {
   return target === "read-write" || target === "primary";
 }
 
-export async function findHost(search: Search, signal: AbortSignal): Promise<Connection> {
+export async function findHost(search: Search, signal: AbortSignal): Promise<PostgresConnection> {
   const tries = new Map<string, Try>();
   const failures = new Map<string, Error>();
-  const end: { found?: Connection; error?: Error } = {};
+  const end: { found?: PostgresConnection; error?: Error } = {};
   let wake: (() => void) | undefined;
   const over = (): boolean => Boolean(end.found ?? end.error) || signal.aborted;
   const unwatch = onAbort(signal, () => wake?.());
@@ -85,7 +85,7 @@ export async function findHost(search: Search, signal: AbortSignal): Promise<Con
     clearTimeout(timer);
   }
 
-  async function run(connection: Connection, candidate: Candidate, label: string): Promise<void> {
+  async function run(connection: PostgresConnection, candidate: Candidate, label: string): Promise<void> {
     const began = now();
     try {
       await logIn(connection, candidate, search.identifies);
@@ -147,7 +147,11 @@ export async function findHost(search: Search, signal: AbortSignal): Promise<Con
   throw end.error ?? terminated();
 }
 
-async function logIn(connection: Connection, candidate: Candidate, identifies: boolean): Promise<void> {
+async function logIn(
+  connection: PostgresConnection,
+  candidate: Candidate,
+  identifies: boolean,
+): Promise<void> {
   const { target, firstByteMs, loginMs } = candidate;
   const timers = [
     setTimeout(() => {

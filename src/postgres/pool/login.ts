@@ -2,7 +2,7 @@
 import pg from "pg";
 import { identitySql, mayBeRealPid, readIdentity, type TextRow } from "../backend-check.js";
 import { type Role, roleFromRow, roleFromStatus, roleSql } from "../hosts.js";
-import { Connection } from "./connection.js";
+import { PostgresConnection } from "./connection.js";
 import { newDriver } from "./driver.js";
 import { standInWire } from "./stand-in.js";
 
@@ -12,7 +12,7 @@ function keepAliveDelayMs(deadPeerTimeoutMs: number): number {
 }
 
 /** It is not connected yet. */
-export function newConnection(config: pg.PoolConfig, deadPeerTimeoutMs: number): Connection {
+export function newConnection(config: pg.PoolConfig, deadPeerTimeoutMs: number): PostgresConnection {
   const client = newDriver(config.Client ?? pg.Client, {
     keepAlive: true,
     keepAliveInitialDelayMillis: keepAliveDelayMs(deadPeerTimeoutMs),
@@ -23,7 +23,7 @@ export function newConnection(config: pg.PoolConfig, deadPeerTimeoutMs: number):
   });
   // pg's own timer would give up without telling the server.
   if (client.connectionParameters) client.connectionParameters.query_timeout = 0;
-  return new Connection(client, client.connection ?? standInWire(client), config.stream);
+  return new PostgresConnection(client, client.connection ?? standInWire(client), config.stream);
 }
 
 /** The application's own parsers have no say in what the pool reads. */
@@ -34,7 +34,7 @@ interface Result {
 }
 
 /** Runs SQL of the pool's own, and gives the first row of its last statement. */
-export function firstRow(connection: Connection, text: string): Promise<TextRow> {
+export function firstRow(connection: PostgresConnection, text: string): Promise<TextRow> {
   return new Promise((resolve, reject) => {
     const callback = (error: Error | null, results?: Result | Result[]): void => {
       if (error) reject(error);
@@ -45,7 +45,7 @@ export function firstRow(connection: Connection, text: string): Promise<TextRow>
 }
 
 /** Notes which backend it has, so that a check can find it later. A pooler is not asked, since it may make us queue. */
-export async function identify(connection: Connection): Promise<void> {
+export async function identify(connection: PostgresConnection): Promise<void> {
   const { client } = connection;
   if (!client.connection || client.replication || !mayBeRealPid(client.processID)) return;
   try {
@@ -58,7 +58,7 @@ export async function identify(connection: Connection): Promise<void> {
 }
 
 /** A pooler's greeting may be from before a failover, so it is asked. */
-export async function roleOf(connection: Connection): Promise<Role> {
+export async function roleOf(connection: PostgresConnection): Promise<Role> {
   const greeted = connection.identity && roleFromStatus(connection.reported);
   return greeted ?? roleFromRow(await firstRow(connection, roleSql));
 }

@@ -1,5 +1,5 @@
 /**
- * `pg.Pool`'s interface on the lender.
+ * `pg.Pool`'s interface on `PoolCore`.
  *
  * Tracers such as OpenTelemetry's patch `connect` on pg.Pool's prototype, so every borrow still goes through it. It is
  * told that the pool is never full, and therefore hands each caller to `newClient`, which is ours.
@@ -13,10 +13,10 @@ import { numberOption, refuseUnknownOptions } from "../../core/options.js";
 import { lastQueryOf } from "../../pool/diagnosis.js";
 import { closed } from "../../pool/failures.js";
 import { Lease } from "../../pool/lease.js";
-import { Lender } from "../../pool/lender.js";
+import { PoolCore } from "../../pool/pool-core.js";
 import { Origin } from "../../pool/origin.js";
-import { type Terms } from "../../pool/settings.js";
-import { type Connection, connectionOf } from "./connection.js";
+import { type LeaseTimeouts } from "../../pool/settings.js";
+import { type PostgresConnection, connectionOf } from "./connection.js";
 import type { Driver, QueryObject } from "./driver.js";
 import { mayRecur } from "./failures.js";
 import { type Callback, promised } from "./promised.js";
@@ -39,7 +39,7 @@ type Connected = (error: Error | undefined, client: PoolClient | undefined, rele
 
 /** Who is about to call pg.Pool's `connect`, which has no parameter for it. */
 interface Caller {
-  readonly terms: Terms;
+  readonly leaseTimeouts: LeaseTimeouts;
   readonly origin: Origin | undefined;
 }
 
@@ -47,7 +47,7 @@ const nothing = (): void => undefined;
 
 /** A `pg.Pool` with a fair, bounded queue, time limits and leak reports. */
 export class Pool extends pg.Pool implements AsyncDisposable {
-  readonly #lender: Lender<Connection>;
+  readonly #core: PoolCore<PostgresConnection>;
   /** `query` never shows its client to the application, so it cannot leak, and needs no stack. */
   readonly #query: Caller;
   #caller: Caller | undefined;
@@ -62,11 +62,11 @@ export class Pool extends pg.Pool implements AsyncDisposable {
     const settings = settingsFrom(config);
     super(config);
     this.options.max = settings.max;
-    this.#query = { terms: settings.terms, origin: undefined };
+    this.#query = { leaseTimeouts: settings.leaseTimeouts, origin: undefined };
     const later = (event: string, ...args: unknown[]): void => {
       process.nextTick(() => this.listenerCount(event) > 0 && this.emit(event, ...args));
     };
-    this.#lender = new Lender<Connection>(settings, {
+    this.#core = new PoolCore<PostgresConnection>(settings, {
       source: postgresSource(settings, {
         config: routeFor(this.options, settings),
         prepare: (client) => this.#prepare(client as unknown as PoolClient),
@@ -94,7 +94,7 @@ export class Pool extends pg.Pool implements AsyncDisposable {
   override connect(callback: Connected): void;
   override connect(argument?: ConnectOptions | Connected): Promise<PoolClient> | undefined {
     const caller = this.#caller ?? {
-      terms: this.#termsFor(argument),
+      leaseTimeouts: this.#timeoutsFor(argument),
       // eslint-disable-next-line @typescript-eslint/unbound-method -- It only marks a frame.
       origin: new Origin(Pool.prototype.connect),
     };
@@ -118,14 +118,17 @@ export class Pool extends pg.Pool implements AsyncDisposable {
   /** Runs `work` in a transaction on one client: commits if it returns, rolls back if it throws. */
   async transaction<T>(work: (client: pg.ClientBase) => T | Promise<T>): Promise<T> {
     // eslint-disable-next-line @typescript-eslint/unbound-method -- It only marks a frame.
-    const caller = { terms: this.#query.terms, origin: new Origin(Pool.prototype.transaction) };
+    const caller = {
+      leaseTimeouts: this.#query.leaseTimeouts,
+      origin: new Origin(Pool.prototype.transaction),
+    };
     checkWork(work);
     return inTransaction(await this.#as(caller, () => this.connect()), work);
   }
 
   /** This pool's occupancy now, and its waits in the last minute. */
   stats(): Stats {
-    return this.#lender.stats();
+    return this.#core.stats();
   }
 
   /** Refuses those who wait, with `FAIRGATE_CLOSED`, lets work in flight finish, and closes every connection. */
@@ -138,7 +141,7 @@ export class Pool extends pg.Pool implements AsyncDisposable {
         return;
       }
       Object.assign(this, { ending: true });
-      void this.#lender.end().then(() => {
+      void this.#core.end().then(() => {
         Object.assign(this, { ended: true });
         process.nextTick(callback);
       });
@@ -161,11 +164,14 @@ export class Pool extends pg.Pool implements AsyncDisposable {
     return super.on(event as "remove", listener as () => void);
   }
 
-  #termsFor(argument: ConnectOptions | Connected | undefined): Terms {
-    const { terms } = this.#query;
-    if (!argument || typeof argument !== "object") return terms;
+  #timeoutsFor(argument: ConnectOptions | Connected | undefined): LeaseTimeouts {
+    const { leaseTimeouts } = this.#query;
+    if (!argument || typeof argument !== "object") return leaseTimeouts;
     refuseUnknownOptions(argument, ["leakAfterMs"]);
-    return { ...terms, leakAfterMs: numberOption("leakAfterMs", argument.leakAfterMs, terms.leakAfterMs) };
+    return {
+      ...leaseTimeouts,
+      leakAfterMs: numberOption("leakAfterMs", argument.leakAfterMs, leaseTimeouts.leakAfterMs),
+    };
   }
 
   #as<T>(caller: Caller, connect: () => T): T {
@@ -179,9 +185,12 @@ export class Pool extends pg.Pool implements AsyncDisposable {
 
   #enqueue(callback: Connected): void {
     // eslint-disable-next-line @typescript-eslint/unbound-method -- It only marks a frame.
-    const caller = this.#caller ?? { terms: this.#query.terms, origin: new Origin(super.connect) };
-    this.#lender.acquire({
-      terms: caller.terms,
+    const caller = this.#caller ?? {
+      leaseTimeouts: this.#query.leaseTimeouts,
+      origin: new Origin(super.connect),
+    };
+    this.#core.acquire({
+      leaseTimeouts: caller.leaseTimeouts,
       origin: caller.origin,
       answer: (result) => {
         process.nextTick(this.#deliver, result, callback);
@@ -193,7 +202,7 @@ export class Pool extends pg.Pool implements AsyncDisposable {
    * The client is the same object for every borrower, as Kysely needs. Its `release` changes as late as it can, and not
    * at all for `query`, so that a second call by the last borrower still reaches that borrower's own lease.
    */
-  readonly #deliver = (lease: Lease<Connection> | Error, callback: Connected): void => {
+  readonly #deliver = (lease: Lease<PostgresConnection> | Error, callback: Connected): void => {
     if (!(lease instanceof Lease)) {
       callback(lease, undefined, nothing);
       return;
@@ -270,7 +279,7 @@ export class Pool extends pg.Pool implements AsyncDisposable {
     });
     const count = (name: "open" | "idle" | "waiting" | "expired") => ({
       get(this: Pool) {
-        return this.#lender[name];
+        return this.#core[name];
       },
       configurable: true,
     });

@@ -63,7 +63,7 @@ export function settingsFrom(config: PoolConfig & { poolSize?: unknown }): Setti
     // After a password with a slash that is not encoded, the port and the database are its two halves.
     target: printable(database?.includes("@") ? host : `${hosts}/${database ?? ""}`),
     user: user ?? "",
-    terms: {
+    leaseTimeouts: {
       acquireTimeoutMs,
       statementTimeoutMs: option("statementTimeoutMs", numberOption("query_timeout", queryTimeout || 0, 0)),
       idleInTransactionTimeoutMs: option("idleInTransactionTimeoutMs", 30_000),
@@ -87,7 +87,7 @@ export function settingsFrom(config: PoolConfig & { poolSize?: unknown }): Setti
 /** Gives what a pool asks before each new connection. `config` is read each time, as pg.Pool reads its options. */
 export function routeFor(
   config: PoolConfig,
-  { max, terms, shared, deadPeerTimeoutMs }: Settings,
+  { max, leaseTimeouts, shared, deadPeerTimeoutMs }: Settings,
 ): () => PoolConfig | Promise<PoolConfig> {
   if (!shared) return () => config;
   const destination = destinationOf(withoutUrl(config));
@@ -97,7 +97,7 @@ export function routeFor(
   return sharedRoute(
     config,
     first,
-    { max, acquireTimeoutMs: terms.acquireTimeoutMs, deadPeerTimeoutMs },
+    { max, acquireTimeoutMs: leaseTimeouts.acquireTimeoutMs, deadPeerTimeoutMs },
     { hosts, target },
   );
 }

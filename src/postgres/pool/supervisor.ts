@@ -1,17 +1,17 @@
 /** Keeps a pool's connections on a server that is alive, and that is the right one. */
 import { now } from "../../core/alarm.js";
-import type { Source } from "../../pool/lender.js";
+import type { Source } from "../../pool/pool-core.js";
 import type { Slot as AnySlot } from "../../pool/slot.js";
 import type { TextRow } from "../backend-check.js";
 import { Liveness } from "../liveness.js";
 import { Addresses } from "./addresses.js";
 import { ask } from "./checker.js";
-import type { Connection } from "./connection.js";
+import type { PostgresConnection } from "./connection.js";
 import { type DialOptions, PostgresDialer } from "./dialer.js";
 import { firstRow } from "./login.js";
 import type { Settings } from "./settings.js";
 
-type Slot = AnySlot<Connection>;
+type Slot = AnySlot<PostgresConnection>;
 
 /** How often names are looked up, and a pool on its second choice of host tries the first. */
 const reviewEveryMs = 5000;
@@ -22,7 +22,7 @@ function isSpare({ state, connection }: Slot, server: string): boolean {
   return state === "idle" && connection.server === server;
 }
 
-export function postgresSource(settings: Settings, options: DialOptions): Source<Connection> {
+export function postgresSource(settings: Settings, options: DialOptions): Source<PostgresConnection> {
   return (answers, slots) => {
     const dialer = new PostgresDialer(settings, options, answers, (connection) => {
       supervisor.watch(connection);
@@ -35,7 +35,7 @@ export function postgresSource(settings: Settings, options: DialOptions): Source
 class Supervisor {
   readonly #slots: ReadonlySet<Slot>;
   readonly #dialer: PostgresDialer;
-  readonly #liveness: Liveness<Connection>;
+  readonly #liveness: Liveness<PostgresConnection>;
   readonly #addresses = new Addresses();
   readonly #spareWaitMs: number;
   /** The checks that wait for a connection to be given back. Each says whether it takes this one. */
@@ -69,7 +69,7 @@ class Supervisor {
   }
 
   /** Every connection passes through here before it runs anything for the application. */
-  watch(connection: Connection): void {
+  watch(connection: PostgresConnection): void {
     // A stand-in shows no bytes, so a slow statement on it could not be told from a dead one.
     if (connection.client.connection) this.#liveness.add(connection);
     this.#reviews ??= setInterval(() => {

@@ -3,7 +3,7 @@ import { within } from "../../core/deadline.js";
 import { withOutcome } from "../../core/errors.js";
 import { transactionEnded } from "../../core/nesting.js";
 import { graceMs } from "../../pool/connection.js";
-import { type Connection, connectionOf } from "./connection.js";
+import { type PostgresConnection, connectionOf } from "./connection.js";
 import { commitFailure, endedByWork, notCommitted } from "./failures.js";
 
 type Work<T> = (client: pg.ClientBase) => T | Promise<T>;
@@ -23,7 +23,7 @@ export async function inTransaction<T>(client: pg.PoolClient & AsyncDisposable, 
       // Statements that were not awaited share the transaction's fate.
       await (connection.awaits === "reader" ? streamEnd(connection) : connection.settled());
       if (connection.lost) throw Object.assign(connection.lost, { outcome: "rolled-back" });
-      if (connection.spoiledBy) throw notCommitted(connection.spoiledBy);
+      if (connection.abortedBy) throw notCommitted(connection.abortedBy);
       if (!connection.quiet) throw new Error("The transaction's function left a cursor or a stream open.");
     } catch (error) {
       // ROLLBACK would wait for ever behind an open stream.
@@ -58,7 +58,7 @@ async function rollBack(client: pg.ClientBase): Promise<void> {
  * Gives `work` a view of the client that ends with it. When one branch of a `Promise.all` throws, the others run on,
  * and their statements would be stored after the ROLLBACK, or join the next borrower's transaction.
  */
-async function lend<T>(client: pg.PoolClient, connection: Connection, work: Work<T>): Promise<T> {
+async function lend<T>(client: pg.PoolClient, connection: PostgresConnection, work: Work<T>): Promise<T> {
   let open = true;
   const query = (...args: unknown[]): unknown =>
     open ? connection.client.query(...args) : connection.refuse(args, transactionEnded());
@@ -79,6 +79,6 @@ async function lend<T>(client: pg.PoolClient, connection: Connection, work: Work
 }
 
 /** A stream tells its reader of its end a moment before the server is ready. One that was abandoned never ends. */
-async function streamEnd(connection: Connection): Promise<void> {
+async function streamEnd(connection: PostgresConnection): Promise<void> {
   await within(connection.settled(), graceMs, () => undefined);
 }

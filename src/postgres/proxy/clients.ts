@@ -1,13 +1,13 @@
 import { fatal } from "../wire/messages.js";
 import { ProtocolError } from "../wire/protocol-error.js";
-import { Descriptors } from "./descriptors.js";
+import { Descriptors } from "./pool/descriptors.js";
 import type { Pool } from "./pool/pool.js";
 import type { Pools } from "./pool/pools.js";
-import type { Welcome } from "./pool/welcome.js";
+import type { StartupSettings } from "./pool/startup-settings.js";
 import { Client } from "./relay/client.js";
 import { Replication } from "./relay/replication.js";
-import { enforceTimeouts, notifyQueued, nudgeUnread } from "./relay/timeouts.js";
-import type { Visitor } from "./relay/visitor.js";
+import { enforceTimeouts, notifyQueued, probeUnread } from "./relay/timeouts.js";
+import type { ClientInfo } from "./relay/client-info.js";
 import type { Opened } from "./servers/connect.js";
 
 const maxConsoles = 1000;
@@ -18,7 +18,7 @@ export class Clients {
   /** They count as clients, but use no pool's backends. */
   readonly replications = new Map<number, Replication>();
   /** Those at the console, each with its application_name. They do not count against max_client_conn. */
-  readonly atConsole = new Map<Visitor, string>();
+  readonly atConsole = new Map<ClientInfo, string>();
   refused = 0;
   /** In a shutdown, whoever has connected after this time is refused. */
   admitsUntil = Infinity;
@@ -42,15 +42,15 @@ export class Clients {
     return { count: this.#counts.get(`${kind} ${name}`) ?? 0, limit };
   }
 
-  /** Throws if there is no room for this visitor. */
-  checkRoom(visitor: Visitor): void {
-    if (visitor.arrivedAt > this.admitsUntil) throw new ProtocolError("the proxy is shutting down", "57P03");
+  /** Throws if there is no room for this client. */
+  checkRoom(info: ClientInfo): void {
+    if (info.arrivedAt > this.admitsUntil) throw new ProtocolError("the proxy is shutting down", "57P03");
     const { max_client_conn } = this.#pools.config.settings;
     if (this.byId.size + this.replications.size >= max_client_conn)
       throw this.#refusal("max_client_conn", max_client_conn);
     if (!this.descriptors.hasRoomFor(this.byId.size + 2 * this.replications.size + 1))
       throw this.refusalForDescriptors();
-    this.#checkShares(visitor);
+    this.#checkShares(info);
   }
 
   refusalForDescriptors(): ProtocolError {
@@ -59,22 +59,22 @@ export class Clients {
 
   withKey(cancelKey: string): Client | Replication | undefined {
     for (const clients of [this.byId, this.replications]) {
-      for (const client of clients.values()) if (client.visitor.cancelKey === cancelKey) return client;
+      for (const client of clients.values()) if (client.info.cancelKey === cancelKey) return client;
     }
     return undefined;
   }
 
   /** An admin is not held to the limits of a database or a user. */
-  enterConsole(visitor: Visitor, isAdmin: boolean, application: string): void {
+  enterConsole(info: ClientInfo, isAdmin: boolean, application: string): void {
     if (this.atConsole.size >= maxConsoles) throw new ProtocolError("the console is full", "53300");
-    if (!isAdmin) this.#checkShares(visitor);
-    this.atConsole.set(visitor, application);
-    this.#count(visitor, 1);
+    if (!isAdmin) this.#checkShares(info);
+    this.atConsole.set(info, application);
+    this.#count(info, 1);
     this.#pools.console.traffic.logins++;
   }
 
-  leaveConsole(visitor: Visitor): void {
-    if (this.atConsole.delete(visitor)) this.#count(visitor, -1);
+  leaveConsole(info: ClientInfo): void {
+    if (this.atConsole.delete(info)) this.#count(info, -1);
   }
 
   /** Ends one client, and its backend with it. False if there is none with this id. */
@@ -83,35 +83,35 @@ export class Clients {
     const client = this.byId.get(id);
     const replication = this.replications.get(id);
     const backend = client?.lease?.backend;
-    const visitor = [...this.atConsole.keys()].find((each) => each.id === id);
+    const info = [...this.atConsole.keys()].find((each) => each.id === id);
     if (backend) backend.closeNeeded = "KILL_CLIENT";
     client?.refuse(error);
     backend?.kill("KILL_CLIENT");
-    visitor?.link.hangUp(fatal(error));
+    info?.link.hangUp(fatal(error));
     replication?.refuse(error);
-    return (client ?? visitor ?? replication) !== undefined;
+    return (client ?? info ?? replication) !== undefined;
   }
 
-  add(visitor: Visitor, pool: Pool, welcome: Welcome): void {
-    this.checkRoom(visitor);
-    const client = new Client(visitor, pool, welcome, this.#remove);
+  add(info: ClientInfo, pool: Pool, startupSettings: StartupSettings): void {
+    this.checkRoom(info);
+    const client = new Client(info, pool, startupSettings, this.#remove);
     this.byId.set(client.id, client);
-    this.#count(visitor, 1);
+    this.#count(info, 1);
     pool.clients++;
     pool.database.traffic.logins++;
     client.link.handTo(client);
   }
 
-  addReplication(visitor: Visitor, pool: Pool, server: Opened): void {
-    this.checkRoom(visitor);
-    const replication = new Replication(visitor, pool, server, (reason) => {
-      this.replications.delete(visitor.id);
-      this.#count(visitor, -1);
+  addReplication(info: ClientInfo, pool: Pool, server: Opened): void {
+    this.checkRoom(info);
+    const replication = new Replication(info, pool, server, (reason) => {
+      this.replications.delete(info.id);
+      this.#count(info, -1);
       if (this.#pools.config.settings.log_disconnections)
-        this.#pools.log(`${visitor.label} has gone: ${reason}`);
+        this.#pools.log(`${info.label} has gone: ${reason}`);
     });
-    this.replications.set(visitor.id, replication);
-    this.#count(visitor, 1);
+    this.replications.set(info.id, replication);
+    this.#count(info, 1);
   }
 
   evictReplications(reason: string, which: (pool: Pool) => boolean): void {
@@ -139,7 +139,7 @@ export class Clients {
       for (const client of this.byId.values()) enforceTimeouts(client, time);
     }
     for (const pool of pools.all()) {
-      nudgeUnread(pool, this.byId);
+      probeUnread(pool, this.byId);
       notifyQueued(pool, this.byId, time);
     }
     for (const replication of this.replications.values()) {
@@ -158,15 +158,15 @@ export class Clients {
 
   readonly #remove = (client: Client, reason: string, refused: boolean): void => {
     this.byId.delete(client.id);
-    this.#count(client.visitor, -1);
+    this.#count(client.info, -1);
     client.pool.clients--;
     const { log_disconnections, log_pooler_errors } = this.#pools.config.settings;
     if (log_disconnections || (log_pooler_errors && refused)) {
-      this.#pools.log(`${client.visitor.label} has gone: ${reason}`);
+      this.#pools.log(`${client.info.label} has gone: ${reason}`);
     }
   };
 
-  #checkShares({ database, user }: Visitor): void {
+  #checkShares({ database, user }: ClientInfo): void {
     const shares = {
       max_db_client_connections: this.roomIn("database", database),
       max_user_client_connections: this.roomIn("user", user),
@@ -181,8 +181,8 @@ export class Clients {
     return new ProtocolError(`no more connections allowed (${key} = ${limit})`, "53300");
   }
 
-  #count(visitor: Visitor, change: number): void {
-    for (const key of [`database ${visitor.database}`, `user ${visitor.user}`]) {
+  #count(info: ClientInfo, change: number): void {
+    for (const key of [`database ${info.database}`, `user ${info.user}`]) {
       const count = (this.#counts.get(key) ?? 0) + change;
       if (count === 0) this.#counts.delete(key);
       else this.#counts.set(key, count);

@@ -4,7 +4,7 @@ import type { Pages } from "../../daemon/http-pages.js";
 import type { Database, Traffic } from "./pool/database.js";
 import type { Pool } from "./pool/pool.js";
 import type { Proxy } from "./proxy.js";
-import { pinRoomOf } from "./relay/pin-room.js";
+import { pinQuotaOf } from "./relay/pin-quota.js";
 import { livePools, pinnedCount } from "./view.js";
 
 export function metricsPages(proxy: Proxy): Pages {
@@ -33,7 +33,7 @@ function page(proxy: Proxy): string {
   const databases: Database[] = [...proxy.pools.databases.values()];
   const perDatabase = (key: keyof Traffic) =>
     databases.map(({ name, traffic }) => ({ labels: { database: name }, value: traffic[key] }));
-  const { clients, door } = proxy;
+  const { clients, loginHandler } = proxy;
   const name = <T extends string>(suffix: T) => `fairgate_proxy_${suffix}` as const;
   return [
     gauge(
@@ -44,7 +44,7 @@ function page(proxy: Proxy): string {
     gauge(
       name("waiting"),
       "Clients and logins in the queue.",
-      perPool((pool) => pool.queue.length + pinRoomOf(pool).waitingIn(pool)),
+      perPool((pool) => pool.queue.length + pinQuotaOf(pool).waitingIn(pool)),
     ),
     gauge(name("pinned"), "Clients that keep a backend for their session state.", perPool(pinnedCount)),
     gauge(
@@ -88,6 +88,8 @@ function page(proxy: Proxy): string {
     counter(name("refused_clients_total"), "Clients past a limit on their number.", [
       { value: clients.refused },
     ]),
-    counter(name("failed_logins_total"), "Logins that failed, for any reason.", [{ value: door.failed }]),
+    counter(name("failed_logins_total"), "Logins that failed, for any reason.", [
+      { value: loginHandler.failed },
+    ]),
   ].join("");
 }

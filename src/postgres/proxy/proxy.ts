@@ -15,10 +15,10 @@ import { Console, consoleSettings } from "./console/console.js";
 import { PendingCommands } from "./console/pending.js";
 import { describeAverages } from "./console/show-stats.js";
 import { hubOf } from "./listen/hub.js";
-import { Door } from "./login/door.js";
+import { LoginHandler } from "./login/login-handler.js";
 import type { Database } from "./pool/database.js";
 import { Pools } from "./pool/pools.js";
-import type { Visitor } from "./relay/visitor.js";
+import type { ClientInfo } from "./relay/client-info.js";
 
 export interface Host {
   readonly log: Log;
@@ -47,7 +47,7 @@ export class Proxy implements Controls {
   readonly pools: Pools;
   readonly clients: Clients;
   readonly cancels: Cancels;
-  readonly door: Door;
+  readonly loginHandler: LoginHandler;
   readonly share: Controls["share"];
   /** Resolves when the last client and the last backend have gone. */
   readonly stopped: Promise<void>;
@@ -68,11 +68,16 @@ export class Proxy implements Controls {
     this.pools = new Pools(config, host.log);
     this.clients = new Clients(this.pools);
     this.cancels = new Cancels(this.pools, this.clients, this.#pending, () => host.siblings?.() ?? []);
-    this.door = new Door(this.pools, this.clients, this.cancels, (visitor, isAdmin, application) => {
-      this.clients.enterConsole(visitor, isAdmin, application);
-      visitor.link.handTo(new Console(this, visitor, isAdmin));
-      return consoleSettings;
-    });
+    this.loginHandler = new LoginHandler(
+      this.pools,
+      this.clients,
+      this.cancels,
+      (info, isAdmin, application) => {
+        this.clients.enterConsole(info, isAdmin, application);
+        info.link.handTo(new Console(this, info, isAdmin));
+        return consoleSettings;
+      },
+    );
     this.stopped = new Promise((resolve) => (this.#onStopped = resolve));
     this.#timer = setInterval(() => {
       this.#sweep(now());
@@ -109,7 +114,7 @@ export class Proxy implements Controls {
     this.#host.log(`pausing ${database?.name ?? "all databases"}`);
   }
 
-  async pause(sender: Visitor, database?: Database): Promise<void> {
+  async pause(sender: ClientInfo, database?: Database): Promise<void> {
     const { pools } = this;
     const isPaused = (): boolean => (database ?? pools).paused;
     const isDrained = (): boolean => pools.all(database).every((pool) => pool.size === (hubOf(pool) ? 1 : 0));
@@ -125,7 +130,7 @@ export class Proxy implements Controls {
     if (!isPaused()) throw new ProtocolError("it was resumed meanwhile", "57014");
   }
 
-  waitClose(sender: Visitor, database?: Database): Promise<void> {
+  waitClose(sender: ClientInfo, database?: Database): Promise<void> {
     const backends = () => this.pools.all(database).flatMap((pool) => [...pool.backends.keys()]);
     return this.#pending.until(sender, () =>
       backends().every(({ closeNeeded }) => closeNeeded === undefined),
@@ -193,7 +198,7 @@ export class Proxy implements Controls {
 
   #sweep(time: number): void {
     const { pools } = this;
-    this.door.sweep(time);
+    this.loginHandler.sweep(time);
     this.clients.sweep(time);
     pools.sweep(time);
     this.#pending.sweep();
@@ -223,14 +228,14 @@ export class Proxy implements Controls {
     }
     if (shutdown === "now") clients.evictReplications(goodbye, () => true);
     if (clients.byId.size + clients.replications.size > 0) return;
-    const isAwaited = ({ arrivedAt, user }: Visitor): boolean =>
+    const isAwaited = ({ arrivedAt, user }: ClientInfo): boolean =>
       arrivedAt <= clients.admitsUntil && (user !== "" || time - arrivedAt < greetingWaitMs);
-    if (this.#isListening || [...this.door.logins.keys()].some(isAwaited)) return;
+    if (this.#isListening || [...this.loginHandler.logins.keys()].some(isAwaited)) return;
     pools.paused = true;
     pools.sweep(time);
     if (pools.all().some(({ size }) => size > 0) && time < this.#giveUpAt) return;
     clearInterval(this.#timer);
-    this.door.refuseAll(new ProtocolError(goodbye, "57P03"));
+    this.loginHandler.refuseAll(new ProtocolError(goodbye, "57P03"));
     outbox.flush();
     this.#host.log("stopped");
     this.#onStopped?.();

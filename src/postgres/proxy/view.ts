@@ -5,7 +5,7 @@ import { printable } from "../../core/text.js";
 import { fromUtf8 } from "../wire/messages.js";
 import type { Cancels } from "./cancel/cancels.js";
 import type { Clients } from "./clients.js";
-import type { Door } from "./login/door.js";
+import type { LoginHandler } from "./login/login-handler.js";
 import { holdings } from "./pool/diagnosis.js";
 import type { Pool } from "./pool/pool.js";
 import type { Pools } from "./pool/pools.js";
@@ -14,7 +14,7 @@ export interface View {
   readonly pools: Pools;
   readonly clients: Clients;
   readonly cancels: Cancels;
-  readonly door: Door;
+  readonly loginHandler: LoginHandler;
 }
 
 export interface ProxyStatus {

@@ -4,11 +4,11 @@ import type { ConnectionOptions } from "node:tls";
 import { fileURLToPath } from "node:url";
 import { FairgateError } from "../../core/errors.js";
 import { printable } from "../../core/text.js";
-import { Unavailable } from "../../daemon/home.js";
+import { Unavailable } from "../../daemon/runtime-dir.js";
 import { reach } from "../../daemon/reach.js";
 import { hostLabel } from "../hosts.js";
-import { command } from "../proxy/console-client.js";
-import { homePort, type Login, proxyHome, sharedHomePrefix } from "../proxy/homes.js";
+import { command } from "../proxy/control/console-client.js";
+import { dirPort, type Login, proxyDir, sharedDirPrefix } from "../proxy/process/runtime-dirs.js";
 import type { Security } from "../wire/security.js";
 import { encodeRequest, type ShareAnswer, type ShareRequest } from "./protocol.js";
 
@@ -31,11 +31,11 @@ export async function join(
   const security = { ...destination.security, tls: options && withEnvironment(options) };
   const tls = mode === "require" ? security.tls : undefined;
   try {
-    const home = proxyHome(sharedHomePrefix(destination) + digestOf(security));
-    const address = { host: home.folder, port: homePort };
+    const runtimeDir = proxyDir(sharedDirPrefix(destination) + digestOf(security));
+    const address = { host: runtimeDir.folder, port: dirPort };
     const sql = `SHARE ${encodeRequest({ version: 1, host, port, choice: { hosts, target }, tls, security, tuning, max, deadPeerTimeoutMs, since })}`;
-    const program = { script: script(), nodeFlags: [], args: [home.folder] };
-    const answer = await reach(home, (limitMs) => command(address, sql, limitMs), startWaitMs, program);
+    const program = { script: script(), nodeFlags: [], args: [runtimeDir.folder] };
+    const answer = await reach(runtimeDir, (limitMs) => command(address, sql, limitMs), startWaitMs, program);
     const { max: holds, replaced = max } = JSON.parse(answer) as ShareAnswer;
     const other = holds === max ? replaced : holds;
     const warning =

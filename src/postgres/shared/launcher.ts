@@ -4,12 +4,12 @@
  */
 import { spawn } from "node:child_process";
 import { fileURLToPath } from "node:url";
-import { homeAt } from "../../daemon/home.js";
+import { runtimeDirAt } from "../../daemon/runtime-dir.js";
 import { lastWords, logToFile } from "../../daemon/log.js";
 
-const home = homeAt(process.argv[2] ?? "");
+const runtimeDir = runtimeDirAt(process.argv[2] ?? "");
 const main = fileURLToPath(new URL("shared-main.js", import.meta.url));
-const child = spawn(process.execPath, [main, home.folder], {
+const child = spawn(process.execPath, [main, runtimeDir.folder], {
   detached: true,
   stdio: ["ignore", "pipe", "ignore"],
 });
@@ -18,6 +18,8 @@ child.stdout.once("data", () => process.exit(0));
 child.once("exit", (status, signal) => {
   // The worker looks for the cause under this process's pid.
   if (status !== 0)
-    logToFile(home)(lastWords(home, child.pid ?? 0) ?? `it ended with ${signal ?? String(status)}`);
+    logToFile(runtimeDir)(
+      lastWords(runtimeDir, child.pid ?? 0) ?? `it ended with ${signal ?? String(status)}`,
+    );
   process.exit(status ?? 1);
 });

@@ -31,7 +31,7 @@ export function socketPath(folder: string, port: number): string {
 }
 
 /** It is given the address with the choice of TLS that was made, for a request to cancel to go the same way. */
-type Talk<T> = (conversation: Conversation, address: Address) => Promise<T>;
+type Exchange<T> = (conversation: Conversation, address: Address) => Promise<T>;
 
 /**
  * Connects and runs `talk`, until `signal`. The socket stays open only if all goes well. Where the address leaves a choice
@@ -40,7 +40,7 @@ type Talk<T> = (conversation: Conversation, address: Address) => Promise<T>;
 export async function dial<T>(
   address: Address,
   limitMs: number,
-  talk: Talk<T>,
+  talk: Exchange<T>,
   signal?: AbortSignal,
 ): Promise<T> {
   let wasOffered = false;
@@ -66,7 +66,7 @@ export async function dial<T>(
 async function attempt<T>(
   address: Address,
   limitMs: number,
-  talk: Talk<T>,
+  talk: Exchange<T>,
   signal?: AbortSignal,
 ): Promise<T> {
   signal?.throwIfAborted();

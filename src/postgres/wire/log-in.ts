@@ -95,13 +95,13 @@ function agree({ link }: Conversation, kind: number, data: string, security: Sec
   if (security?.methods?.includes(method) === false) {
     throw new ProtocolError(`the server ${asks}, which require_auth does not allow`, "08001");
   }
-  const wish = security?.channelBinding ?? "disable";
-  if (wish === "disable") return "n";
+  const bindingMode = security?.channelBinding ?? "disable";
+  if (bindingMode === "disable") return "n";
   const certificate = (link.socket as Partial<TLSSocket>).getPeerCertificate?.().raw;
   const isOffered = offered.includes(boundMechanism);
   const endPoint = certificate && isOffered ? endPointOf(certificate) : undefined;
   if (endPoint) return endPoint;
-  if (wish === "prefer") return certificate && !isOffered ? "y" : "n";
+  if (bindingMode === "prefer") return certificate && !isOffered ? "y" : "n";
   let why = isOffered
     ? "the signature of the server's certificate names no hash"
     : "the server does not offer it";

@@ -1,7 +1,7 @@
 /** The broker that a client starts. It has no terminal, so its last words go to its log. */
 import { setFlagsFromString } from "node:v8";
 import { messageOf } from "../../core/errors.js";
-import { checkHome, isMine } from "../../daemon/home.js";
+import { checkRuntimeDir, isMine } from "../../daemon/runtime-dir.js";
 import { resetNiceness } from "../../daemon/inheritance.js";
 import { logToFile } from "../../daemon/log.js";
 import { gateOf } from "../file.js";
@@ -11,8 +11,8 @@ import { serve } from "./serve.js";
 const [file = "", purpose] = process.argv.slice(2);
 
 function fail(words: string): never {
-  const home = gateOf(file);
-  if (isMine(home) && checkHome(home)) logToFile(home)(words);
+  const runtimeDir = gateOf(file);
+  if (isMine(runtimeDir) && checkRuntimeDir(runtimeDir)) logToFile(runtimeDir)(words);
   process.exit(1);
 }
 

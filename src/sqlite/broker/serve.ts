@@ -1,9 +1,9 @@
 import { rmSync } from "node:fs";
 import { messageOf, FairgateError } from "../../core/errors.js";
-import { becomeOwner, type Home } from "../../daemon/home.js";
+import { becomeOwner, type RuntimeDir } from "../../daemon/runtime-dir.js";
 import { prepareLock, takeLock } from "../../daemon/lock.js";
 import { logToFile, logToStderr } from "../../daemon/log.js";
-import { reside } from "../../daemon/residence.js";
+import { listen } from "../../daemon/listen.js";
 import { canonicalFile, checkWritable, gateOf, inMemory, networkFileSystemOf } from "../file.js";
 import { nativeOrNone } from "../native.js";
 import { Broker } from "./broker.js";
@@ -31,9 +31,9 @@ export async function serve(target: string, options: ServeOptions): Promise<void
     if (file === inMemory) throw new Error("a database in memory has no broker");
     const network = networkFileSystemOf(file);
     if (network) throw new Error(`it is on ${network}, where WAL is not safe`);
-    const home = gateOf(file);
-    const unlock = await lock(file, home, options.foreground);
-    if (unlock) await run(file, home, unlock, options);
+    const runtimeDir = gateOf(file);
+    const unlock = await lock(file, runtimeDir, options.foreground);
+    if (unlock) await run(file, runtimeDir, unlock, options);
   } catch (error) {
     if (error instanceof FairgateError) throw error;
     throw new FairgateError("FAIRGATE_CONFIG", `Cannot serve ${file}: ${messageOf(error)}.`, "not-started", {
@@ -42,24 +42,33 @@ export async function serve(target: string, options: ServeOptions): Promise<void
   }
 }
 
-async function lock(file: string, home: Home, foreground: boolean): Promise<(() => void) | undefined> {
+async function lock(
+  file: string,
+  runtimeDir: RuntimeDir,
+  foreground: boolean,
+): Promise<(() => void) | undefined> {
   // The file's owner may not be able to read this code.
   const control = foreground ? await import("../control/broker-control.js") : undefined;
   prepareLock();
   nativeOrNone();
-  becomeOwner(home);
+  becomeOwner(runtimeDir);
   checkWritable(file);
-  if (!control) return takeLock(home, lockWaitMs);
+  if (!control) return takeLock(runtimeDir, lockWaitMs);
   for (let tries = 0; tries < takeoverTries; tries++) {
-    const unlock = takeLock(home, tries === 0 ? 0 : lockWaitMs);
+    const unlock = takeLock(runtimeDir, tries === 0 ? 0 : lockWaitMs);
     if (unlock) return unlock;
     await control.stopBroker(file, { unlessSupervised: true });
   }
   throw new Error("another broker keeps taking its lock");
 }
 
-async function run(file: string, home: Home, unlock: () => void, options: ServeOptions): Promise<void> {
-  const log = options.foreground ? logToStderr : logToFile(home);
+async function run(
+  file: string,
+  runtimeDir: RuntimeDir,
+  unlock: () => void,
+  options: ServeOptions,
+): Promise<void> {
+  const log = options.foreground ? logToStderr : logToFile(runtimeDir);
   const broker = new Broker({ file, log, idleExitMs: options.foreground ? Infinity : idleExitMs });
   if (options.forSql) await broker.startSql();
   const onSignal = (signal: string): void => {
@@ -67,21 +76,22 @@ async function run(file: string, home: Home, unlock: () => void, options: ServeO
   };
   for (const signal of stopSignals) process.on(signal, onSignal);
   try {
-    const residence = await reside(home, unlock, {
+    const listening = await listen(runtimeDir, unlock, {
       onConnection: (socket) => {
         broker.accept(socket);
       },
       onOrphaned: () => {
-        broker.stop(`${home.folder} was removed`);
+        broker.stop(`${runtimeDir.folder} was removed`);
       },
     });
     log(`serving ${file}`);
     options.onServing?.(broker);
     const closed = await broker.run(() => {
-      residence.leave();
+      listening.close();
       // The new owner could neither use this folder nor remove it.
-      const owner = ownerOf(file) ?? home.owner.uid;
-      if (owner !== home.owner.uid && ownerOf(home.folder) === home.owner.uid) removeFolder(home);
+      const owner = ownerOf(file) ?? runtimeDir.owner.uid;
+      if (owner !== runtimeDir.owner.uid && ownerOf(runtimeDir.folder) === runtimeDir.owner.uid)
+        removeFolder(runtimeDir);
     });
     // `process.exit` would wait for the SQL thread.
     if (!closed) process.kill(process.pid, "SIGKILL");
@@ -90,7 +100,7 @@ async function run(file: string, home: Home, unlock: () => void, options: ServeO
   }
 }
 
-function removeFolder({ folder }: Home): void {
+function removeFolder({ folder }: RuntimeDir): void {
   try {
     rmSync(folder, { recursive: true });
   } catch {

@@ -143,7 +143,7 @@ export class Channel implements LinkListener {
     });
   }
 
-  /** Undefined unless the link has a shortcut, and the handle nothing else under way. */
+  /** Undefined unless the link has a fast path, and the handle nothing else under way. */
   loneWrite<T>(
     statement: WireStatement,
     flags: number,

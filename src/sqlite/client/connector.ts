@@ -1,7 +1,7 @@
 import { now, pause } from "../../core/alarm.js";
 import { backoffMs } from "../../core/backoff.js";
 import { FairgateError } from "../../core/errors.js";
-import { Unavailable } from "../../daemon/home.js";
+import { Unavailable } from "../../daemon/runtime-dir.js";
 import { isRestricted } from "../../daemon/inheritance.js";
 import { reach } from "../../daemon/reach.js";
 import { brokerProgram } from "../transport/broker-program.js";
@@ -89,13 +89,13 @@ export class Connector {
   async #reachBroker(attach: boolean, limitMs: number): Promise<BrokerLink> {
     const network = networkFileSystemOf(this.file);
     if (network) throw new Unavailable(`the file is on ${network}, where WAL is not safe`);
-    const home = gateOf(this.file);
+    const runtimeDir = gateOf(this.file);
     const dial = async (waitMs: number): Promise<BrokerLink> => {
-      const link = new BrokerLink(home, helloFrom(attach, this.#settings.maxWaiting), waitMs);
+      const link = new BrokerLink(runtimeDir, helloFrom(attach, this.#settings.maxWaiting), waitMs);
       this.brokerFileId = (await link.greeted).fileId;
       return link;
     };
-    return reach(home, dial, limitMs, brokerProgram(this.file, "sql"));
+    return reach(runtimeDir, dial, limitMs, brokerProgram(this.file, "sql"));
   }
 
   get #retryMs(): number {

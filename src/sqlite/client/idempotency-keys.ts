@@ -58,7 +58,7 @@ export function commitRecovery(
     if (outcomeOf(error) !== "unknown" || codeOf(error) !== "FAIRGATE_CONNECTION_LOST" || leftMs <= 0)
       throw error;
     const acquireTimeoutMs = Math.min(settings.acquireTimeoutMs || leftMs, leftMs);
-    // A write of nothing, under the same stamp. It is answered `true` from the transaction's receipt, if there is one.
+    // A write of nothing, under the same key. It is answered `true` from the transaction's receipt, if there is one.
     const call = { ...settings, acquireTimeoutMs, signal: undefined };
     const lookup = requestOf(
       Type.write,

@@ -58,7 +58,7 @@ export class LocalLink implements HandleLink {
       look: () => undefined,
       stop: () => undefined,
     };
-    // A call that comes from the shortcut has been waiting already.
+    // A call that comes from the fast path has been waiting already.
     const clock = (): number => this.fastPath?.since ?? now();
     this.#scheduler = new Scheduler(file, runner, clock, takesTurns ? this.#turns(file) : noTurns);
     this.#client = {
@@ -117,7 +117,7 @@ export class LocalLink implements HandleLink {
     const turns = queueTurns(file, () => this.#engine.member, this.#onWake);
     return {
       ...turns,
-      // With none, it keeps the place that it had in the shortcut.
+      // With none, it keeps the place that it had in the fast path.
       ticket: () => (this.fastPath?.since === undefined ? turns.ticket() : 0),
       take: (ticket) => {
         if (this.#mayTakeTurn) return turns.take(ticket);

@@ -2,7 +2,7 @@
 import { within } from "../../core/deadline.js";
 import { FairgateError } from "../../core/errors.js";
 import { duration } from "../../core/text.js";
-import { Silent, Unavailable } from "../../daemon/home.js";
+import { Silent, Unavailable } from "../../daemon/runtime-dir.js";
 import { reach } from "../../daemon/reach.js";
 import { canonicalFile, gateOf, inMemory } from "../file.js";
 import { bodyOf, Type } from "../transport/frames.js";
@@ -23,13 +23,13 @@ interface Reached {
 
 async function find(file: string): Promise<Reached | undefined> {
   if (file === inMemory) return undefined;
-  const home = gateOf(file);
+  const runtimeDir = gateOf(file);
   const dial = async (limitMs: number): Promise<Reached> => {
-    const link = new BrokerLink(home, helloFrom(false, 1), limitMs);
+    const link = new BrokerLink(runtimeDir, helloFrom(false, 1), limitMs);
     return { link, greeting: await link.greeted };
   };
   try {
-    return await reach(home, dial, answerWaitMs);
+    return await reach(runtimeDir, dial, answerWaitMs);
   } catch (error) {
     if (!(error instanceof Unavailable)) throw error;
     throw new FairgateError(

@@ -1,4 +1,4 @@
-import { Unavailable } from "../../daemon/home.js";
+import { Unavailable } from "../../daemon/runtime-dir.js";
 import { reach } from "../../daemon/reach.js";
 import { brokerProgram } from "../transport/broker-program.js";
 import { BrokerLink, helloFrom } from "../transport/broker-link.js";
@@ -13,11 +13,11 @@ export async function ensureBroker(target: string, { needsEnvironment = false } 
   if (file === inMemory) throw new Unavailable("a database in memory has no gate");
   const network = networkFileSystemOf(file);
   if (network) throw new Unavailable(`the file is on ${network}, where WAL is not safe`);
-  const home = gateOf(file);
+  const runtimeDir = gateOf(file);
   const dial = async (waitMs: number): Promise<void> => {
-    const link = new BrokerLink(home, helloFrom(false, 1), waitMs);
+    const link = new BrokerLink(runtimeDir, helloFrom(false, 1), waitMs);
     await link.greeted;
     link.close();
   };
-  await reach(home, dial, limitMs, { ...brokerProgram(file), needsEnvironment });
+  await reach(runtimeDir, dial, limitMs, { ...brokerProgram(file), needsEnvironment });
 }

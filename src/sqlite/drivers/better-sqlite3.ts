@@ -2,7 +2,7 @@
 import type BetterSqlite3 from "better-sqlite3";
 import { codeOf } from "../../core/errors.js";
 import type { Driver } from "../driver.js";
-import { Connection } from "./connection.js";
+import { DropInConnection } from "./connection.js";
 import { isCovered } from "./covered.js";
 import { exclusively } from "./exclusive.js";
 import { intentOf } from "./intent.js";
@@ -50,7 +50,7 @@ function portOf(db: Stock, Driver: Driver): Adapter {
 /** The driver begins and ends the transaction, so that what it does with errors and promises stays its own. */
 function watchedTransaction(
   db: Stock,
-  connection: Connection,
+  connection: DropInConnection,
   stock: (work: Work) => Record<Variant, Work>,
   work: Work,
 ): Work {
@@ -84,7 +84,7 @@ function watchedTransaction(
 function subclassOf(Driver: Driver): Driver {
   class Database extends Driver {
     static override readonly SqliteError = Driver.SqliteError;
-    declare readonly [turns]: Connection | undefined;
+    declare readonly [turns]: DropInConnection | undefined;
 
     constructor(file?: string | Buffer, options?: BetterSqlite3.Options & TurnOptions) {
       const settings = settingsFrom(options);
@@ -103,7 +103,7 @@ function subclassOf(Driver: Driver): Driver {
       super(Buffer.isBuffer(file) ? openable(file) : file, given);
       if (this.memory) return;
       Object.defineProperty(this, turns, {
-        value: new Connection(portOf(this, Driver), settings, given.timeout, this.readonly),
+        value: new DropInConnection(portOf(this, Driver), settings, given.timeout, this.readonly),
       });
     }
 

@@ -10,7 +10,7 @@ import { Journal } from "./journal.js";
 import { fileOf, type Adapter } from "./adapter.js";
 import { optionsOf, type Settings } from "./settings.js";
 
-export class Connection {
+export class DropInConnection {
   readonly journal: Journal;
   readonly #adapter: Adapter;
   readonly #settings: Settings;

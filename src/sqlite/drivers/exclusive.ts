@@ -1,4 +1,4 @@
-import type { Connection } from "./connection.js";
+import type { DropInConnection } from "./connection.js";
 
 /** The method that a drop-in adds to its driver's connection. */
 export interface Exclusive {
@@ -9,7 +9,7 @@ export interface Exclusive {
   exclusive<T>(work: () => T): T;
 }
 
-export function exclusively<T>(connection: Connection | undefined, work: () => T): T {
+export function exclusively<T>(connection: DropInConnection | undefined, work: () => T): T {
   if (typeof work !== "function") throw new TypeError("exclusive() takes a function.");
   if (!connection) return work();
   let release: (() => void) | undefined = connection.hold();

@@ -1,7 +1,7 @@
 /** A subclass of node:sqlite's DatabaseSync that takes turns. Nothing here may load better-sqlite3. */
 import type { DatabaseSync as Stock, DatabaseSyncOptions, StatementSync } from "node:sqlite";
 import { FairgateError } from "../../core/errors.js";
-import { Connection } from "./connection.js";
+import { DropInConnection } from "./connection.js";
 import { isCovered } from "./covered.js";
 import { exclusively } from "./exclusive.js";
 import { intentOf, write } from "./intent.js";
@@ -19,7 +19,7 @@ const sqliteOk = 0;
 const sqliteBusy = 5;
 
 /** Each open connection to a file. */
-const connections = new WeakMap<object, Connection>();
+const connections = new WeakMap<object, DropInConnection>();
 
 function portOf(db: Stock, { prototype: stock }: Driver): Adapter {
   return {
@@ -155,7 +155,7 @@ function subclassOf(Driver: Driver): Driver {
     #opened(): void {
       const adapter = portOf(this, Driver);
       if (this.#covered && this.location())
-        connections.set(this, new Connection(adapter, this.#settings, this.#timeoutMs, this.#readOnly));
+        connections.set(this, new DropInConnection(adapter, this.#settings, this.#timeoutMs, this.#readOnly));
       if (!this.#loadsExtensions) super.enableLoadExtension(false);
     }
   }

@@ -1,5 +1,5 @@
 /** Gives a driver's statement a prototype in front of the driver's own. One that only reads is left as it is. */
-import type { Connection } from "./connection.js";
+import type { DropInConnection } from "./connection.js";
 import { type Intent, intentOf } from "./intent.js";
 
 type Method = (this: object, ...args: unknown[]) => unknown;
@@ -12,10 +12,10 @@ const Existing = function (target: object) {
 
 /** Unlike a property, a private field shows nowhere; unlike a WeakMap, it costs nothing to collect. */
 class Watched extends Existing {
-  readonly #connection: Connection;
+  readonly #connection: DropInConnection;
   readonly #intent: Intent;
 
-  constructor(statement: object, connection: Connection, intent: Intent) {
+  constructor(statement: object, connection: DropInConnection, intent: Intent) {
     super(statement);
     this.#connection = connection;
     this.#intent = intent;
@@ -37,7 +37,7 @@ class Watched extends Existing {
 }
 
 function perform(
-  connection: Connection,
+  connection: DropInConnection,
   intent: Intent,
   method: Method,
   statement: object,
@@ -61,7 +61,11 @@ function prototypeBefore(stock: Methods): object {
 }
 
 /** `prepare` is the driver's. */
-export function prepareWatched<T extends object>(connection: Connection, sql: string, prepare: () => T): T {
+export function prepareWatched<T extends object>(
+  connection: DropInConnection,
+  sql: string,
+  prepare: () => T,
+): T {
   const intent = intentOf(sql);
   const statement = intent.kind === "setting" ? connection.perform(intent, prepare) : prepare();
   if (intent.kind === "read") return statement;

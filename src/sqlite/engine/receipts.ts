@@ -38,7 +38,7 @@ const overtaken = JSON.stringify(
   ),
 );
 
-/** A request's own body, and its stamp if it wants a receipt. */
+/** A request's own body, and its idempotency key if it wants a receipt. */
 export function contentsOf(request: Frame): { body: unknown; idempotencyKey: IdempotencyKey | undefined } {
   if (!(request.flags & Flag.receipt)) return { body: bodyOf(request), idempotencyKey: undefined };
   const [body, ...idempotencyKey] = bodyOf(request) as KeyedBody;

@@ -28,11 +28,11 @@ export class Job {
     this.nextLookAt = now + lookEveryMs;
   }
 
-  /** Takes in a sighting. True if its statement should be stopped. */
+  /** Takes in a report of progress. True if its statement should be stopped. */
   mustStop({ reached, statement }: JobProgress, now: number): boolean {
     this.running = reached - 1;
     if (statement !== this.#statement) {
-      // Timing from the first sighting is a little late, and never early.
+      // Timing from the first report is a little late, and never early.
       this.#statement = statement;
       this.#statementSeenAt = now;
     }

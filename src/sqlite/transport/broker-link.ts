@@ -8,7 +8,7 @@ import { Socket } from "node:net";
 import { basename } from "node:path";
 import { codeOf, FairgateError } from "../../core/errors.js";
 import { printable } from "../../core/text.js";
-import type { Home } from "../../daemon/home.js";
+import type { RuntimeDir } from "../../daemon/runtime-dir.js";
 import { ownLimits } from "../../daemon/inheritance.js";
 import { withSocketPath } from "../../daemon/socket-path.js";
 import { loopName } from "../event-loop.js";
@@ -70,7 +70,7 @@ export class BrokerLink implements Link {
   #goodbye = false;
 
   /** Connects. `greeted` rejects with the system's error if the broker is not there within `limitMs`. */
-  constructor(home: Home, hello: Hello, limitMs: number) {
+  constructor(runtimeDir: RuntimeDir, hello: Hello, limitMs: number) {
     let onFrame: (frame: Frame) => void;
     const reader = new FrameReader((frame) => {
       onFrame(frame);
@@ -93,7 +93,7 @@ export class BrokerLink implements Link {
         if (greeting.refusal) {
           throw new FairgateError(
             "FAIRGATE_QUEUE_FULL",
-            `The broker in ${home.folder} refused: ${printable(greeting.refusal)}.`,
+            `The broker in ${runtimeDir.folder} refused: ${printable(greeting.refusal)}.`,
           );
         }
         clearTimeout(timer);
@@ -111,7 +111,7 @@ export class BrokerLink implements Link {
         this.listener?.onEnd(this.#goodbye);
       });
       try {
-        withSocketPath(home.folder, "socket", (path) => socket.connect(path));
+        withSocketPath(runtimeDir.folder, "socket", (path) => socket.connect(path));
       } catch (error) {
         socket.destroy(error as Error);
       }

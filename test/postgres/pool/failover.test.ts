@@ -8,7 +8,7 @@ import knex from "knex";
 import { Kysely, PostgresDialect } from "kysely";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { Pool } from "../../../dist/pg.js";
-import { findConsole, stopProxy } from "../../../dist/postgres/proxy/control.js";
+import { findConsole, stopProxy } from "../../../dist/postgres/proxy/control/control.js";
 import { failureOf, opened } from "../../support/databases.js";
 import { postgresBin } from "../../support/postgres.js";
 import { until } from "../../support/processes.js";

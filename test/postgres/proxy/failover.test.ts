@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { Pool } from "../../../dist/pg.js";
-import { findConsole, stopProxy } from "../../../dist/postgres/proxy/control.js";
+import { findConsole, stopProxy } from "../../../dist/postgres/proxy/control/control.js";
 import { type Postgres, postgres13Bin, postgresBin, startPostgres } from "../../support/postgres.js";
 import { start, until } from "../../support/processes.js";
 import { startRelay } from "../../support/relay.js";

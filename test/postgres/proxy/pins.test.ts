@@ -35,7 +35,7 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("pinned clients leave room", (
       "CREATE TABLE t (); DROP TABLE t",
     ],
   ])(
-    "pods that wait in %j, and migrate on a second connection, all finish (Z1, Z2)",
+    "pods that wait in %j, and migrate on a second connection, all finish (PN1, PN2)",
     async (take, release, migration) => {
       const pods = await Promise.all(
         Array.from({ length: 8 }, () => Promise.all([proxy.connect(), proxy.connect()])),
@@ -91,7 +91,7 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("pinned clients leave room", (
     expect(await answer).toEqual([...sent, "BEGIN", ...sent, "row serializable|", "SELECT 1", "ready T"]);
   });
 
-  test("a transaction that has done work keeps its backend (Z3)", async () => {
+  test("a transaction that has done work keeps its backend (PN3)", async () => {
     const [holder, client] = [await proxy.connect("two"), await proxy.connect("two")];
     await holder.query("SELECT pg_advisory_lock(0)");
     for (const sql of ["BEGIN", "INSERT INTO log VALUES (1)", "SELECT pg_advisory_xact_lock(1)", "COMMIT"])
@@ -99,7 +99,7 @@ describe.skipIf(lacks("PostgreSQL", postgresBin))("pinned clients leave room", (
     expect(await client.value("SELECT count(*)::int FROM log")).toBe(1);
   });
 
-  test("so does one that has only written a large object, by the fast path (Z3)", async () => {
+  test("so does one that has only written a large object, by the fast path (PN3)", async () => {
     const [holder, client] = [await proxy.connect("two"), await rawClient(proxy.port, { database: "two" })];
     await holder.query("SELECT pg_advisory_lock(0)");
     await client.run(Q("BEGIN"));

@@ -2,7 +2,7 @@ import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer, type Socket } from "node:net";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { proxyStatus } from "../../../dist/postgres/proxy/control.js";
+import { proxyStatus } from "../../../dist/postgres/proxy/control/control.js";
 import { type Postgres, postgresBin, startPostgres } from "../../support/postgres.js";
 import { root, start, until } from "../../support/processes.js";
 import { freePort } from "../../support/servers.js";

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { isOverload } from "../../../dist/index.js";
 import { Pool } from "../../../dist/pg.js";
-import { findConsole, proxyStatus, stopProxy } from "../../../dist/postgres/proxy/control.js";
+import { findConsole, proxyStatus, stopProxy } from "../../../dist/postgres/proxy/control/control.js";
 import { fairgate } from "../../cli/fairgate.js";
 import { type Postgres, postgresBin, startPostgres } from "../../support/postgres.js";
 import { startNode, until } from "../../support/processes.js";

@@ -73,7 +73,7 @@ async function startWorkers({ workerAt, processes, planFor, onProgress }: Race, 
   const workers: Child[] = [];
   let ready = 0;
   onProgress("starting", 0);
-  const lanes = Array.from({ length: availableParallelism() + 1 }, async () => {
+  const starters = Array.from({ length: availableParallelism() + 1 }, async () => {
     while (workers.length < processes && !over.aborted) {
       const worker = workerAt(workers.length);
       const plan = planFor(workers.length);
@@ -82,6 +82,6 @@ async function startWorkers({ workerAt, processes, planFor, onProgress }: Race, 
       onProgress("starting", ++ready);
     }
   });
-  await Promise.all(lanes);
+  await Promise.all(starters);
   return workers;
 }

@@ -11,7 +11,7 @@ import type { Clients } from "../clients.js";
 import type { PeerEntry } from "../config/entries.js";
 import type { PendingCommands } from "../console/pending.js";
 import type { Pools } from "../pool/pools.js";
-import type { Visitor } from "../relay/visitor.js";
+import type { ClientInfo } from "../relay/client-info.js";
 import { Forwarder } from "./forwarder.js";
 import { hopsOf, peerIdOf, withHops } from "./key.js";
 
@@ -44,7 +44,7 @@ export class Cancels {
   }
 
   /** Resolves when the request has gone as far as it can. */
-  async deliver(key: string, sender: Visitor): Promise<void> {
+  async deliver(key: string, sender: ClientInfo): Promise<void> {
     const { settings, peers } = this.#pools.config;
     const given = settings.peer_id === 0 ? key : withHops(key);
     const client = this.#clients.withKey(given);

@@ -45,7 +45,7 @@ const intervalPerCost = 100;
 const retryMs = 5000;
 /** A new client, or a word that the catalogue lacks, brings a check forward. Such checks may run this far ahead of the usual rate. */
 const maxAdvanceMs = 10_000;
-const maxStrangeWords = 10_000;
+const maxUnknownWords = 10_000;
 /** A reader waits this long for another backend's answer, and then asks its own. */
 const shareMs = 1000;
 const sliceMs = 10;
@@ -67,7 +67,7 @@ export class Catalogue {
   #objects = new Map<string, CatalogueObject>();
   #declarations: readonly string[] = [];
   #words = new Set<string>();
-  readonly #strangeWords = new Set<string>();
+  readonly #unknownWords = new Set<string>();
   #fingerprint: string | undefined;
   /** What the last few checks took on the server. A backend's first is slow. */
   #costsMs: number[] = [];
@@ -111,10 +111,10 @@ export class Catalogue {
     namedThing.lastIndex = 0;
     for (let found = namedThing.exec(head); found; found = namedThing.exec(head)) {
       const word = (found[1] ?? found[2])?.toLowerCase();
-      if (word === undefined || this.#words.has(word) || this.#strangeWords.has(word)) continue;
-      if (this.#strangeWords.size >= maxStrangeWords) this.#strangeWords.clear();
+      if (word === undefined || this.#words.has(word) || this.#unknownWords.has(word)) continue;
+      if (this.#unknownWords.size >= maxUnknownWords) this.#unknownWords.clear();
       // A part of a string would keep all of it alive.
-      this.#strangeWords.add(Buffer.from(word.slice(0, 64)).toString());
+      this.#unknownWords.add(Buffer.from(word.slice(0, 64)).toString());
       isNew = word.length < 64;
     }
     return isNew && this.#advance(maxAdvanceMs);
@@ -132,8 +132,8 @@ export class Catalogue {
   }
 
   /** The server has said that something does not exist. It may be created next. */
-  forgetStrangeWords(): void {
-    this.#strangeWords.clear();
+  forgetUnknownWords(): void {
+    this.#unknownWords.clear();
   }
 
   /** Takes the row of `checkSql`. */

@@ -9,7 +9,7 @@ import { scanPiece } from "../sql/scan.js";
 import { readNameArgument } from "../sql/settings.js";
 import { builtInEffects, checkEverything, declaredEffects, knownOfC, readDeclarations } from "./declared.js";
 import { type CatalogueObject, idKey } from "./objects.js";
-import { builtIn, type Occasion } from "./queries.js";
+import { builtIn, type Activation } from "./queries.js";
 import { innerDepth, lowerName, readUses } from "./uses.js";
 
 const asciiWord = /\w+/g;
@@ -19,8 +19,8 @@ const setsAnyName = new Effects();
 setsAnyName.keep(Pin.setting);
 
 /** Where encodings differ, only the ASCII of a name can be compared. */
-const nameKey = (occasion: Occasion, name: string, isExact: boolean): string =>
-  isExact ? `${occasion}=${name}` : `${occasion}~${name.replace(notAscii, "?")}`;
+const nameKey = (activation: Activation, name: string, isExact: boolean): string =>
+  isExact ? `${activation}=${name}` : `${activation}~${name.replace(notAscii, "?")}`;
 
 export class Graph {
   /** The objects that have any effect. */
@@ -56,7 +56,7 @@ export class Graph {
         if (token.kind === "string") scanPiece(effects, token.text, "start");
       }
       this.#addUses(effects, sql, backslashes, 1, sharesEncoding, []);
-      effects.decisive = false;
+      effects.blocksPipeline = false;
     }
     if (effects.count === 0) return undefined;
     effects.isHidden = true;
@@ -93,8 +93,8 @@ export class Graph {
     isExact: boolean,
     parameters: readonly string[],
   ): void {
-    readUses(sql, backslashes, depth, (occasion, name, at) => {
-      const found = this.#effects.get(nameKey(occasion, name, isExact));
+    readUses(sql, backslashes, depth, (activation, name, at) => {
+      const found = this.#effects.get(nameKey(activation, name, isExact));
       if (found) addCall(to, found, at, parameters);
     });
     for (const operator of this.#operators) {
@@ -132,17 +132,17 @@ export class Graph {
 
   /** Gives the keys and the words whose effects have grown. */
   #update(object: CatalogueObject): string[] {
-    const { kind, occasion, owner, references } = object;
-    const name = occasion === "ddl" ? "" : lowerName(object.name);
+    const { kind, activation, owner, references } = object;
+    const name = activation === "ddl" ? "" : lowerName(object.name);
     const grown: string[] = [];
-    const add = (as: Occasion, effects: Readonly<Effects>): void => {
+    const add = (as: Activation, effects: Readonly<Effects>): void => {
       const id = idKey(kind === "function" ? "call" : as, typeKinds.has(kind) ? `type ${owner}` : owner);
       if (this.#add(id, effects)) grown.push(id);
       if (this.#addName(as, name, effects)) grown.push(name);
     };
     const effects = this.#effectsOf(object);
     if (effects.count > 0) this.effectsByObject.set(object, effects);
-    add(occasion, effects);
+    add(activation, effects);
     if (kind === "view") {
       // A write to a view may be a write to what it selects from.
       const written = references.map((key) => this.#effects.get(key.replace(/^read/, "write")));
@@ -167,8 +167,8 @@ export class Graph {
       const found = this.#effects.get(key);
       if (found) addCall(effects, found, undefined, []);
     }
-    const used = [...uses].flatMap(([name, occasions]) =>
-      occasions.flatMap((occasion) => this.#effects.get(nameKey(occasion, name, true)) ?? []),
+    const used = [...uses].flatMap(([name, activations]) =>
+      activations.flatMap((activation) => this.#effects.get(nameKey(activation, name, true)) ?? []),
     );
     // The text is read again only for the arguments of a call, or for operators.
     if (this.#operators.size > 0 || used.some(({ setsByParameter }) => setsByParameter.size > 0)) {
@@ -179,17 +179,17 @@ export class Graph {
       effects.keep(Pin.setting);
     }
     // Code that inserts, or that a write sets off, reads the value that it has just been given.
-    effects.readsSequence &&= object.occasion !== "write" && !uses.has("insert") && !uses.has("nextval");
+    effects.readsSequence &&= object.activation !== "write" && !uses.has("insert") && !uses.has("nextval");
     return effects;
   }
 
-  #addName(occasion: Occasion, name: string, effects: Readonly<Effects>): boolean {
+  #addName(activation: Activation, name: string, effects: Readonly<Effects>): boolean {
     if (effects.count === 0) return false;
-    if (occasion === "operator") this.#operators.add(name);
-    if (occasion === "operator" || occasion === "ddl") this.#readsAll = true;
+    if (activation === "operator") this.#operators.add(name);
+    if (activation === "operator" || activation === "ddl") this.#readsAll = true;
     else this.#words.add(name.match(asciiWord)?.[0] ?? "");
-    this.#add(nameKey(occasion, name, false), effects);
-    return this.#add(nameKey(occasion, name, true), effects);
+    this.#add(nameKey(activation, name, false), effects);
+    return this.#add(nameKey(activation, name, true), effects);
   }
 
   /** True if that has added anything. */

@@ -9,7 +9,7 @@ import { Catalogue, checkSql } from "./catalogue.js";
 
 /** As much of a pool as is needed here. */
 interface Inspected {
-  readonly site: {
+  readonly context: {
     readonly config: {
       readonly settings: {
         readonly inspect_functions: boolean;
@@ -50,7 +50,7 @@ export function lastCatalogueOf(pool: Inspected): Catalogue | undefined {
 
 /** Undefined where `inspect_functions` is off. */
 export function catalogueOf(pool: Inspected, backend: Backend): Catalogue | undefined {
-  const { inspect_functions, stateful_functions } = pool.site.config.settings;
+  const { inspect_functions, stateful_functions } = pool.context.config.settings;
   if (!inspect_functions) return undefined;
   const { catalogue } = backend;
   catalogue?.declare(stateful_functions);
@@ -63,7 +63,7 @@ function find(pool: Inspected, backend: Backend): Catalogue {
   const key = JSON.stringify([ip ?? host, port, pool.database.dbname, version]);
   let catalogue = catalogues.get(key)?.deref();
   if (!catalogue) {
-    catalogue = new Catalogue(version, complaint(pool.site.log, pool.label));
+    catalogue = new Catalogue(version, complaint(pool.context.log, pool.label));
     catalogues.set(key, new WeakRef(catalogue));
     forgotten.register(catalogue, key);
   }

@@ -2,13 +2,13 @@
 import { fromHex } from "../session/questions.js";
 import { Effects } from "../sql/effects.js";
 import { scanBody, scanPiece } from "../sql/scan.js";
-import type { ObjectRow, Occasion } from "./queries.js";
+import type { ObjectRow, Activation } from "./queries.js";
 import { readSetConfigs } from "./trees.js";
 import { innerDepth, lowerName, readUses } from "./uses.js";
 
 export interface CatalogueObject {
   readonly kind: string;
-  readonly occasion: Occasion;
+  readonly activation: Activation;
   /** The id and the name of the function, relation or type that it belongs to. */
   readonly owner: string;
   readonly name: string;
@@ -17,7 +17,7 @@ export interface CatalogueObject {
   readonly references: readonly string[];
   /** A function's text, as SQL, and the words in it that may name something, each with how it is used. */
   readonly source: string;
-  readonly uses: ReadonlyMap<string, readonly Occasion[]>;
+  readonly uses: ReadonlyMap<string, readonly Activation[]>;
   readonly parameters: readonly string[];
   /** An OUT parameter comes before an argument, so `$2` need not be the second of a call. */
   readonly isShifted: boolean;
@@ -28,8 +28,8 @@ export interface CatalogueObject {
   readonly declared: readonly string[] | undefined;
 }
 
-export function idKey(occasion: Occasion, id: string | number): string {
-  return `${occasion} ${id}`;
+export function idKey(activation: Activation, id: string | number): string {
+  return `${activation} ${id}`;
 }
 
 const statementStart =
@@ -43,15 +43,15 @@ export function readObject(row: ObjectRow): CatalogueObject {
   const parameters = text(row.parameters).split(",").map(lowerName);
   const { own, source, unreadable } = readCode(row.language, text(row.source), parameters);
   if (row.tree !== null) readSetConfigs(own, text(row.tree));
-  const uses = new Map<string, Occasion[]>();
-  readUses(source, false, innerDepth(source, 1), (occasion, name) => {
+  const uses = new Map<string, Activation[]>();
+  readUses(source, false, innerDepth(source, 1), (activation, name) => {
     const known = uses.get(name);
-    if (!known) uses.set(name, [occasion]);
-    else if (!known.includes(occasion)) known.push(occasion);
+    if (!known) uses.set(name, [activation]);
+    else if (!known.includes(activation)) known.push(activation);
   });
   return {
     kind: row.kind ?? "",
-    occasion: row.occasion as Occasion,
+    activation: row.activation as Activation,
     owner: row.owner ?? "",
     name: text(row.name),
     own,
@@ -104,7 +104,7 @@ function runsAnySql(code: string, parameters: readonly string[]): boolean {
 
 /** Leaves out what concerns only a client's own statements, or is assumed of every call. */
 function asFunction(effects: Effects): Effects {
-  effects.advances = effects.begins = effects.defines = effects.decisive = false;
+  effects.advances = effects.begins = effects.defines = effects.blocksPipeline = false;
   return effects;
 }
 

@@ -46,7 +46,7 @@ export const wordsSql = `SELECT ${hex("string_agg(DISTINCT word, ' ')")} FROM (
   UNION ALL SELECT relname::text FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'm', 'f')) words (word)`;
 
 /** What sets an object off: a call, any use of a relation or a type, a write to a relation, or any DDL. */
-export type Occasion = "call" | "read" | "write" | "operator" | "ddl";
+export type Activation = "call" | "read" | "write" | "operator" | "ddl";
 
 const matters = [
   builtIn.setConfig,
@@ -61,7 +61,7 @@ const writes = (id: string): string => `':commandType 2 :relid ' || ${id}`;
 
 interface Branch {
   readonly kind: string;
-  readonly occasion: string;
+  readonly activation: string;
   /** `x` is the object's own row, and `o` is that of the function, relation or type that it belongs to. */
   readonly from: string;
   readonly name: string;
@@ -72,19 +72,19 @@ interface Branch {
 
 function onRelation(
   kind: string,
-  occasion: string,
+  activation: string,
   table: string,
   column: string,
   tree: string,
   where = "true",
 ): Branch {
   const from = `${table} x JOIN pg_class o ON o.oid = x.${column} WHERE o.${own} AND ${where}`;
-  return { kind, occasion, from, name: "o.relname", tree };
+  return { kind, activation, from, name: "o.relname", tree };
 }
 
 function onType(kind: string, table: string, column: string, tree: string, where: string): Branch {
   const from = `${table} x JOIN pg_type o ON o.oid = x.${column} WHERE x.${own} AND ${where}`;
-  return { kind, occasion: "'read'", from, name: "o.typname", tree };
+  return { kind, activation: "'read'", from, name: "o.typname", tree };
 }
 
 function branches(version: number): Branch[] {
@@ -95,7 +95,7 @@ function branches(version: number): Branch[] {
     {
       kind: "function",
       // A function of a row can be called as if it were a column.
-      occasion:
+      activation:
         "CASE WHEN (SELECT typtype FROM pg_type WHERE oid = o.proargtypes[0]) = 'c' THEN 'read' ELSE 'call' END",
       from: `pg_proc o JOIN pg_language l ON l.oid = o.prolang
         LEFT JOIN pg_description x ON x.objoid = o.oid AND x.classoid = 'pg_proc'::regclass WHERE o.${own}`,
@@ -176,14 +176,14 @@ function branches(version: number): Branch[] {
     onType("cast", "pg_cast", "casttarget", calls("x.castfunc"), `x.casttarget >= ${firstUserId}`),
     {
       kind: "operator",
-      occasion: "'operator'",
+      activation: "'operator'",
       from: `pg_operator x JOIN pg_operator o USING (oid) WHERE o.${own}`,
       name: "o.oprname",
       tree: calls("o.oprcode"),
     },
     {
       kind: "event trigger",
-      occasion: "'ddl'",
+      activation: "'ddl'",
       from: "pg_event_trigger x JOIN pg_event_trigger o USING (oid) WHERE o.evtenabled <> 'D'",
       name: "o.evtname",
       tree: calls("o.evtfoid"),
@@ -195,17 +195,17 @@ function objects(version: number): string {
   const selects = branches(version).map(
     ({
       kind,
-      occasion,
+      activation,
       from,
       name,
       tree,
       id = "x.oid",
       more = "NULL::text, NULL::text, NULL::text, NULL::text, NULL::text",
     }) =>
-      `SELECT concat_ws(':', '${kind}', ${id}, x.xmin, o.oid, hashname(${name})), '${kind}', ${occasion}, o.oid,
+      `SELECT concat_ws(':', '${kind}', ${id}, x.xmin, o.oid, hashname(${name})), '${kind}', ${activation}, o.oid,
         ${name}::text, (${tree})::text, ${more} FROM ${from}`,
   );
-  return `(${selects.join(" UNION ALL ")}) objects (key, kind, occasion, owner, name, tree, language, source, comment, parameters, extension)`;
+  return `(${selects.join(" UNION ALL ")}) objects (key, kind, activation, owner, name, tree, language, source, comment, parameters, extension)`;
 }
 
 /** Rows of (key, bytes of source), for all that may run code. An object that changes gets a new key. */
@@ -217,7 +217,7 @@ export function keysSql(version: number, limit: number): string {
 export const objectColumns = [
   "key",
   "kind",
-  "occasion",
+  "activation",
   "owner",
   "name",
   "references",
@@ -238,7 +238,7 @@ export function objectsSql(version: number, keys?: readonly string[]): string {
   const values = [
     "key",
     "kind",
-    "occasion",
+    "activation",
     "owner::text",
     hex("name"),
     references,

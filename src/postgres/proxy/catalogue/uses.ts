@@ -1,10 +1,10 @@
 /** Finds the functions, relations and types that SQL names. Schemas and overloads are not told apart. */
 import { Lexer } from "../../lexer.js";
 import { maxIdentifierBytes } from "../sql/settings.js";
-import type { Occasion } from "./queries.js";
+import type { Activation } from "./queries.js";
 
 /** `at` is the parenthesis of a call that the SQL makes itself, and not in a string. */
-export type OnUse = (occasion: Occasion, name: string, at?: Lexer) => void;
+export type OnUse = (activation: Activation, name: string, at?: Lexer) => void;
 
 const writing =
   /^(?:insert|update|delete|merge|truncate|copy|alter|create|refresh|reindex|cluster|vacuum|analyze)$/;
@@ -53,8 +53,8 @@ export function innerDepth(body: string, depth: number): number {
 }
 
 function withoutPlace(onUse: OnUse, keepsPlace: boolean): OnUse {
-  return (occasion, name, at) => {
-    onUse(occasion, name, keepsPlace ? at : undefined);
+  return (activation, name, at) => {
+    onUse(activation, name, keepsPlace ? at : undefined);
   };
 }
 

@@ -13,7 +13,7 @@ const maxFileDepth = 10;
 
 export type HbaMethod = NonNullable<ReturnType<typeof method.read>>;
 
-export interface Arrival {
+export interface LoginAttempt {
   /** Undefined on a Unix socket. */
   readonly address: string | undefined;
   readonly hasTls: boolean;
@@ -30,11 +30,11 @@ export interface Check {
 
 export interface HbaRule extends Check {
   /** Whether the rule is for clients that come this way, whatever their names. */
-  covers(arrival: Arrival): boolean;
-  names(arrival: Arrival): boolean;
+  covers(arrival: LoginAttempt): boolean;
+  names(arrival: LoginAttempt): boolean;
 }
 
-export function hbaCheck(rules: readonly HbaRule[], arrival: Arrival): Check {
+export function hbaCheck(rules: readonly HbaRule[], arrival: LoginAttempt): Check {
   return rules.find((rule) => rule.covers(arrival) && rule.names(arrival)) ?? { method: "reject" };
 }
 

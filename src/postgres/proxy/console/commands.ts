@@ -3,7 +3,7 @@ import { commandComplete, notice, utf8 } from "../../wire/messages.js";
 import { ProtocolError } from "../../wire/protocol-error.js";
 import { consoleName } from "../config/entries.js";
 import type { Database } from "../pool/database.js";
-import type { Visitor } from "../relay/visitor.js";
+import type { ClientInfo } from "../relay/client-info.js";
 import type { View } from "../view.js";
 import { shows } from "./show.js";
 import { table, text } from "./table.js";
@@ -16,9 +16,9 @@ export interface Controls extends View {
   reload(): void;
   set(key: string, value: string): readonly string[];
   /** Resolves when every backend concerned has closed. If the sender cancels it, the pause is called off. */
-  pause(sender: Visitor, database?: Database): Promise<void>;
+  pause(sender: ClientInfo, database?: Database): Promise<void>;
   /** Resolves when every backend that is due to close has done so. */
-  waitClose(sender: Visitor, database?: Database): Promise<void>;
+  waitClose(sender: ClientInfo, database?: Database): Promise<void>;
   resume(database?: Database): void;
   kill(database: Database): void;
   shutDown(how: Shutdown): void;
@@ -78,12 +78,12 @@ function unquote(written: string): string {
 export async function runCommand(
   controls: Controls,
   sql: string,
-  visitor: Visitor,
+  info: ClientInfo,
   isAdmin: boolean,
 ): Promise<Buffer[]> {
   const [, key, value] = setSyntax.exec(sql.trim()) ?? [];
   if (key !== undefined && value !== undefined) {
-    const notes = set(controls, unquote(key).toLowerCase(), unquote(value), visitor, isAdmin);
+    const notes = set(controls, unquote(key).toLowerCase(), unquote(value), info, isAdmin);
     return [...notes.map((note) => notice(note)), commandComplete("SET")];
   }
   const invalid = new ProtocolError(`invalid command '${printable(sql, 60)}', use SHOW HELP;`);
@@ -101,9 +101,9 @@ export async function runCommand(
     const answer = controls.share(argument ?? "");
     return [...table([answer], { answer: text(() => answer) }), commandComplete(verb)];
   }
-  const action = actionFor(controls, visitor, verb, argument);
+  const action = actionFor(controls, info, verb, argument);
   if (!action) throw invalid;
-  controls.pools.log(`${visitor.label} runs ${printable(sql.trim(), 100)}`);
+  controls.pools.log(`${info.label} runs ${printable(sql.trim(), 100)}`);
   await action();
   return [commandComplete(verb)];
 }
@@ -122,24 +122,24 @@ function set(
   controls: Controls,
   key: string,
   value: string,
-  visitor: Visitor,
+  info: ClientInfo,
   isAdmin: boolean,
 ): readonly string[] {
   if (driverSettings.has(key)) return [`SET ${key} is ignored at the console`];
   if (key === "application_name") {
-    controls.clients.atConsole.set(visitor, utf8(value).slice(0, 63));
+    controls.clients.atConsole.set(info, utf8(value).slice(0, 63));
     return [];
   }
   if (!isAdmin) throw new ProtocolError("admin access needed");
   if (controls.share) throw new ProtocolError("a shared pool takes its settings from the pools that use it");
   const warnings = controls.set(key, value);
-  controls.pools.log(`${visitor.label} has set ${key}`);
+  controls.pools.log(`${info.label} has set ${key}`);
   return warnings;
 }
 
 function actionFor(
   controls: Controls,
-  sender: Visitor,
+  sender: ClientInfo,
   verb: string,
   argument?: string,
 ): (() => unknown) | undefined {

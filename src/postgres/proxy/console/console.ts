@@ -5,7 +5,7 @@ import type { Peer } from "../../wire/link.js";
 import { errorResponse, fatal, fromUtf8, message, readyIdle } from "../../wire/messages.js";
 import { asProtocolError, ProtocolError } from "../../wire/protocol-error.js";
 import { Reply, Request } from "../../wire/types.js";
-import type { Visitor } from "../relay/visitor.js";
+import type { ClientInfo } from "../relay/client-info.js";
 import { Values } from "../session/values.js";
 import { type Controls, runCommand } from "./commands.js";
 import { pgbouncerVersion } from "./show.js";
@@ -27,13 +27,13 @@ export const consoleSettings = new Values(
 
 export class Console implements Peer {
   readonly #controls: Controls;
-  readonly #visitor: Visitor;
+  readonly #info: ClientInfo;
   readonly #isAdmin: boolean;
   #state: "open" | "running" | "skipping" = "open";
 
-  constructor(controls: Controls, visitor: Visitor, isAdmin: boolean) {
+  constructor(controls: Controls, info: ClientInfo, isAdmin: boolean) {
     this.#controls = controls;
-    this.#visitor = visitor;
+    this.#info = info;
     this.#isAdmin = isAdmin;
   }
 
@@ -44,7 +44,7 @@ export class Console implements Peer {
   }
 
   onMessage(type: number, bytes: Buffer, start: number, end: number): boolean {
-    const { link } = this.#visitor;
+    const { link } = this.#info;
     if (this.#state === "running" || link.congested) return false;
     if (type === Request.terminate) link.destroy();
     else if (type === Request.sync) {
@@ -64,19 +64,19 @@ export class Console implements Peer {
   }
 
   onDrain(): void {
-    this.#visitor.link.resume();
+    this.#info.link.resume();
   }
 
   onFault(error: unknown): void {
-    this.#visitor.link.hangUp(fatal(asProtocolError(error)));
+    this.#info.link.hangUp(fatal(asProtocolError(error)));
   }
 
   onClose(): void {
-    this.#controls.clients.leaveConsole(this.#visitor);
+    this.#controls.clients.leaveConsole(this.#info);
   }
 
   async #run(sql: string): Promise<void> {
-    const { link } = this.#visitor;
+    const { link } = this.#info;
     const { traffic } = this.#controls.pools.console;
     this.#state = "running";
     traffic.queries++;
@@ -85,7 +85,7 @@ export class Console implements Peer {
       const isEmpty = /^[\s;]*$/.test(sql);
       const replies = isEmpty
         ? [message(Reply.emptyQuery)]
-        : await runCommand(this.#controls, sql, this.#visitor, this.#isAdmin);
+        : await runCommand(this.#controls, sql, this.#info, this.#isAdmin);
       for (const reply of replies) link.send(reply);
     } catch (error) {
       const code = codeOf(error) === "FAIRGATE_CONFIG" ? "F0000" : asProtocolError(error).code;

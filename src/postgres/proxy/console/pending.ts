@@ -1,6 +1,6 @@
 /** The console's commands that have yet to answer. Each console has at most one, which goes with it. */
 import { ProtocolError } from "../../wire/protocol-error.js";
-import type { Visitor } from "../relay/visitor.js";
+import type { ClientInfo } from "../relay/client-info.js";
 
 interface Command {
   isOver(): boolean;
@@ -9,10 +9,10 @@ interface Command {
 }
 
 export class PendingCommands {
-  readonly #commands = new Map<Visitor, Command>();
+  readonly #commands = new Map<ClientInfo, Command>();
 
   /** Rejects if the sender cancels it. */
-  until(sender: Visitor, isOver: () => boolean): Promise<void> {
+  until(sender: ClientInfo, isOver: () => boolean): Promise<void> {
     return new Promise((resolve, reject) => this.#commands.set(sender, { isOver, resolve, reject }));
   }
 

@@ -4,7 +4,7 @@ import { now } from "../../../core/alarm.js";
 import type { Link } from "../../wire/link.js";
 import { fromUtf8 } from "../../wire/messages.js";
 import type { BackendState } from "../relay/backend.js";
-import type { Visitor } from "../relay/visitor.js";
+import type { ClientInfo } from "../relay/client-info.js";
 import { describePins } from "../sql/effects.js";
 import type { View } from "../view.js";
 import { type Column, int, table, text } from "./table.js";
@@ -28,7 +28,7 @@ interface Connection {
   application?: string | undefined;
   pins?: number;
   statements?: number;
-  replication?: Visitor["replication"];
+  replication?: ClientInfo["replication"];
 }
 
 const serverStates: Record<BackendState, string> = {
@@ -85,8 +85,8 @@ const bufferColumns: typeof columns = {
   send_avail: int(({ link }) => link.socket.writableLength),
 };
 
-function visitorRow({ pools }: View, visitor: Visitor, state: string): Connection {
-  const { id, user, database, link, arrivedAt } = visitor;
+function clientRow({ pools }: View, info: ClientInfo, state: string): Connection {
+  const { id, user, database, link, arrivedAt } = info;
   const port = pools.config.settings.listen_port;
   return { type: "C", id, user, database, state, link, port, connectedAt: arrivedAt, requestAt: arrivedAt };
 }
@@ -95,8 +95,8 @@ function clientRows(view: View): Connection[] {
   const time = now();
   return [
     ...[...view.clients.byId.values()].map(
-      ({ visitor, waitingSince, lease, idleSince, reported, requests }) => ({
-        ...visitorRow(view, visitor, waitingSince !== undefined ? "waiting" : lease ? "active" : "idle"),
+      ({ info, waitingSince, lease, idleSince, reported, requests }) => ({
+        ...clientRow(view, info, waitingSince !== undefined ? "waiting" : lease ? "active" : "idle"),
         requestAt: waitingSince ?? lease?.changedAt ?? idleSince,
         waitMs: time - (waitingSince ?? time),
         partner: lease?.backend.id,
@@ -105,13 +105,13 @@ function clientRows(view: View): Connection[] {
         statements: requests.statements.count,
       }),
     ),
-    ...[...view.clients.replications.values()].map(({ visitor, server }) => ({
-      ...visitorRow(view, visitor, "active"),
-      replication: visitor.replication,
+    ...[...view.clients.replications.values()].map(({ info, server }) => ({
+      ...clientRow(view, info, "active"),
+      replication: info.replication,
       application: server.greeting.reported.get("application_name"),
     })),
-    ...[...view.clients.atConsole].map(([visitor, application]) => ({
-      ...visitorRow(view, visitor, "idle"),
+    ...[...view.clients.atConsole].map(([info, application]) => ({
+      ...clientRow(view, info, "idle"),
       requestAt: time,
       application,
     })),
@@ -132,7 +132,7 @@ function serverRows({ pools }: View): Connection[] {
         link: backend.link,
         port: backend.address.port,
         connectedAt: backend.connectedAt,
-        requestAt: holding?.since ?? backend.restingSince,
+        requestAt: holding?.since ?? backend.idleSince,
         closeNeeded: backend.closeNeeded !== undefined,
         partner: holding?.client,
         application: backend.reported.map.get("application_name"),
@@ -159,7 +159,7 @@ export function showSockets(view: View, onlyActive: boolean): Buffer[] {
       state: row.state === "waiting" ? "cl_waiting" : "cl_active",
     })),
     ...serverRows(view).map((row) => ({ ...row, state: `sv_${row.state}` })),
-    ...[...view.door.logins.keys()].map((visitor) => visitorRow(view, visitor, "cl_login")),
+    ...[...view.loginHandler.logins.keys()].map((info) => clientRow(view, info, "cl_login")),
   ];
   const isActive = ({ link, state }: Connection): boolean =>
     state === "cl_waiting" || link.congested || link.framer.missing > 0;

@@ -8,7 +8,7 @@ import { isFixedAtStart, settingKeys, settingNames } from "../config/settings.js
 import { limitsOf } from "../pool/limits.js";
 import type { Pool } from "../pool/pool.js";
 import type { Backend } from "../relay/backend.js";
-import { pinRoomOf } from "../relay/pin-room.js";
+import { pinQuotaOf } from "../relay/pin-quota.js";
 import { livePools, pinnedCount, statusOf, type View } from "../view.js";
 import { showClients, showServers, showSockets } from "./show-connections.js";
 import { showStats, showStatsAverages, showStatsTotals, showTotals } from "./show-stats.js";
@@ -32,7 +32,7 @@ function showPools(view: View): Buffer[] {
   const time = now();
   const waitMs = (pool: Pool): number => time - (pool.queue.first?.arrivedAt ?? time);
   const waiting = (pool: Pool): number => {
-    let clients = pinRoomOf(pool).waitingIn(pool);
+    let clients = pinQuotaOf(pool).waitingIn(pool);
     for (let ticket = pool.queue.first; ticket; ticket = ticket.behind) if (ticket.value.id !== 0) clients++;
     return clients;
   };
@@ -41,7 +41,7 @@ function showPools(view: View): Buffer[] {
     database: text((pool) => pool.database.name),
     user: text((pool) => pool.user),
     cl_active: int((pool) => pool.clients - waiting(pool)),
-    cl_waiting: int((pool) => pool.queue.length + pinRoomOf(pool).waitingIn(pool)),
+    cl_waiting: int((pool) => pool.queue.length + pinQuotaOf(pool).waitingIn(pool)),
     cl_active_cancel_req: cancelling,
     cl_waiting_cancel_req: int(() => 0),
     sv_active: int((pool) => count(pool, ({ state }) => state === "leased")),
@@ -104,7 +104,7 @@ function showUsers(view: View): Buffer[] {
 
 function userNames({ pools, clients }: View): string[] {
   const { secrets, users } = pools.config;
-  const present = [...pools.all(), ...[...clients.byId.values()].map(({ visitor }) => visitor)];
+  const present = [...pools.all(), ...[...clients.byId.values()].map(({ info }) => info)];
   return [...new Set([...secrets.keys(), ...users.keys(), ...present.map(({ user }) => user)])].sort();
 }
 
@@ -129,14 +129,14 @@ function showPeerPools({ pools, cancels }: View): Buffer[] {
 }
 
 function showLists(view: View): Buffer[] {
-  const { pools, clients, door } = view;
+  const { pools, clients, loginHandler } = view;
   const lists = {
     databases: pools.listed.length,
     users: userNames(view).length,
     pools: livePools(view).length,
     free_clients: Math.max(pools.config.settings.max_client_conn - clients.byId.size, 0),
     used_clients: clients.byId.size + clients.atConsole.size,
-    login_clients: door.logins.size,
+    login_clients: loginHandler.logins.size,
     free_servers: 0,
     used_servers: backendsOf(pools.all()),
     dns_names: lookups(view).size,

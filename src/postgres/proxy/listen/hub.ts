@@ -15,7 +15,7 @@ import { randomBytes } from "node:crypto";
 import { asProtocolError, ProtocolError } from "../../wire/protocol-error.js";
 import type { Pool } from "../pool/pool.js";
 import type { Backend } from "../relay/backend.js";
-import { pinRoomOf } from "../relay/pin-room.js";
+import { pinQuotaOf } from "../relay/pin-quota.js";
 import { encodingOf } from "../sql/dialect.js";
 import { ListeningConnection, type Notification } from "./connection.js";
 
@@ -66,7 +66,7 @@ export class Hub {
     this.#timer = setInterval(() => {
       if (this.#connection.backend.closeNeeded !== undefined && !pool.isPaused) void this.#move();
     }, watchMs).unref();
-    this.#giveRoomBack = pinRoomOf(pool).addHub(pool);
+    this.#giveRoomBack = pinQuotaOf(pool).addHub(pool);
   }
 
   /** From the next `sync` on, the member is offered these channels. With none, it leaves. */

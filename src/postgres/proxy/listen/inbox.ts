@@ -47,8 +47,8 @@ export class Inbox {
    * What the client's own backend has reported on new channels. It also reports the old ones, whose twins come from
    * the hub, and the count of those tells where each of these belongs.
    */
-  #early: { notification: Notification; twinsBefore: number }[] = [];
-  #twins = 0;
+  #early: { notification: Notification; duplicatesBefore: number }[] = [];
+  #duplicates = 0;
 
   constructor(client: Recipient) {
     this.#client = client;
@@ -62,12 +62,12 @@ export class Inbox {
   }
 
   addEarly(notification: Notification): void {
-    this.#early.push({ notification, twinsBefore: this.#twins });
+    this.#early.push({ notification, duplicatesBefore: this.#duplicates });
     this.#count(notification);
   }
 
   countTwin(): void {
-    this.#twins++;
+    this.#duplicates++;
   }
 
   markTransaction(): void {
@@ -89,11 +89,11 @@ export class Inbox {
     const earlier = this.#waiting.filter(counts);
     // Both lists end at the marker, so they are matched from the end.
     const reversed: Notification[] = [];
-    let twins = this.#twins;
-    for (const { notification, twinsBefore } of this.#early.reverse()) {
-      for (let next; twins > twinsBefore && (next = earlier.pop());) {
+    let duplicates = this.#duplicates;
+    for (const { notification, duplicatesBefore } of this.#early.reverse()) {
+      for (let next; duplicates > duplicatesBefore && (next = earlier.pop());) {
         reversed.push(next);
-        if (channels.has(next.channel)) twins--;
+        if (channels.has(next.channel)) duplicates--;
       }
       reversed.push(notification);
     }

@@ -18,7 +18,7 @@ import { ProtocolError } from "../../wire/protocol-error.js";
 import { Reply, Request } from "../../wire/types.js";
 import type { Pool } from "../pool/pool.js";
 import type { Backend } from "../relay/backend.js";
-import { pinRoomOf } from "../relay/pin-room.js";
+import { pinQuotaOf } from "../relay/pin-quota.js";
 import { expect } from "../relay/replies.js";
 import { encodingOf } from "../sql/dialect.js";
 import { listenSql, type Notification, readNotification } from "./connection.js";
@@ -128,7 +128,7 @@ export class Subscription implements Member {
   ): Promise<"shared" | "native" | ReadonlySet<string>> {
     const { pool } = this.#client;
     const fits = (hub: Hub | undefined): boolean =>
-      hub ? hub.encoding === encodingOf(backend.reported) : pinRoomOf(pool).hasRoomForHub(pool);
+      hub ? hub.encoding === encodingOf(backend.reported) : pinQuotaOf(pool).hasRoomForHub(pool);
     if (!this.#hub && !fits(hubOf(pool))) return "native";
     if (this.#hub && !mayHaveChanged && fits(this.#hub)) {
       if (this.#sentToItself) await this.#hub.sync();

@@ -6,8 +6,8 @@ import type { Link } from "../../wire/link.js";
 import { asProtocolError } from "../../wire/protocol-error.js";
 import type { Pool } from "../pool/pool.js";
 import { openReplication } from "../relay/replication.js";
-import type { Visitor } from "../relay/visitor.js";
-import { disconnect, troubleOf } from "../servers/connect.js";
+import type { ClientInfo } from "../relay/client-info.js";
+import { disconnect, failureKindOf } from "../servers/connect.js";
 import { Unavailable } from "../servers/server.js";
 import { fingerprint } from "./challenges.js";
 
@@ -44,11 +44,11 @@ export class PasswordChecks {
 
 export async function tryReplication(
   pool: Pool,
-  visitor: Visitor,
+  info: ClientInfo,
   password: string | undefined,
 ): Promise<Verdict> {
-  const credentials = new Credentials(visitor.user, { password });
-  const { link, greeting } = await openReplication(pool, visitor, credentials);
+  const credentials = new Credentials(info.user, { password });
+  const { link, greeting } = await openReplication(pool, info, credentials);
   await disconnect(link);
   return { credentials, askedForPassword: greeting.askedForPassword };
 }
@@ -56,16 +56,16 @@ export async function tryReplication(
 async function tryLogin(pool: Pool, credentials: Credentials, client: Link): Promise<Verdict> {
   const startedAt = now();
   for (;;) {
-    const outcome = await pool.host(async () => {
+    const outcome = await pool.runProbe(async () => {
       const opened = await pool.opener.route.connect(credentials).catch(asProtocolError);
       if (opened instanceof Error) return opened;
       await disconnect(opened.link);
       return opened.greeting;
     });
     if (!(outcome instanceof Error)) return { credentials, askedForPassword: outcome.askedForPassword };
-    const trouble = troubleOf(outcome);
-    if (trouble === "refused" || client.closed) throw outcome;
-    if (trouble === "down") {
+    const failureKind = failureKindOf(outcome);
+    if (failureKind === "refused" || client.closed) throw outcome;
+    if (failureKind === "down") {
       const known = [
         outcome instanceof Unavailable ? outcome : undefined,
         pool.opener.isDown ? pool.opener.failure : undefined,

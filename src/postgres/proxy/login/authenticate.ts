@@ -8,7 +8,7 @@ import { consoleName } from "../config/entries.js";
 import { type Check, hbaCheck } from "../config/hba.js";
 import type { Database } from "../pool/database.js";
 import type { Pools } from "../pool/pools.js";
-import type { Visitor } from "../relay/visitor.js";
+import type { ClientInfo } from "../relay/client-info.js";
 import { PasswordChecks, tryReplication } from "./ask-server.js";
 import { type Account, authUserOf, queryAccount } from "./auth-query.js";
 import { askPassword, byMd5, byPassword, byScram } from "./challenges.js";
@@ -39,34 +39,34 @@ export class Authenticator {
     this.#pools = pools;
   }
 
-  /** Gives what the login has shown of the password, if anything. Throws if the client may not come in. It may give the visitor another user. */
-  async authenticate(conversation: Conversation, visitor: Visitor): Promise<Credentials | undefined> {
+  /** Gives what the login has shown of the password, if anything. Throws if the client may not come in. It may give the client another user. */
+  async authenticate(conversation: Conversation, info: ClientInfo): Promise<Credentials | undefined> {
     const { config } = this.#pools;
-    const { user: given, address } = visitor;
+    const { user: given, address } = info;
     const mode = config.settings.client_tls_sslmode;
-    if (address !== undefined && !visitor.hasTls && (mode === "require" || mode.startsWith("verify"))) {
+    if (address !== undefined && !info.hasTls && (mode === "require" || mode.startsWith("verify"))) {
       throw new ProtocolError("SSL required", "28000");
     }
     if (config.settings.auth_type === "any") return undefined;
     const { hba, settings } = config;
-    if (settings.auth_type === "hba" && !hba.some((rule) => rule.method !== "reject" && rule.covers(visitor)))
+    if (settings.auth_type === "hba" && !hba.some((rule) => rule.method !== "reject" && rule.covers(info)))
       throw noRule();
-    const database = this.#databaseFor(visitor);
+    const database = this.#databaseFor(info);
     const queries = database !== undefined && authUserOf(this.#pools, database) !== "";
     const listed = config.secrets.get(given);
     let account: Account | undefined =
       listed === undefined ? undefined : { user: given, secret: listed || undefined };
     if (queries) account ??= await queryAccount(this.#pools, database, given);
     // The rules are for the user that the client would become.
-    const user = (visitor.user = account?.user ?? given);
-    const check = checkFor(config, visitor);
+    const user = (info.user = account?.user ?? given);
+    const check = checkFor(config, info);
     const { method } = check;
     if (method === "reject") throw noRule();
     const way = method === "cert" ? "certificate" : method === "peer" ? method : undefined;
-    const fault = way && identityFault(check, visitor, config);
+    const fault = way && identityFault(check, info, config);
     if (fault !== undefined) throw new LoginFailed(given, fault, way);
     const trusts = method === "trust" || way !== undefined;
-    if (config.asksServer) return this.#askServer(conversation, visitor, database, trusts);
+    if (config.asksServer) return this.#askServer(conversation, info, database, trusts);
     if (trusts && account) return undefined;
     if (trusts) throw new LoginFailed(given, "there is no such user", way);
 
@@ -88,7 +88,7 @@ export class Authenticator {
   }
 
   /** The database whose server knows the user. The console has none of its own. */
-  #databaseFor({ database }: Visitor): Database | undefined {
+  #databaseFor({ database }: ClientInfo): Database | undefined {
     const { settings, asksServer, databases } = this.#pools.config;
     if (database !== consoleName) return this.#pools.database(database);
     if (settings.auth_dbname !== "") return this.#pools.database(settings.auth_dbname);
@@ -100,25 +100,25 @@ export class Authenticator {
 
   async #askServer(
     conversation: Conversation,
-    visitor: Visitor,
+    info: ClientInfo,
     database: Database | undefined,
     trusts: boolean,
   ) {
-    const { user, address } = visitor;
+    const { user, address } = info;
     // A reload may have taken the list of users away from a proxy that listens further.
     if (address !== undefined && !isLoopback(address)) {
       throw new ProtocolError("with no auth_file or auth_user, the proxy serves loopback only", "28000");
     }
-    if (!database) throw noSuchDatabase(visitor.database);
-    if (trusts && (database.entry.user !== undefined || visitor.database === consoleName)) return undefined;
+    if (!database) throw noSuchDatabase(info.database);
+    if (trusts && (database.entry.user !== undefined || info.database === consoleName)) return undefined;
     const pool = this.#pools.pool(database, database.entry.user ?? user);
     // The server may have a rule for this user's replication, and none for its ordinary logins.
-    const isOwnReplication = visitor.replication && database.entry.user === undefined;
+    const isOwnReplication = info.replication && database.entry.user === undefined;
     const check = (password?: string) =>
       isOwnReplication
-        ? tryReplication(pool, visitor, password)
+        ? tryReplication(pool, info, password)
         : this.#checks.check(pool, user, password, conversation.link);
-    if (trusts && !visitor.isOwner && !pool.opener.learnt) {
+    if (trusts && !info.isOwner && !pool.opener.learnt) {
       try {
         await check();
         return undefined;
@@ -140,9 +140,9 @@ function noRule(): ProtocolError {
   return new ProtocolError("no rule in auth_hba_file lets this client in", "28000");
 }
 
-function checkFor({ settings, hba }: Config, visitor: Visitor): Check {
+function checkFor({ settings, hba }: Config, info: ClientInfo): Check {
   const type = settings.auth_type;
-  if (type === "hba") return hbaCheck(hba, visitor);
+  if (type === "hba") return hbaCheck(hba, info);
   return { method: type === "plain" ? "password" : type === "any" ? "trust" : type };
 }
 

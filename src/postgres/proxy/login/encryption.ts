@@ -5,19 +5,19 @@ import { ProtocolError } from "../../wire/protocol-error.js";
 import { alpnProtocol } from "../../wire/security.js";
 import { Request } from "../../wire/types.js";
 import type { Config } from "../config/config.js";
-import type { Visitor } from "../relay/visitor.js";
+import type { ClientInfo } from "../relay/client-info.js";
 
 /** The first byte of a TLS handshake. As the start of a startup message's length, it would be far too much. */
 const handshakeRecord = 0x16;
 
-export function offersTls({ clientTls }: Config, { address }: Visitor): boolean {
+export function offersTls({ clientTls }: Config, { address }: ClientInfo): boolean {
   return clientTls !== undefined && address !== undefined;
 }
 
 /** Waits for a connection's first bytes. If they begin a handshake, it is finished. */
 export async function acceptDirectTls(
   conversation: Conversation,
-  visitor: Visitor,
+  info: ClientInfo,
   config: Config,
 ): Promise<void> {
   const { link } = conversation;
@@ -27,7 +27,7 @@ export async function acceptDirectTls(
       // pg says goodbye before its hello if `end` follows `connect` at once.
       if (bytes[0] === Request.terminate) throw new Hangup();
       if (bytes[0] !== handshakeRecord) link.framer.push(bytes, 0, length);
-      else if (!offersTls(config, visitor))
+      else if (!offersTls(config, info))
         throw new Error("it began direct TLS, but client_tls_sslmode is disable");
       resolve(
         bytes[0] === handshakeRecord ? begin(conversation, config, bytes.subarray(0, length)) : undefined,

@@ -5,24 +5,24 @@ import { peerName } from "../../wire/peer.js";
 import type { Config } from "../config/config.js";
 import type { Check } from "../config/hba.js";
 import { mayBe } from "../config/ident.js";
-import type { Visitor } from "../relay/visitor.js";
+import type { ClientInfo } from "../relay/client-info.js";
 import { certificateFault } from "./encryption.js";
 
 /** Why the client is not the user that it names, for the log. Undefined if it is. */
-export function identityFault({ method, map }: Check, visitor: Visitor, config: Config): string | undefined {
-  const identities = method === "peer" ? systemUser(visitor) : certified(visitor, config);
+export function identityFault({ method, map }: Check, info: ClientInfo, config: Config): string | undefined {
+  const identities = method === "peer" ? systemUser(info) : certified(info, config);
   if (typeof identities === "string") return identities;
-  if (identities.some((identity) => mayBe(map, identity, visitor.user))) return undefined;
+  if (identities.some((identity) => mayBe(map, identity, info.user))) return undefined;
   return `it is ${printable(identities.join(", "), 200) || "nameless"}, which ${map ? "the map does not allow" : "is another name"}`;
 }
 
-function systemUser({ address, link }: Visitor): string[] | string {
+function systemUser({ address, link }: ClientInfo): string[] | string {
   if (address !== undefined) return "peer needs a Unix socket";
   return [peerName(link, "peer")].filter((name) => name !== undefined);
 }
 
 /** The common name and the DNS names, as PgBouncer takes them. A wildcard stands only for itself. */
-function certified({ link: { socket } }: Visitor, { settings }: Config): string[] | string {
+function certified({ link: { socket } }: ClientInfo, { settings }: Config): string[] | string {
   if (!(socket instanceof TLSSocket)) return "cert needs TLS";
   // Without it, any certificate from a public authority would let a client in.
   if (settings.client_tls_ca_file === "") return "cert needs client_tls_ca_file";

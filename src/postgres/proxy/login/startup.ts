@@ -6,7 +6,7 @@ import { fromUtf8, int32, message } from "../../wire/messages.js";
 import { ProtocolError } from "../../wire/protocol-error.js";
 import { Opening, Reply } from "../../wire/types.js";
 import type { Config } from "../config/config.js";
-import type { Visitor } from "../relay/visitor.js";
+import type { ClientInfo } from "../relay/client-info.js";
 import { acceptDirectTls, acceptTls, offersTls } from "./encryption.js";
 
 export type Startup =
@@ -29,13 +29,13 @@ const alwaysTracked = [
 
 export async function readStartup(
   conversation: Conversation,
-  visitor: Visitor,
+  info: ClientInfo,
   config: Config,
 ): Promise<Startup> {
   const { link } = conversation;
   const asked = new Set<number>();
   link.framer.typed = false;
-  await acceptDirectTls(conversation, visitor, config);
+  await acceptDirectTls(conversation, info, config);
   for (;;) {
     const bytes = await conversation.next();
     // This message has no type.
@@ -45,13 +45,13 @@ export async function readStartup(
       return { kind: "cancel", key: int32(fields.int32()) + int32(fields.int32()) };
     if (code !== Opening.tls && code !== Opening.gss) {
       link.framer.typed = true;
-      return { kind: "login", settings: readParameters(code, fields, visitor, config) };
+      return { kind: "login", settings: readParameters(code, fields, info, config) };
     }
-    if (asked.has(code) || visitor.hasTls) throw new ProtocolError("encryption was asked for twice");
+    if (asked.has(code) || info.hasTls) throw new ProtocolError("encryption was asked for twice");
     // These bytes came in the clear, and may not be the client's.
     if (link.framer.heldBytes > 0) throw new ProtocolError("received unencrypted data after an SSL request");
     asked.add(code);
-    const offers = code === Opening.tls && offersTls(config, visitor);
+    const offers = code === Opening.tls && offersTls(config, info);
     link.send(Buffer.from(offers ? "S" : "N"));
     if (offers) await acceptTls(conversation, config);
   }
@@ -60,7 +60,7 @@ export async function readStartup(
 function readParameters(
   version: number,
   fields: Fields,
-  visitor: Visitor,
+  info: ClientInfo,
   config: Config,
 ): Map<string, string> {
   if (version >>> 16 !== 3) {
@@ -78,15 +78,15 @@ function readParameters(
   const extensions = [...given.keys()].filter((name) => name.startsWith("_pq_."));
   if (version !== Opening.version3 || extensions.length > 0) {
     const names = extensions.map((name) => `${name}\0`).join("");
-    visitor.link.send(
+    info.link.send(
       message(Reply.negotiateVersion, int32(Opening.version3) + int32(extensions.length) + names),
     );
     extensions.forEach(take);
   }
-  visitor.user = fromUtf8(take("user"));
-  visitor.database = fromUtf8(take("database")) || visitor.user;
-  if (visitor.user === "") throw new ProtocolError("no user name in the startup packet", "28000");
-  visitor.replication = readReplication(take("replication"));
+  info.user = fromUtf8(take("user"));
+  info.database = fromUtf8(take("database")) || info.user;
+  if (info.user === "") throw new ProtocolError("no user name in the startup packet", "28000");
+  info.replication = readReplication(take("replication"));
 
   const { ignore_startup_parameters, track_extra_parameters } = config.settings;
   // As in PgBouncer, a tracked parameter is applied whatever the list of those to ignore says.
@@ -95,23 +95,23 @@ function readParameters(
     ignore_startup_parameters.map((name) => name.toLowerCase()).filter((name) => !tracked.has(name)),
   );
   // A replication connection has a server of its own, which reads its options itself.
-  const options = visitor.replication ? [] : parseOptions(take("options"), ignored.has("options"));
+  const options = info.replication ? [] : parseOptions(take("options"), ignored.has("options"));
   const pairs = [
     ...options.filter(([name]) => !ignored.has("options") || tracked.has(name.toLowerCase())),
     ...given,
   ];
   const settings = new Map(pairs.map(([name, value]) => [name.toLowerCase(), value]));
-  if (visitor.isOwner && settings.has(waitLimitSetting))
-    visitor.waitLimitMs = Number(settings.get(waitLimitSetting));
+  if (info.isOwner && settings.has(waitLimitSetting))
+    info.waitLimitMs = Number(settings.get(waitLimitSetting));
   for (const name of [...ignored, waitLimitSetting]) if (name !== "options") settings.delete(name);
   if (config.settings.application_name_add_host) {
-    settings.set("application_name", `${settings.get("application_name") ?? "app"} - ${visitor.place}`);
+    settings.set("application_name", `${settings.get("application_name") ?? "app"} - ${info.place}`);
   }
   return settings;
 }
 
 /** PostgreSQL takes any start of true, false, yes and no. */
-function readReplication(value: string): Visitor["replication"] {
+function readReplication(value: string): ClientInfo["replication"] {
   if (value === "database") return "logical";
   if (/^(t|tr|tru|true|y|ye|yes|on|1)$/i.test(value)) return "physical";
   if (/^(|f|fa|fal|fals|false|n|no|of|off|0)$/i.test(value)) return undefined;

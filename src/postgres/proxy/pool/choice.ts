@@ -1,6 +1,6 @@
 import type { Config } from "../config/config.js";
 import type { Backend } from "../relay/backend.js";
-import type { SequenceHabits } from "../relay/sequences.js";
+import type { SequenceUsage } from "../relay/sequences.js";
 import type { Values } from "../session/values.js";
 
 /**
@@ -11,13 +11,13 @@ export function choose(
   idle: readonly Backend[],
   { id, wanted }: { readonly id: number; readonly wanted: Values | undefined },
   config: Config,
-  habits: SequenceHabits,
+  sequenceUsage: SequenceUsage,
 ): number {
   const own =
     id === 0
       ? -1
       : idle.findLastIndex((backend) => backend.sequenceOwner === id && backend.lastClient === id);
-  if (config.settings.server_round_robin) return habits.everRead ? Math.max(own, 0) : 0;
+  if (config.settings.server_round_robin) return sequenceUsage.everRead ? Math.max(own, 0) : 0;
   if (own >= 0) return own;
   const fitting = idle.findLastIndex((backend) => backend.settings?.key === wanted?.key);
   return fitting >= 0 ? fitting : idle.length - 1;

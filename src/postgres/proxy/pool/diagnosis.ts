@@ -5,7 +5,7 @@ import type { Backend, Holding } from "../relay/backend.js";
 import { describePins } from "../sql/effects.js";
 import type { Limits, Quota } from "./limits.js";
 
-interface Crowded {
+interface PoolState {
   readonly backends: ReadonlyMap<Backend, unknown>;
   readonly queue: Pick<FairQueue<unknown>, "length">;
   readonly limits: Limits;
@@ -22,7 +22,7 @@ export function holdings(backends: Iterable<Backend>): (Holding & { pid: number 
 }
 
 /** Says who is in the way. It leaves out their SQL, which is not this client's to see. */
-export function diagnose(pool: Crowded, waitedMs: number, time: number): ProtocolError {
+export function diagnose(pool: PoolState, waitedMs: number, time: number): ProtocolError {
   const { limits } = pool;
   const { failure } = pool.opener;
   const held = holdings(pool.backends.keys());

@@ -2,7 +2,7 @@
 import { backoffMs } from "../../../core/backoff.js";
 import type { ProtocolError } from "../../wire/protocol-error.js";
 import type { Config } from "../config/config.js";
-import { troubleOf } from "../servers/connect.js";
+import { failureKindOf } from "../servers/connect.js";
 import { Unavailable } from "../servers/server.js";
 
 export interface Failure {
@@ -27,13 +27,13 @@ export function nextFailure(
   time: number,
   { server_login_retry }: Config["settings"],
 ): Failure {
-  const trouble = troubleOf(error);
-  const goesOn = last && startedAt - last.retryAt < staleMs && troubleOf(last.error) === trouble;
+  const failureKind = failureKindOf(error);
+  const goesOn = last && startedAt - last.retryAt < staleMs && failureKindOf(last.error) === failureKind;
   const { since = startedAt, count = 0 } = goesOn ? last : {};
   const pauseMs = backoffMs(
     count,
     firstRetryMs,
-    Math.min(longestRetryMs[trouble], server_login_retry * 1000),
+    Math.min(longestRetryMs[failureKind], server_login_retry * 1000),
   );
   const known = error instanceof Unavailable ? error.since : since;
   return { error, since: Math.min(since, known), count: count + 1, retryAt: time + pauseMs };

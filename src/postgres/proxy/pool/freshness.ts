@@ -25,15 +25,15 @@ export function refresh(pool: Pool): Promise<boolean> | undefined {
   const { latest } = route;
   // A primary becomes a standby only by a restart, which the pool would have noticed. A promotion makes no sound.
   if (!latest || !(hasRoom || (latest.role.readOnly && ageMs > surveyMs))) return undefined;
-  const survey = (): Promise<void> => route.survey(latest.server, opener.credentials);
-  const done = hasRoom ? pool.host(survey).catch(() => undefined) : survey();
+  const survey = (): Promise<void> => route.probeRole(latest.server, opener.credentials);
+  const done = hasRoom ? pool.runProbe(survey).catch(() => undefined) : survey();
   return within(done, surveyMs, () => undefined).then(() => false);
 }
 
 async function pingIdle(pool: Pool): Promise<boolean> {
-  const warmest = pool.idle.at(-1);
-  if (warmest) await pool.ping(warmest);
-  return warmest?.isOpen ? false : pingNew(pool);
+  const lastUsed = pool.idle.at(-1);
+  if (lastUsed) await pool.ping(lastUsed);
+  return lastUsed?.isOpen ? false : pingNew(pool);
 }
 
 async function pingNew(pool: Pool): Promise<true> {

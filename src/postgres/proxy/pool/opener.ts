@@ -10,11 +10,11 @@ import { asProtocolError, ProtocolError } from "../../wire/protocol-error.js";
 import { catalogueOf, inspect } from "../catalogue/inspection.js";
 import type { Config } from "../config/config.js";
 import { hostsOf } from "../config/entries.js";
-import { Backend, type Keeper } from "../relay/backend.js";
-import { troubleOf } from "../servers/connect.js";
+import { Backend, type BackendOwner } from "../relay/backend.js";
+import { failureKindOf } from "../servers/connect.js";
 import { Route } from "../servers/route.js";
 import type { Servers } from "../servers/servers.js";
-import { Suspicion } from "../session/suspicion.js";
+import { PossibleChanges } from "../session/possible-changes.js";
 import { Values } from "../session/values.js";
 import { scan } from "../sql/scan.js";
 import type { Database } from "./database.js";
@@ -22,8 +22,8 @@ import { type Failure, nextFailure } from "./failure.js";
 import type { Limits, Quota } from "./limits.js";
 
 /** A pool, as its opener sees it. */
-interface PoolView extends Keeper {
-  readonly site: { readonly config: Config; readonly log: Log; readonly servers: Servers };
+interface PoolView extends BackendOwner {
+  readonly context: { readonly config: Config; readonly log: Log; readonly servers: Servers };
   readonly database: Database;
   readonly user: string;
   readonly label: string;
@@ -32,7 +32,7 @@ interface PoolView extends Keeper {
   readonly quotas: readonly [Quota, Quota, Quota];
   readonly openCount: number;
   release(backend: Backend): void;
-  vacate(quotas: readonly Quota[]): void;
+  freeSlot(quotas: readonly Quota[]): void;
   grow(time: number): void;
   starve(quota: Quota): void;
   refuseAll(error: ProtocolError, which?: (borrower: { id: number }, arrivedAt: number) => boolean): void;
@@ -64,7 +64,7 @@ export class Opener {
 
   /** No server that suits can be reached, as far as is known. */
   get isDown(): boolean {
-    return this.failure !== undefined && troubleOf(this.failure.error) === "down" && !this.hasServing;
+    return this.failure !== undefined && failureKindOf(this.failure.error) === "down" && !this.hasServing;
   }
 
   /** Some backend is open, and may serve again. */
@@ -98,26 +98,27 @@ export class Opener {
   async open(quotas: readonly Quota[]): Promise<void> {
     const { route } = this;
     const pool = this.#pool;
-    const { site } = pool;
+    const { context } = pool;
     const startedAt = now();
     let backend: Backend | undefined;
     this.connecting++;
     try {
       backend = new Backend(await route.connect(this.credentials), pool);
       pool.backends.set(backend, quotas);
-      site.servers.watch(backend);
+      context.servers.watch(backend);
       backend.link.resume();
       await this.#prepare(backend);
     } catch (error) {
       this.connecting--;
       backend?.close(messageOf(error));
       if (route === this.route) this.#onFailure(asProtocolError(error), startedAt, backend);
-      if (!backend) pool.vacate(quotas);
+      if (!backend) pool.freeSlot(quotas);
       return;
     }
     this.connecting--;
     this.failure = undefined;
-    if (site.config.settings.log_connections) site.log(`backend ${backend.pid} of ${pool.label} is open`);
+    if (context.config.settings.log_connections)
+      context.log(`backend ${backend.pid} of ${pool.label} is open`);
     if (route !== this.route) backend.closeNeeded = "the config has changed";
     pool.release(backend);
     pool.grow(now());
@@ -125,8 +126,8 @@ export class Opener {
 
   /** The error for a login that has met `failure` for long enough, if it has. libpq tries its next host on 57P03. */
   loginRefusal({ error, since }: Pick<Failure, "error" | "since">, time: number): ProtocolError | undefined {
-    if (time - since < this.#pool.site.config.settings.login_wait_timeout * 1000) return undefined;
-    return troubleOf(error) === "down" ? new ProtocolError(error.message, "57P03") : error;
+    if (time - since < this.#pool.context.config.settings.login_wait_timeout * 1000) return undefined;
+    return failureKindOf(error) === "down" ? new ProtocolError(error.message, "57P03") : error;
   }
 
   async #prepare(backend: Backend): Promise<void> {
@@ -147,15 +148,15 @@ export class Opener {
     const pool = this.#pool;
     // A connection that was lost just after its login is no refusal.
     const error = backend && caught.code === "08006" ? new ProtocolError(caught.message, "57P01") : caught;
-    const trouble = troubleOf(error);
+    const failureKind = failureKindOf(error);
     const last = this.failure;
-    const failure = (this.failure = nextFailure(last, error, startedAt, time, pool.site.config.settings));
+    const failure = (this.failure = nextFailure(last, error, startedAt, time, pool.context.config.settings));
     if (failure.count === 1 || last?.error.message !== error.message)
-      pool.site.log(`no backend for ${pool.label}: ${error.message}`);
-    if (trouble === "full") {
+      pool.context.log(`no backend for ${pool.label}: ${error.message}`);
+    if (failureKind === "full") {
       // Only the server's own limit is one that other pools can make room under.
       if (pool.openCount === 0 && !/ for (role|database) /.test(error.message)) pool.starve(pool.quotas[2]);
-    } else if (trouble === "refused" && !this.hasServing) {
+    } else if (failureKind === "refused" && !this.hasServing) {
       pool.refuseAll(error);
     } else {
       const refusal = this.loginRefusal(failure, time);
@@ -167,34 +168,34 @@ export class Opener {
   }
 
   #readCredentials(): Credentials {
-    const { database, site, user } = this.#pool;
+    const { database, context, user } = this.#pool;
     const own = database.entry.user === user ? database.entry.password : undefined;
-    return Credentials.fromSecret(user, own ?? site.config.secrets.get(user));
+    return Credentials.fromSecret(user, own ?? context.config.secrets.get(user));
   }
 
   #newRoute(): Route {
-    const { database, site } = this.#pool;
-    return new Route(this.#pool, site.servers.listOf(hostsOf(database.entry, site.config.settings)));
+    const { database, context } = this.#pool;
+    return new Route(this.#pool, context.servers.listOf(hostsOf(database.entry, context.config.settings)));
   }
 }
 
 /** Runs `connect_query`, and keeps what it has set, so that a reset does not lose it. */
 async function runConnectQuery(pool: PoolView, backend: Backend, text: string): Promise<void> {
   const sql = utf8(text);
-  const suspicion = new Suspicion();
+  const possibleChanges = new PossibleChanges();
   const { dialect } = backend;
-  suspicion.add(scan(sql, dialect.backslashes));
+  possibleChanges.add(scan(sql, dialect.backslashes));
   for (const name of catalogueOf(pool, backend)?.graph.hiddenIn(sql, dialect)?.sets ?? [])
-    suspicion.addSetting(name);
-  suspicion.addSetting("?");
+    possibleChanges.addSetting(name);
+  possibleChanges.addSetting("?");
   try {
     await backend.ask(sql);
   } catch (error) {
     if (!(error instanceof ServerError) || !backend.isOpen) throw error;
-    pool.site.log(`connect_query failed for ${pool.label}, and is passed over: ${error.message}`);
+    pool.context.log(`connect_query failed for ${pool.label}, and is passed over: ${error.message}`);
     await backend.rollBack();
   }
   if (!backend.isAtRest) throw new ProtocolError("connect_query leaves a transaction open", "25001");
-  const rows = await backend.ask(suspicion.questions(Values.none).join("; "));
-  backend.settings = backend.baseline = suspicion.read(rows, Values.none, Values.none);
+  const rows = await backend.ask(possibleChanges.questions(Values.none).join("; "));
+  backend.settings = backend.baseline = possibleChanges.read(rows, Values.none, Values.none);
 }

@@ -18,8 +18,8 @@ import { WaitStats } from "../../../queue/wait-stats.js";
 import { utf8 } from "../../wire/messages.js";
 import { ProtocolError } from "../../wire/protocol-error.js";
 import type { Config } from "../config/config.js";
-import type { Backend, BackendState, Keeper } from "../relay/backend.js";
-import { SequenceHabits } from "../relay/sequences.js";
+import type { Backend, BackendState, BackendOwner } from "../relay/backend.js";
+import { SequenceUsage } from "../relay/sequences.js";
 import type { Text } from "../relay/statements.js";
 import { type WaitLimits, waitLimitsOf } from "../relay/waits.js";
 import type { Servers } from "../servers/servers.js";
@@ -27,6 +27,7 @@ import type { Values } from "../session/values.js";
 import { choose } from "./choice.js";
 import type { Database } from "./database.js";
 import { diagnose } from "./diagnosis.js";
+import { Growth } from "./growth.js";
 import { type Limits, limitsOf, type Quota } from "./limits.js";
 import { Opener } from "./opener.js";
 import { needsAsking, needsPing, reasonToClose, reasonToShed } from "./retirement.js";
@@ -40,14 +41,8 @@ export interface Borrower {
   onRefusal(error: ProtocolError): void;
 }
 
-/** Somebody who needs room for a connection of their own, to try a password. */
-interface Guest {
-  admit(leave: () => void): void;
-  onRefusal(error: ProtocolError): void;
-}
-
 /** What the pools of one proxy share. */
-export interface Site {
+export interface ProxyContext {
   readonly config: Config;
   readonly log: Log;
   readonly paused: boolean;
@@ -69,19 +64,18 @@ const maxAttempts = 5;
 /** Beyond `max_client_conn`, this many logins may wait. */
 const maxWaitingLogins = 1000;
 
-export class Pool implements Keeper {
-  readonly site: Site;
+export class Pool implements BackendOwner {
+  readonly context: ProxyContext;
   readonly database: Database;
   readonly user: string;
   readonly queue = new FairQueue<Borrower>();
-  readonly guests = new FairQueue<Guest>();
   /** Each with the quotas that it counts against. */
   readonly backends = new Map<Backend, readonly Quota[]>();
   /** The one that was used last is last. */
   readonly idle: Backend[] = [];
   readonly waits = new WaitStats();
   readonly texts = new BoundedCache<Text>();
-  readonly habits = new SequenceHabits();
+  readonly sequenceUsage = new SequenceUsage();
   limits: Limits;
   quotas: readonly [Quota, Quota, Quota];
   readonly opener: Opener;
@@ -91,16 +85,17 @@ export class Pool implements Keeper {
   usedAt = now();
   /** Rises when the backends that are open stop fitting the config. */
   generation = 0;
-  #hasGuest = false;
+  readonly #growth = new Growth(this);
+  readonly probes = this.#growth.probes;
   #dispatching = false;
 
-  constructor(site: Site, database: Database, user: string) {
-    this.site = site;
+  constructor(context: ProxyContext, database: Database, user: string) {
+    this.context = context;
     this.database = database;
     this.user = user;
-    this.limits = limitsOf(site.config, database.entry, user);
-    this.quotas = site.quotasOf(this);
-    this.waitLimits = waitLimitsOf(site.config.settings, this.limits.timeouts.query_timeout);
+    this.limits = limitsOf(context.config, database.entry, user);
+    this.quotas = context.quotasOf(this);
+    this.waitLimits = waitLimitsOf(context.config.settings, this.limits.timeouts.query_timeout);
     this.opener = new Opener(this);
   }
 
@@ -109,12 +104,12 @@ export class Pool implements Keeper {
   }
 
   get isPaused(): boolean {
-    return this.site.paused || this.database.paused;
+    return this.context.paused || this.database.paused;
   }
 
-  /** When the borrower or guest that has waited longest came. */
+  /** When the borrower or probe that has waited longest came. */
   get waitingSince(): number {
-    return Math.min(this.queue.first?.arrivedAt ?? Infinity, this.guests.first?.arrivedAt ?? Infinity);
+    return Math.min(this.queue.first?.arrivedAt ?? Infinity, this.probes.first?.arrivedAt ?? Infinity);
   }
 
   get openCount(): number {
@@ -177,10 +172,10 @@ export class Pool implements Keeper {
   }
 
   /** Runs `work`, which opens and closes a connection of its own, within the limits (O2). */
-  async host<T>(work: () => Promise<T>): Promise<T> {
+  async runProbe<T>(work: () => Promise<T>): Promise<T> {
     this.#checkRoomToWait();
     const leave = await new Promise<() => void>((admit, onRefusal) => {
-      this.guests.push(new Ticket({ admit, onRefusal }, now(), this.#loginWaitMs));
+      this.probes.push(new Ticket({ admit, onRefusal }, now(), this.#loginWaitMs));
       this.grow(now());
     });
     return work().finally(leave);
@@ -197,8 +192,8 @@ export class Pool implements Keeper {
     }
     backend.transition("idle");
     this.idle.push(backend);
-    if (wasPinged) this.idle.sort((a, b) => a.restingSince - b.restingSince);
-    else backend.restingSince = time;
+    if (wasPinged) this.idle.sort((a, b) => a.idleSince - b.idleSince);
+    else backend.idleSince = time;
     if (!wasPinged && needsAsking(backend, time) && this.opener.route.follows) void this.ping(backend);
     else this.#dispatch(time);
   }
@@ -226,55 +221,33 @@ export class Pool implements Keeper {
   noteHold(since: number): void {
     const time = now();
     this.waits.released(time - since, time);
-    this.site.waits.released(time - since, time);
+    this.context.waits.released(time - since, time);
   }
 
-  /** Opens what the queue needs and the limits allow. */
   grow(time: number): void {
-    const { limits, site, opener } = this;
-    while (!this.isPaused && (this.size < limits.size + limits.reserve || this.guests.length > 0)) {
-      const guest = this.#hasGuest ? undefined : this.guests.first;
-      const shortfall = this.#keepsMinimum(time) ? limits.min - this.size + opener.connecting : 0;
-      if (!guest && !opener.isDue(Math.max(this.queue.length, shortfall), time)) break;
-      if (!guest && time < (opener.failure?.retryAt ?? 0)) return;
-      const isPressed =
-        time - this.waitingSince >= (site.config.settings.reserve_pool_timeout * 1000 || Infinity);
-      const full = this.quotas.find((quota) => quota.isFull(limits));
-      if (this.size >= limits.size + (isPressed ? limits.reserve : 0)) {
-        if (!guest) break;
-        this.starve(this.quotas[0]);
-        return;
-      }
-      if (full) {
-        if (this.waitingSince === Infinity) break;
-        this.starve(full);
-        return;
-      }
-      site.starved.delete(this);
-      if (this.size >= limits.size && !opener.failure)
-        site.log(`${this.label} takes a backend from its reserve`);
-      if (guest) this.#admit(guest);
-      else void opener.open(this.#occupy());
-    }
-    if (site.starved.size > 0) site.starved.delete(this);
+    this.#growth.grow(time);
   }
 
   /** Asks the pools under `quota` to make room. */
   starve(quota: Quota): void {
-    if (this.site.starved.get(this) === quota) return;
-    this.site.starved.set(this, quota);
-    this.site.offerRoom(now());
+    if (this.context.starved.get(this) === quota) return;
+    this.context.starved.set(this, quota);
+    this.context.offerRoom(now());
+  }
+
+  stopStarving(): void {
+    if (this.context.starved.size > 0) this.context.starved.delete(this);
   }
 
   mustYield(time: number): boolean {
-    return this.site.starved.size > 0 && this.site.shouldYield(this, time);
+    return this.context.starved.size > 0 && this.context.shouldYield(this, time);
   }
 
   /** Takes up a new config. With `retires`, the backends that are open close as they come back. */
   reconfigure(retires: string | undefined): void {
-    this.limits = limitsOf(this.site.config, this.database.entry, this.user);
-    this.quotas = this.site.quotasOf(this);
-    this.waitLimits = waitLimitsOf(this.site.config.settings, this.limits.timeouts.query_timeout);
+    this.limits = limitsOf(this.context.config, this.database.entry, this.user);
+    this.quotas = this.context.quotasOf(this);
+    this.waitLimits = waitLimitsOf(this.context.config.settings, this.limits.timeouts.query_timeout);
     this.opener.reconfigure(retires);
     if (retires === undefined) return;
     this.generation++;
@@ -297,10 +270,10 @@ export class Pool implements Keeper {
   sweep(time: number): void {
     for (let ticket = this.queue.expire(time); ticket; ticket = this.queue.expire(time)) {
       this.waits.timedOut(time - ticket.arrivedAt, time);
-      this.site.waits.timedOut(time - ticket.arrivedAt, time);
+      this.context.waits.timedOut(time - ticket.arrivedAt, time);
       ticket.value.onRefusal(diagnose(this, time - ticket.arrivedAt, time));
     }
-    for (let ticket = this.guests.expire(time); ticket; ticket = this.guests.expire(time)) {
+    for (let ticket = this.probes.expire(time); ticket; ticket = this.probes.expire(time)) {
       ticket.value.onRefusal(diagnose(this, time - ticket.arrivedAt, time));
     }
     for (const backend of this.backends.keys()) backend.sweep(time);
@@ -317,36 +290,34 @@ export class Pool implements Keeper {
   onClosing(backend: Backend, from: BackendState, reason: string): void {
     if (from === "idle") this.idle.splice(this.idle.indexOf(backend), 1);
     for (const quota of this.backends.get(backend) ?? []) quota.closing++;
-    if (this.site.config.settings.log_disconnections) {
-      this.site.log(`backend ${backend.pid} of ${this.label} is closing: ${reason}`);
+    if (this.context.config.settings.log_disconnections) {
+      this.context.log(`backend ${backend.pid} of ${this.label} is closing: ${reason}`);
     }
   }
 
   onGone(backend: Backend): void {
     const quotas = this.backends.get(backend) ?? [];
     this.backends.delete(backend);
-    this.site.servers.forget(backend);
+    this.context.servers.forget(backend);
     for (const quota of quotas) quota.closing--;
-    this.vacate(quotas);
+    this.freeSlot(quotas);
   }
 
-  vacate(quotas: readonly Quota[]): void {
+  /** Counts a connection that is about to open, and gives the quotas that it counts against. */
+  takeSlot(): readonly Quota[] {
+    this.size++;
+    for (const quota of this.quotas) quota.backends++;
+    return this.quotas;
+  }
+
+  freeSlot(quotas: readonly Quota[]): void {
     this.size--;
     for (const quota of quotas) quota.backends--;
-    this.site.onRoom(this);
-  }
-
-  /** With no client, only a pool whose user is in the config is kept filled, and a failure is retried at leisure. */
-  #keepsMinimum(time: number): boolean {
-    if (this.clients > 0) return true;
-    const { databases, settings } = this.site.config;
-    const isListed = databases.get(this.database.name) === this.database.entry;
-    const retryAt = (this.opener.failure?.retryAt ?? -Infinity) + settings.server_login_retry * 1000;
-    return isListed && this.database.entry.user === this.user && time >= retryAt;
+    this.context.onRoom(this);
   }
 
   get #loginWaitMs(): number {
-    const { client_login_timeout } = this.site.config.settings;
+    const { client_login_timeout } = this.context.config.settings;
     // The diagnosis must come before the login's own limit, which would only say that time ran out.
     const limitMs = Math.min(client_login_timeout * 900 || Infinity, this.limits.waitMs || Infinity);
     return limitMs === Infinity ? 0 : limitMs;
@@ -354,8 +325,8 @@ export class Pool implements Keeper {
 
   #checkRoomToWait(): void {
     this.usedAt = now();
-    const waiting = this.queue.length + this.guests.length;
-    if (waiting < this.site.config.settings.max_client_conn + maxWaitingLogins) return;
+    const waiting = this.queue.length + this.probes.length;
+    if (waiting < this.context.config.settings.max_client_conn + maxWaitingLogins) return;
     throw new ProtocolError(`too many logins are waiting for a backend (${waiting})`, "53300");
   }
 
@@ -378,31 +349,15 @@ export class Pool implements Keeper {
 
   #grant(borrower: Borrower, waitMs: number, time: number): void {
     const { idle } = this;
-    const index = idle.length === 1 ? 0 : choose(idle, borrower, this.site.config, this.habits);
+    const index = idle.length === 1 ? 0 : choose(idle, borrower, this.context.config, this.sequenceUsage);
     const [backend] = index === idle.length - 1 ? [idle.pop()] : idle.splice(index, 1);
     if (!backend) return;
     if (borrower.id !== 0) {
       this.waits.acquired(waitMs, time);
-      this.site.waits.acquired(waitMs, time);
+      this.context.waits.acquired(waitMs, time);
       this.database.traffic.waits++;
       this.database.traffic.waitMs += waitMs;
     }
     borrower.onGrant(backend, time);
-  }
-
-  #occupy(): readonly Quota[] {
-    this.size++;
-    for (const quota of this.quotas) quota.backends++;
-    return this.quotas;
-  }
-
-  #admit(guest: Ticket<Guest>): void {
-    const quotas = this.#occupy();
-    this.guests.remove(guest);
-    this.#hasGuest = true;
-    guest.value.admit(() => {
-      this.#hasGuest = false;
-      this.vacate(quotas);
-    });
   }
 }

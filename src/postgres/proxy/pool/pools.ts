@@ -11,14 +11,14 @@ import { Servers } from "../servers/servers.js";
 import { Database } from "./database.js";
 import { clearTheWay } from "./exclusive.js";
 import { Quota } from "./limits.js";
-import { Pool, type Site } from "./pool.js";
+import { Pool, type ProxyContext } from "./pool.js";
 
 /** A pool that has backends waits this long before it takes another pool's, since a move costs a login. */
-const patienceMs = 100;
+const longWaitMs = 100;
 /** Anybody can ask for a name, so a pool that has never served is soon forgotten. */
 const unusedPoolMs = 5000;
 
-export class Pools implements Site {
+export class Pools implements ProxyContext {
   config: Config;
   paused = false;
   draining = false;
@@ -154,15 +154,15 @@ export class Pools implements Site {
     for (const [other, quota] of this.starved) {
       if (quota.closing > 0 || !pool.quotas.includes(quota)) continue;
       if (other === pool) {
-        if (pool.guests.length > 0) return true;
+        if (pool.probes.length > 0) return true;
         continue;
       }
       if (other.size >= other.limits.size) continue;
-      const isImpatient = time - other.waitingSince >= patienceMs;
+      const hasWaitedLong = time - other.waitingSince >= longWaitMs;
       if (pool.waitingSince === Infinity) {
-        if (other.size === 0 || isImpatient) return true;
-      } else if (isImpatient && pool.size > other.size + 1) return true;
-      else if (isImpatient && other.size === 0 && other.waitingSince < pool.waitingSince) return true;
+        if (other.size === 0 || hasWaitedLong) return true;
+      } else if (hasWaitedLong && pool.size > other.size + 1) return true;
+      else if (hasWaitedLong && other.size === 0 && other.waitingSince < pool.waitingSince) return true;
     }
     return false;
   }
@@ -176,9 +176,9 @@ export class Pools implements Site {
   /** The pool with the fewest backends is offered the place first. */
   onRoom(freed: Pool): void {
     const time = now();
-    const claimants = [...new Set([...this.starved.keys(), freed])];
-    claimants.sort((a, b) => a.size - b.size || a.waitingSince - b.waitingSince || 0);
-    for (const pool of claimants) {
+    const waiters = [...new Set([...this.starved.keys(), freed])];
+    waiters.sort((a, b) => a.size - b.size || a.waitingSince - b.waitingSince || 0);
+    for (const pool of waiters) {
       const { failure } = pool.opener;
       if (pool !== freed && failure && !freed.opener.failure) failure.retryAt = time;
       pool.grow(time);

@@ -3,8 +3,8 @@ import type { Config } from "../config/config.js";
 import type { Backend } from "../relay/backend.js";
 import type { Limits } from "./limits.js";
 
-interface Stock {
-  readonly site: { readonly config: Config };
+interface PoolState {
+  readonly context: { readonly config: Config };
   readonly limits: Limits;
   readonly isPaused: boolean;
   readonly size: number;
@@ -14,7 +14,7 @@ interface Stock {
 }
 
 /** For a backend that has just come back, or is idle. */
-export function reasonToClose(pool: Stock, backend: Backend, time: number): string | undefined {
+export function reasonToClose(pool: PoolState, backend: Backend, time: number): string | undefined {
   const { limits } = pool;
   if (backend.closeNeeded !== undefined) return backend.closeNeeded;
   if (pool.isPaused) return "the pool is paused";
@@ -27,10 +27,10 @@ export function reasonToClose(pool: Stock, backend: Backend, time: number): stri
 }
 
 /** For a backend that has been idle for a while. */
-export function reasonToShed(pool: Stock, backend: Backend, time: number): string | undefined {
+export function reasonToShed(pool: PoolState, backend: Backend, time: number): string | undefined {
   const { limits, openCount } = pool;
-  const { server_idle_timeout, reserve_pool_timeout } = pool.site.config.settings;
-  const idleSeconds = (time - backend.restingSince) / 1000;
+  const { server_idle_timeout, reserve_pool_timeout } = pool.context.config.settings;
+  const idleSeconds = (time - backend.idleSince) / 1000;
   if (openCount > limits.size && idleSeconds > reserve_pool_timeout) return "the reserve is not needed";
   const hasTimedOut = server_idle_timeout > 0 && idleSeconds > server_idle_timeout;
   return openCount > limits.min && hasTimedOut ? "server_idle_timeout" : undefined;
@@ -46,6 +46,6 @@ export function needsAsking({ role, pingedAt }: Backend, time: number): boolean 
 
 /** Whether an idle backend must show that it works, before a client's statement is risked on it. */
 export function needsPing(backend: Backend, follows: boolean, time: number): boolean {
-  const provenAt = Math.max(backend.restingSince, backend.pingedAt);
-  return provenAt < backend.origin.server.doubtedAt || (follows && time - provenAt > heartbeatMs);
+  const provenAt = Math.max(backend.idleSince, backend.pingedAt);
+  return provenAt < backend.origin.server.suspectSince || (follows && time - provenAt > heartbeatMs);
 }

@@ -7,7 +7,7 @@ import { connect } from "node:net";
 import { join } from "node:path";
 import { codeOf } from "../../../core/errors.js";
 import type { Log } from "../../../daemon/log.js";
-import { inodeOf } from "../../../daemon/residence.js";
+import { inodeOf } from "../../../daemon/listen.js";
 import { socketPath } from "../../wire/dial.js";
 import type { Settings } from "../config/settings.js";
 import { type Accept, listen, type Listener } from "./listener.js";

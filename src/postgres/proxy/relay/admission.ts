@@ -13,7 +13,7 @@ import type { Backend } from "./backend.js";
 import { type ClaimOwner, PinClaim } from "./pin-claim.js";
 import { expect } from "./replies.js";
 import type { Sequences } from "./sequences.js";
-import { Trail } from "./trail.js";
+import { StatementLog } from "./statement-log.js";
 
 /** "hold" waits for the backend's replies, and "defer" gives the backend back. A Buffer is the error to give. */
 export type Verdict = "go" | "hold" | "defer" | Buffer;
@@ -21,7 +21,7 @@ export type Verdict = "go" | "hold" | "defer" | Buffer;
 const dialectSettings = /client_encoding|conforming_strings|\bnames\b/i;
 
 export class Admission {
-  readonly trail: Trail;
+  readonly statementLog: StatementLog;
   /** Most clients never need these two. */
   claim: PinClaim | undefined;
   subscription: Subscription | undefined;
@@ -44,12 +44,12 @@ export class Admission {
     this.#session = session;
     this.#sequences = sequences;
     this.#sharesBackends = sharesBackends;
-    this.trail = new Trail(client.pool, sharesBackends);
+    this.statementLog = new StatementLog(client.pool, sharesBackends);
   }
 
   /** The client is between transactions. */
   rest(): void {
-    this.trail.clear();
+    this.statementLog.clear();
     this.#dialectMayChange = false;
     if (this.#sharesBackends && this.#session.reasons !== 0) this.#needClaim().force();
     else this.claim?.giveBack();
@@ -89,7 +89,7 @@ export class Admission {
   /** Sends what must go ahead of a client's request. None of it costs a round trip. `sql` is new text, or empty. */
   lead(backend: Backend, effects: Readonly<Effects>, sql: string): void {
     const { isAtRest } = backend;
-    this.trail.check(backend, effects.defines ? "" : sql, isAtRest);
+    this.statementLog.check(backend, effects.defines ? "" : sql, isAtRest);
     if (!isAtRest) return;
     this.#sequences.clear(backend, effects);
     this.subscription?.mirror(backend);
@@ -106,14 +106,14 @@ export class Admission {
     if (!claim?.isDeferred) return "go";
     if (!claim.opening) return claim.resume() ?? "go";
     backend.request(expect(Request.query, "none", { onReply: mustSucceed }), query(claim.opening));
-    for (const statement of claim.opening.split("\n;")) this.trail.add(backend, statement, noEffects);
+    for (const statement of claim.opening.split("\n;")) this.statementLog.add(backend, statement, noEffects);
     claim.opening = undefined;
     return "hold";
   }
 
   /** Call this as a statement is sent. */
   note(backend: Backend, effects: Readonly<Effects>, sql: string): void {
-    this.trail.add(backend, sql, effects);
+    this.statementLog.add(backend, sql, effects);
     if (this.#dialectMayChange && !backend.isAtRest && sql.includes("\\")) this.#suspectAnyDialect(sql);
     if (effects === noEffects || effects === advancing) return;
     if (effects.touchesSession) this.#session.suspect().add(effects);
@@ -141,8 +141,8 @@ export class Admission {
     const claim = this.#needClaim();
     if (claim.tryTake(effects, sql)) return "go";
     const { replies } = backend;
-    const hasState = this.#session.reasons !== 0 || this.#session.suspicion !== undefined;
-    const opening = hasState || this.#dialectMayChange ? undefined : this.trail.opening;
+    const hasState = this.#session.reasons !== 0 || this.#session.possibleChanges !== undefined;
+    const opening = hasState || this.#dialectMayChange ? undefined : this.statementLog.opening;
     // What is under way may end the transaction, or fail.
     if (!replies.isEmpty && (opening !== undefined || !replies.inBatch)) return "hold";
     if (opening === undefined || backend.status === failedStatus) {

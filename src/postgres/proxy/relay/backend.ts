@@ -29,7 +29,7 @@ import { type Dialect, dialectOf } from "../sql/dialect.js";
 import { digest, PreparedCache, unknown } from "./prepared-cache.js";
 import { expect, type Expected, Replies } from "./replies.js";
 import { hiddenRoleSql, RoleReport } from "./role-report.js";
-import { nextId } from "./visitor.js";
+import { nextId } from "./client-info.js";
 import { limitOf, type Wait, type WaitLimits } from "./waits.js";
 
 /** "own" is the proxy's own use: a login's questions, or clearing up after a client. */
@@ -64,7 +64,7 @@ export interface Holder {
   describe(): Holding;
 }
 
-export interface Keeper {
+export interface BackendOwner {
   readonly waitLimits: WaitLimits;
   onClosing(backend: Backend, from: BackendState, reason: string): void;
   onGone(backend: Backend): void;
@@ -93,7 +93,7 @@ export class Backend implements Peer, Watched {
   state: BackendState = "own";
   holder: Holder | undefined;
   /** When it last went back to its pool, or began to close. */
-  restingSince = this.connectedAt;
+  idleSince = this.connectedAt;
   /** Why it must close rather than serve again. */
   closeNeeded: string | undefined;
   /** Why even a client that keeps it between transactions must give it up. */
@@ -119,7 +119,7 @@ export class Backend implements Peer, Watched {
   catalogue: Catalogue | undefined;
   cleanAt = 0;
   cancelling: Promise<void> | undefined;
-  readonly #keeper: Keeper;
+  readonly #owner: BackendOwner;
   readonly #cancelKey: string;
   /** When to cancel again what a departed client left running. A cancel is lost if it comes between statements. */
   #recancelAt = Infinity;
@@ -134,7 +134,7 @@ export class Backend implements Peer, Watched {
   #context = { settings: this.settings, reported: Values.none, digest: "" };
   #failQuestion: ((error: ProtocolError) => void) | undefined;
 
-  constructor({ origin, link, address, greeting }: Opened, keeper: Keeper) {
+  constructor({ origin, link, address, greeting }: Opened, owner: BackendOwner) {
     this.origin = origin;
     this.server = `${address.ip ?? address.host} ${address.port} ${origin.credentials.user}`;
     this.link = link;
@@ -142,7 +142,7 @@ export class Backend implements Peer, Watched {
     this.pid = greeting.pid;
     this.reported = new Values(greeting.reported);
     this.#cancelKey = greeting.cancelKey;
-    this.#keeper = keeper;
+    this.#owner = owner;
     link.handTo(this);
   }
 
@@ -296,7 +296,7 @@ export class Backend implements Peer, Watched {
 
   /** Never rejects. If the server does not confirm it, the request may land at any time, so the backend will close. */
   cancel(): Promise<void> {
-    return (this.cancelling ??= sendCancel(this.address, this.#cancelKey, this.#keeper.waitLimits.cancelMs)
+    return (this.cancelling ??= sendCancel(this.address, this.#cancelKey, this.#owner.waitLimits.cancelMs)
       .catch((error: unknown) => void (this.closeNeeded = `a cancel request failed: ${messageOf(error)}`))
       .then(() => (this.cancelling = undefined)));
   }
@@ -317,9 +317,9 @@ export class Backend implements Peer, Watched {
     if (!this.isOpen) return;
     const { state, holder } = this;
     this.transition("closing");
-    this.restingSince = now();
+    this.idleSince = now();
     this.holder = undefined;
-    this.#keeper.onClosing(this, state, reason);
+    this.#owner.onClosing(this, state, reason);
     holder?.onLost(error);
     this.#failQuestion?.(error);
     if (this.link.closed) return;
@@ -336,7 +336,7 @@ export class Backend implements Peer, Watched {
 
   /** Gives up a connection that is lost. */
   cut(reason: string): void {
-    if (this.isOpen) this.origin.server.doubtedAt = now();
+    if (this.isOpen) this.origin.server.suspectSince = now();
     const isUndecided = this.wait === "statement" && !this.holder?.listens;
     this.link.destroy();
     this.close(isUndecided ? `${reason}. Whether the statement took effect is unknown` : reason);
@@ -357,10 +357,10 @@ export class Backend implements Peer, Watched {
     const isSilent = wait === last.wait && (progress === last.progress || wait === "kill");
     this.silentMs = isSilent ? this.silentMs + Math.min(time - last.time, maxStepMs) : 0;
     if (time >= this.#recancelAt) this.#cancelUntilDone();
-    const limitMs = limitOf(wait, this.#keeper.waitLimits);
+    const limitMs = limitOf(wait, this.#owner.waitLimits);
     if (this.silentMs > limitMs && this.closing) this.link.destroy();
     else if (this.silentMs > limitMs) {
-      this.origin.server.doubtedAt = time;
+      this.origin.server.suspectSince = time;
       this.close(`the server did not answer the proxy in ${duration(limitMs)}`);
     } else if (this.#recancelAt < Infinity && this.closeNeeded !== undefined) this.close(this.closeNeeded);
     else if (this.eviction !== undefined && wait === "client" && this.isAtRest) {
@@ -405,7 +405,7 @@ export class Backend implements Peer, Watched {
   #onError(expected: Expected | undefined, bytes: Buffer, start: number, end: number): void {
     const error = new ServerError(bytes, start, end);
     if (error.isFatal || !expected) {
-      if (error.code.startsWith("57P0")) this.origin.server.doubtedAt = now();
+      if (error.code.startsWith("57P0")) this.origin.server.suspectSince = now();
       this.close(`the server ended it: ${error.message}`, { error });
       return;
     }
@@ -425,10 +425,10 @@ export class Backend implements Peer, Watched {
   }
 
   onClose(error: Error | undefined): void {
-    if (this.isOpen) this.origin.server.doubtedAt = now();
+    if (this.isOpen) this.origin.server.suspectSince = now();
     this.close(`the server closed the connection unexpectedly${error ? `: ${error.message}` : ""}`);
     this.#recancelAt = Infinity;
     this.transition("gone");
-    this.#keeper.onGone(this);
+    this.#owner.onGone(this);
   }
 }

@@ -8,18 +8,18 @@ import { asProtocolError, ProtocolError } from "../../wire/protocol-error.js";
 import { headerBytes, Request } from "../../wire/types.js";
 import type { PoolMode } from "../config/settings.js";
 import type { Borrower, Pool } from "../pool/pool.js";
-import type { Welcome } from "../pool/welcome.js";
+import type { StartupSettings } from "../pool/startup-settings.js";
 import { Session } from "../session/session.js";
 import type { Values } from "../session/values.js";
 import { dialectOf } from "../sql/dialect.js";
 import { Pin } from "../sql/effects.js";
 import { Admission } from "./admission.js";
 import { type Backend, maxWholeBytes } from "./backend.js";
-import { Lease, type Tenant } from "./lease.js";
+import { Lease, type LeaseClient } from "./lease.js";
 import { isIgnoredAtRest, maxSmallBytes, Requests } from "./requests.js";
 import { Sequences } from "./sequences.js";
 import { Statements } from "./statements.js";
-import type { Visitor } from "./visitor.js";
+import type { ClientInfo } from "./client-info.js";
 
 /** A Bind that is longer than this passes through without being held. */
 const bindHeadBytes = 65_536;
@@ -33,9 +33,9 @@ const cancelledInQueue = errorResponse("ERROR", "57014", "canceling statement du
 
 type OnGone = (client: Client, reason: string, refused: boolean) => void;
 
-export class Client implements Peer, Borrower, Tenant {
+export class Client implements Peer, Borrower, LeaseClient {
   readonly id: number;
-  readonly visitor: Visitor;
+  readonly info: ClientInfo;
   readonly link: Link;
   readonly pool: Pool;
   readonly mode: PoolMode;
@@ -52,15 +52,18 @@ export class Client implements Peer, Borrower, Tenant {
   #state: "open" | "skipping" | "closed" = "open";
   #failedStarts = 0;
 
-  constructor(visitor: Visitor, pool: Pool, welcome: Welcome, onGone: OnGone) {
-    this.id = visitor.id;
-    this.visitor = visitor;
-    this.link = visitor.link;
+  constructor(info: ClientInfo, pool: Pool, startupSettings: StartupSettings, onGone: OnGone) {
+    this.id = info.id;
+    this.info = info;
+    this.link = info.link;
     this.pool = pool;
     this.mode = pool.limits.mode;
-    this.reported = welcome.reported;
+    this.reported = startupSettings.reported;
     this.#onGone = onGone;
-    const [session, sequences] = [new Session(welcome.settings), new Sequences(this.id, pool.habits)];
+    const [session, sequences] = [
+      new Session(startupSettings.settings),
+      new Sequences(this.id, pool.sequenceUsage),
+    ];
     const admission = new Admission(this, session, sequences, this.mode !== "session");
     const statements = new Statements(pool.texts, pool.database.traffic);
     this.requests = new Requests(session, statements, sequences, admission);
@@ -69,7 +72,7 @@ export class Client implements Peer, Borrower, Tenant {
 
   get who(): string {
     const application = this.reported.map.get("application_name");
-    return `${application ? `${application} at ` : ""}${this.visitor.place}`;
+    return `${application ? `${application} at ` : ""}${this.info.place}`;
   }
 
   get wanted(): Values {
@@ -77,11 +80,11 @@ export class Client implements Peer, Borrower, Tenant {
   }
 
   get waitLimitMs(): number {
-    const { waitLimitMs, user } = this.visitor;
-    const { database, site } = this.pool;
+    const { waitLimitMs, user } = this.info;
+    const { database, context } = this.pool;
     // The pool's user may be another.
-    const own = site.config.users.get(user)?.query_wait_timeout ?? database.entry.query_wait_timeout;
-    return waitLimitMs ?? (own ?? site.config.settings.query_wait_timeout) * 1000;
+    const own = context.config.users.get(user)?.query_wait_timeout ?? database.entry.query_wait_timeout;
+    return waitLimitMs ?? (own ?? context.config.settings.query_wait_timeout) * 1000;
   }
 
   /** Between transactions, with nothing asked. */
@@ -196,7 +199,7 @@ export class Client implements Peer, Borrower, Tenant {
   }
 
   #limitStatements(): void {
-    const { max_prepared_statements } = this.pool.site.config.settings;
+    const { max_prepared_statements } = this.pool.context.config.settings;
     this.requests.statements.limitTo(this.mode === "session" ? 0 : max_prepared_statements);
   }
 
@@ -206,7 +209,7 @@ export class Client implements Peer, Borrower, Tenant {
   }
 
   #take(type: number, bytes: Buffer, start: number, end: number): boolean {
-    if (this.pool.site.draining && this.isIdle && !this.holdsSession) {
+    if (this.pool.context.draining && this.isIdle && !this.holdsSession) {
       this.refuse(new ProtocolError("the proxy is shutting down", "57P01"));
       return false;
     }
@@ -249,7 +252,7 @@ export class Client implements Peer, Borrower, Tenant {
 
   /** What the server would hang up on, or answer out of turn, must not reach it. */
   #check(type: number, size: number): void {
-    const { max_packet_size, disable_pqexec } = this.pool.site.config.settings;
+    const { max_packet_size, disable_pqexec } = this.pool.context.config.settings;
     let limit: number;
     switch (type) {
       case Request.query:

@@ -12,7 +12,7 @@ import type { Backend } from "./backend.js";
 export function resetBefore(pool: Pool, backend: Backend, client: number, mode: PoolMode): string {
   if (backend.lastClient === client || backend.lastClient === 0) return "";
   if (mode !== "session" && takeWipe(pool, backend)) return "DISCARD ALL";
-  const { settings } = pool.site.config;
+  const { settings } = pool.context.config;
   return settings.server_reset_query_always ? settings.server_reset_query : "";
 }
 

@@ -40,7 +40,7 @@ const nextStates: Record<LeaseState, readonly LeaseState[]> = {
 };
 
 /** The client, as its lease sees it. */
-export interface Tenant {
+export interface LeaseClient {
   readonly id: number;
   readonly who: string;
   readonly link: Link;
@@ -67,7 +67,7 @@ export class Lease implements Holder {
   transactionSince: number | undefined;
   /** When the backend began its present request, or finished its last. */
   changedAt: number;
-  readonly #tenant: Tenant;
+  readonly #client: LeaseClient;
   #state: LeaseState = "preparing";
   #reportedAtRest: Values;
   #turnStart: number;
@@ -78,14 +78,14 @@ export class Lease implements Holder {
   #timer: NodeJS.Timeout | undefined;
   #onMessageEnd: (() => void) | undefined;
 
-  constructor(tenant: Tenant, backend: Backend, time: number) {
-    this.#tenant = tenant;
+  constructor(client: LeaseClient, backend: Backend, time: number) {
+    this.#client = client;
     this.backend = backend;
     this.since = this.changedAt = time;
     this.#reportedAtRest = backend.reported;
     this.#turnStart = backend.replies.sent;
     backend.holder = this;
-    backend.link.pair(tenant.link);
+    backend.link.pair(client.link);
   }
 
   /** The client is between transactions, and keeps the backend only for its state. */
@@ -96,20 +96,20 @@ export class Lease implements Holder {
   }
 
   get isSending(): boolean {
-    return this.#tenant.requests.flow === "copying" || this.#isMidMessage;
+    return this.#client.requests.flow === "copying" || this.#isMidMessage;
   }
 
   describe(): Holding {
-    const { id, who, requests } = this.#tenant;
+    const { id, who, requests } = this.#client;
     return { client: id, who, pins: requests.session.reasons, since: this.since, sql: requests.lastSql };
   }
 
   start(): void {
     const { backend } = this;
-    const { id, pool, requests } = this.#tenant;
-    const { settings } = pool.site.config;
-    const reset = resetBefore(pool, backend, id, this.#tenant.mode);
-    const isStale = this.since - backend.restingSince >= settings.server_check_delay * 1000;
+    const { id, pool, requests } = this.#client;
+    const { settings } = pool.context.config;
+    const reset = resetBefore(pool, backend, id, this.#client.mode);
+    const isStale = this.since - backend.idleSince >= settings.server_check_delay * 1000;
     const check = isStale ? settings.server_check_query : "";
     if (reset !== "" || check !== "" || backend.settings?.key !== requests.session.settings.key) {
       void this.#prepare(reset, check);
@@ -120,7 +120,7 @@ export class Lease implements Holder {
   forward(type: number, bytes: Buffer, start: number, end: number): boolean {
     const { backend } = this;
     const { replies } = backend;
-    const { requests, pool } = this.#tenant;
+    const { requests, pool } = this.#client;
     if (this.#state === "lingering" && isIgnoredAtRest(type)) return true;
     if (this.#state === "lingering") this.#wake(type, bytes, start, end);
     if (this.#state !== "relaying") return false;
@@ -140,13 +140,13 @@ export class Lease implements Holder {
 
   /** More of the client's message. */
   forwardRest(bytes: Buffer, start: number, end: number): void {
-    if (this.#tenant.requests.streams) this.backend.link.send(bytes, start, end);
+    if (this.#client.requests.streams) this.backend.link.send(bytes, start, end);
     if (!this.#isMidMessage) this.#onMessageEnd?.();
   }
 
   /** Resolves when the server has been told. */
   async cancel(): Promise<void> {
-    if (this.#state === "preparing") this.#tenant.cancelled = true;
+    if (this.#state === "preparing") this.#client.cancelled = true;
     else if (this.#state === "relaying" && !this.backend.replies.isEmpty) await this.backend.cancel();
   }
 
@@ -159,7 +159,7 @@ export class Lease implements Holder {
   }
 
   onReply(type: number, bytes: Buffer, start: number, end: number, passes: boolean): void {
-    const { link, requests, pool } = this.#tenant;
+    const { link, requests, pool } = this.#client;
     if (
       type === Reply.notification &&
       requests.admission.subscription?.takes(this.backend, bytes, start, end)
@@ -179,8 +179,8 @@ export class Lease implements Holder {
         link.resume();
       } else if (type === Reply.error) {
         if (requests.flow === "copying") requests.flow = "holding";
-        requests.admission.trail.onError(this.backend, new ServerError(bytes, start, end).code);
-        if (requests.session.suspicion) requests.session.suspicion.vague = true;
+        requests.admission.statementLog.onError(this.backend, new ServerError(bytes, start, end).code);
+        if (requests.session.possibleChanges) requests.session.possibleChanges.hasUnsafeNames = true;
       }
     }
     if (this.#state === "relaying" && this.backend.replies.isEmpty && type !== Reply.notification) {
@@ -190,8 +190,8 @@ export class Lease implements Holder {
   }
 
   onRest(bytes: Buffer, start: number, end: number): void {
-    this.#tenant.pool.database.traffic.sentBytes += end - start;
-    this.#tenant.link.send(bytes, start, end);
+    this.#client.pool.database.traffic.sentBytes += end - start;
+    this.#client.link.send(bytes, start, end);
   }
 
   onLost(error: ProtocolError): void {
@@ -199,13 +199,13 @@ export class Lease implements Holder {
     // An error in the middle of a row would be read as a part of it.
     const canBeTold = this.backend.link.framer.missing === 0;
     this.#leave();
-    this.#tenant.onLeaseEnd(error);
-    if (wasUnused) this.#tenant.link.resume();
-    else this.#tenant.close(`its backend was lost: ${error.message}`, canBeTold ? error : undefined);
+    this.#client.onLeaseEnd(error);
+    if (wasUnused) this.#client.link.resume();
+    else this.#client.close(`its backend was lost: ${error.message}`, canBeTold ? error : undefined);
   }
 
   get #isMidMessage(): boolean {
-    return this.#tenant.requests.streams && this.#tenant.link.framer.missing > 0;
+    return this.#client.requests.streams && this.#client.link.framer.missing > 0;
   }
 
   #transition(to: LeaseState): void {
@@ -218,31 +218,31 @@ export class Lease implements Holder {
   }
 
   #begin(): void {
-    this.backend.lastClient = this.#tenant.id;
+    this.backend.lastClient = this.#client.id;
     this.#reportedAtRest = this.backend.reported;
     this.#transition("relaying");
   }
 
   async #prepare(reset: string, check: string): Promise<void> {
     const { backend } = this;
-    const tenant = this.#tenant;
-    const error = await makeReady(backend, reset, check, tenant.requests.session.settings);
-    if (error) tenant.close(error.message, error);
+    const client = this.#client;
+    const error = await makeReady(backend, reset, check, client.requests.session.settings);
+    if (error) client.close(error.message, error);
     if (this.#isOver()) {
       this.#clearUp();
       return;
     }
     this.#begin();
-    if (tenant.cancelled) this.#end();
-    else tenant.link.resume();
+    if (client.cancelled) this.#end();
+    else client.link.resume();
   }
 
   #onReady(bytes: Buffer, start: number, end: number): void {
     const { backend } = this;
-    const { pool, mode } = this.#tenant;
+    const { pool, mode } = this.#client;
     const { traffic } = pool.database;
     const time = now();
-    if (backend.replies.isEmpty) this.#tenant.requests.admission.claim?.answered();
+    if (backend.replies.isEmpty) this.#client.requests.admission.claim?.answered();
     traffic.queries++;
     traffic.queryMs += time - this.changedAt;
     this.changedAt = time;
@@ -252,7 +252,7 @@ export class Lease implements Holder {
       this.transactionSince = backend.isAtRest ? undefined : time;
     } else if (mode === "statement") {
       const error = new ProtocolError("transaction blocks not allowed in statement pooling mode");
-      this.#tenant.close(error.message, error);
+      this.#client.close(error.message, error);
       return;
     }
     if (!backend.isAtRest) {
@@ -267,46 +267,46 @@ export class Lease implements Holder {
   }
 
   #goOn(): void {
-    this.#tenant.requests.flow = "open";
-    this.#tenant.link.resume();
+    this.#client.requests.flow = "open";
+    this.#client.link.resume();
   }
 
   #sendReady(bytes: Buffer, start: number, end: number): void {
-    const tenant = this.#tenant;
+    const client = this.#client;
     const { reported, status } = this.backend;
-    const { admission, session } = tenant.requests;
-    admission.subscription?.onReady(status !== idleStatus, session.suspicion?.listens ?? false);
-    if (tenant.reported.key !== reported.key) {
+    const { admission, session } = client.requests;
+    admission.subscription?.onReady(status !== idleStatus, session.possibleChanges?.listens ?? false);
+    if (client.reported.key !== reported.key) {
       for (const [name, value] of reported.map) {
-        if (tenant.reported.map.get(name) !== value) tenant.link.send(parameterStatus(name, value));
+        if (client.reported.map.get(name) !== value) client.link.send(parameterStatus(name, value));
       }
     }
-    tenant.reported = reported;
-    tenant.link.send(bytes, start, end);
+    client.reported = reported;
+    client.link.send(bytes, start, end);
   }
 
   #isUnsettled(): boolean {
     const { backend } = this;
-    const { session, statements } = this.#tenant.requests;
+    const { session, statements } = this.#client.requests;
     // A function may have changed a setting that the server reports. Any word that names none has them all read.
-    if (backend.reported.key !== this.#reportedAtRest.key && !session.suspicion?.onlyResetsAll) {
+    if (backend.reported.key !== this.#reportedAtRest.key && !session.possibleChanges?.onlyResetsAll) {
       session.suspect().addSetting("?");
     }
     return (
-      session.suspicion !== undefined ||
+      session.possibleChanges !== undefined ||
       statements.standIns.length > 0 ||
       backend.settings?.key !== session.settings.key
     );
   }
 
   #mustAsk(): boolean {
-    const { trail, subscription } = this.#tenant.requests.admission;
-    return trail.isUnsettled(this.backend) || subscription?.isUnsettled === true;
+    const { statementLog, subscription } = this.#client.requests.admission;
+    return statementLog.isUnsettled(this.backend) || subscription?.isUnsettled === true;
   }
 
   async #settle(): Promise<void> {
     const { backend } = this;
-    const { requests, mode } = this.#tenant;
+    const { requests, mode } = this.#client;
     let firstChannels: ReadonlySet<string> | undefined;
     this.#transition("settling");
     try {
@@ -315,8 +315,8 @@ export class Lease implements Holder {
       if (!this.#isOver()) {
         const standIns = requests.statements.standIns.splice(0);
         if (standIns.length > 0) await backend.converse([...standIns.map(closeStatement), sync]);
-        await requests.admission.trail.settle(backend, requests.session);
-        const listens = requests.session.suspicion?.listens ?? false;
+        await requests.admission.statementLog.settle(backend, requests.session);
+        const listens = requests.session.possibleChanges?.listens ?? false;
         await requests.session.settle(backend, mode !== "session");
         this.#reportedAtRest = backend.reported;
         firstChannels = await requests.admission.shareListening(backend, listens);
@@ -330,14 +330,14 @@ export class Lease implements Holder {
       return;
     }
     this.#sendReady(readyIdle, 0, readyIdle.length);
-    if (firstChannels && !hubOf(this.#tenant.pool)) this.#endAsHub(firstChannels);
+    if (firstChannels && !hubOf(this.#client.pool)) this.#endAsHub(firstChannels);
     else this.#rest(now());
   }
 
   /** The client's next statement must wait for a place among the pinned. Its transaction, if any, is only a BEGIN. */
   async #defer(): Promise<void> {
     const { backend } = this;
-    const { requests } = this.#tenant;
+    const { requests } = this.#client;
     this.#transition("settling");
     try {
       if (backend.replies.inBatch) await backend.converse([sync]);
@@ -356,12 +356,12 @@ export class Lease implements Holder {
 
   /** Between transactions: keeps the backend, or gives it back. */
   #rest(time: number): void {
-    const { mode, pool, requests } = this.#tenant;
+    const { mode, pool, requests } = this.#client;
     const { sequences } = requests;
     requests.rest();
     this.#hasRested = true;
     if (sequences.read && !sequences.advanced) this.#lingerUntil = 0;
-    else if (sequences.advanced && pool.habits.credit > 0) this.#lingerUntil ||= time + lingerMs;
+    else if (sequences.advanced && pool.sequenceUsage.credit > 0) this.#lingerUntil ||= time + lingerMs;
     sequences.read = sequences.advanced = false;
 
     if (mode === "session" || requests.session.reasons !== 0) {
@@ -370,7 +370,7 @@ export class Lease implements Holder {
     } else if (this.#lingerUntil > time) {
       this.#transition("lingering");
       this.#timer = setTimeout(() => {
-        pool.habits.credit--;
+        pool.sequenceUsage.credit--;
         this.#end();
       }, this.#lingerUntil - time);
       this.#resumeAtRest();
@@ -379,7 +379,7 @@ export class Lease implements Holder {
 
   /** A new write is a new turn, which waits behind the others. */
   #wake(type: number, bytes: Buffer, start: number, end: number): void {
-    const { requests, pool } = this.#tenant;
+    const { requests, pool } = this.#client;
     const { advances, begins, readsSequence } = requests.peek(this.backend, type, bytes, start, end);
     const isNewTurn = (advances || begins) && !readsSequence;
     clearTimeout(this.#timer);
@@ -389,19 +389,19 @@ export class Lease implements Holder {
   }
 
   #end(): void {
-    const tenant = this.#tenant;
+    const client = this.#client;
     this.#leave();
-    tenant.onLeaseEnd();
-    if (this.#listens) void stopListening(tenant.pool, this.backend);
-    else tenant.pool.release(this.backend);
+    client.onLeaseEnd();
+    if (this.#listens) void stopListening(client.pool, this.backend);
+    else client.pool.release(this.backend);
     this.#resumeAtRest();
   }
 
   /** The backend goes on listening, for this client and for all later ones. */
   #endAsHub(channels: ReadonlySet<string>): void {
-    const { requests } = this.#tenant;
+    const { requests } = this.#client;
     this.#leave();
-    this.#tenant.onLeaseEnd();
+    this.#client.onLeaseEnd();
     requests.admission.subscribe().found(this.backend, channels);
     requests.session.pins &= ~Pin.listen;
     requests.rest();
@@ -409,8 +409,8 @@ export class Lease implements Holder {
   }
 
   #resumeAtRest(): void {
-    this.#tenant.requests.admission.subscription?.onRested();
-    this.#tenant.link.resume();
+    this.#client.requests.admission.subscription?.onRested();
+    this.#client.link.resume();
   }
 
   #leave(): void {
@@ -418,13 +418,13 @@ export class Lease implements Holder {
     clearTimeout(this.#timer);
     this.backend.holder = undefined;
     this.backend.link.unpair();
-    this.#tenant.pool.noteHold(this.since);
-    this.#listens = this.#tenant.requests.admission.leaveBackend();
+    this.#client.pool.noteHold(this.since);
+    this.#listens = this.#client.requests.admission.leaveBackend();
   }
 
   #clearUp(): void {
     const { backend } = this;
-    const { pool, mode, requests } = this.#tenant;
+    const { pool, mode, requests } = this.#client;
     const { session, flow } = requests;
     if (!backend.isOpen) return;
     const mayCopy = flow !== "open" && !backend.replies.isEmpty;
@@ -432,7 +432,7 @@ export class Lease implements Holder {
       backend.close("its client left in the middle of a request", {
         midMessage: this.#isMidMessage || mayCopy,
       });
-    } else if ((session.pins | (session.suspicion?.pins ?? 0)) & lastingPins) {
+    } else if ((session.pins | (session.possibleChanges?.pins ?? 0)) & lastingPins) {
       backend.close("its client loaded a library, or called a function that leaves state");
     } else {
       const isDirty = this.#isUnsettled() || this.#mustAsk() || this.#listens || session.reasons !== 0;
@@ -440,7 +440,7 @@ export class Lease implements Holder {
       const ownReset = isDirty ? "DISCARD ALL" : "";
       void pool.recycle(
         backend,
-        mode === "session" ? pool.site.config.settings.server_reset_query : ownReset,
+        mode === "session" ? pool.context.config.settings.server_reset_query : ownReset,
       );
     }
   }

@@ -7,7 +7,7 @@ import { ProtocolError } from "../../wire/protocol-error.js";
 import type { Pool } from "../pool/pool.js";
 import type { Values } from "../session/values.js";
 import { type Effects, Pin } from "../sql/effects.js";
-import { type Claimant, pinRoomOf } from "./pin-room.js";
+import { type PinWaiter, pinQuotaOf } from "./pin-quota.js";
 
 export interface ClaimOwner {
   readonly pool: Pool;
@@ -30,7 +30,7 @@ const timeouts = [
 ] as const;
 const unitsMs: Record<string, number> = { us: 0.001, s: 1000, min: 60_000, h: 3_600_000, d: 86_400_000 };
 
-export class PinClaim implements Claimant {
+export class PinClaim implements PinWaiter {
   lockSql: string | undefined;
   onlyListens = false;
   isHeld = false;
@@ -57,12 +57,12 @@ export class PinClaim implements Claimant {
   tryTake(effects: Readonly<Effects>, sql: string): boolean {
     this.lockSql = effects.waitsForLock && effects.pins & Pin.advisoryLock ? sql : undefined;
     this.onlyListens = !effects.keepsBackend;
-    return (this.isHeld ||= pinRoomOf(this.pool).tryTake(this));
+    return (this.isHeld ||= pinQuotaOf(this.pool).tryTake(this));
   }
 
-  /** Takes a place, whether or not there is one (Z3). */
+  /** Takes a place, whether or not there is one (PN3). */
   force(): void {
-    if (!this.isHeld) pinRoomOf(this.pool).take(this);
+    if (!this.isHeld) pinQuotaOf(this.pool).take(this);
     this.isHeld = true;
   }
 
@@ -70,14 +70,14 @@ export class PinClaim implements Claimant {
   answered(): void {
     if (this.lockSql === undefined || this.isDeferred) return;
     this.lockSql = undefined;
-    pinRoomOf(this.pool).offer();
+    pinQuotaOf(this.pool).offer();
   }
 
   giveBack(): void {
     if (!this.isHeld || this.isDeferred) return;
     this.isHeld = false;
     this.lockSql = undefined;
-    pinRoomOf(this.pool).giveBack(this);
+    pinQuotaOf(this.pool).giveBack(this);
   }
 
   /** Waits for a place. The client's own time limits hold, as they would on the server. */
@@ -85,7 +85,7 @@ export class PinClaim implements Claimant {
     const since = (this.waitingSince = now());
     this.isDeferred = true;
     this.opening ??= opening;
-    pinRoomOf(this.pool).wait(this);
+    pinQuotaOf(this.pool).wait(this);
     const own = timeouts
       .slice(waitsForLock ? 0 : 1)
       .map(([name, error]) => ({ at: since + this.#timeoutMs(name), error }))
@@ -97,7 +97,7 @@ export class PinClaim implements Claimant {
       else if (time >= limitAt) this.#owner.refuse(this.#diagnose(time - since));
       else {
         this.#timer = setTimeout(check, Math.min(recheckMs, own.at - time, limitAt - time));
-        if (time - since >= recheckMs) pinRoomOf(this.pool).offer();
+        if (time - since >= recheckMs) pinQuotaOf(this.pool).offer();
       }
     };
     this.#timer = setTimeout(check, Math.min(recheckMs, own.at - since, limitAt - since));
@@ -121,7 +121,7 @@ export class PinClaim implements Claimant {
   }
 
   close(): void {
-    pinRoomOf(this.pool).withdraw(this);
+    pinQuotaOf(this.pool).withdraw(this);
     clearTimeout(this.#timer);
     this.isDeferred = false;
     this.giveBack();
@@ -130,7 +130,7 @@ export class PinClaim implements Claimant {
   /** The error must abort the client's transaction, so the statement still goes to a backend, as an ordinary one. */
   #fail(error: Buffer): void {
     this.refusal ??= error;
-    pinRoomOf(this.pool).withdraw(this);
+    pinQuotaOf(this.pool).withdraw(this);
     this.#stopWaiting();
   }
 
@@ -154,11 +154,11 @@ export class PinClaim implements Claimant {
 
   #diagnose(waitedMs: number): ProtocolError {
     const { pool } = this;
-    const room = pinRoomOf(pool);
+    const room = pinQuotaOf(pool);
     const text =
       `query_wait_timeout: waited ${duration(waitedMs)} for a backend to keep for a lock or other session state: ` +
       `${room.placesTakenIn(pool)}${pool.limits.size === Infinity ? "" : ` of ${pool.limits.size}`} are pinned or wait for ` +
-      `a lock, ${room.waitingIn(pool) - 1} more waiting. min_unpinned = ${pool.site.config.settings.min_unpinned} ` +
+      `a lock, ${room.waitingIn(pool) - 1} more waiting. min_unpinned = ${pool.context.config.settings.min_unpinned} ` +
       "keeps the rest for ordinary statements.";
     return new ProtocolError(text, "53300");
   }

@@ -13,8 +13,8 @@ import type { Link, Peer } from "../../wire/link.js";
 import { fatal, fromUtf8 } from "../../wire/messages.js";
 import { asProtocolError, type ProtocolError } from "../../wire/protocol-error.js";
 import type { Pool } from "../pool/pool.js";
-import { connect, type Opened, troubleOf } from "../servers/connect.js";
-import type { Visitor } from "./visitor.js";
+import { connect, type Opened, failureKindOf } from "../servers/connect.js";
+import type { ClientInfo } from "./client-info.js";
 
 const resumeCheckMs = 100;
 
@@ -24,7 +24,7 @@ const resumeCheckMs = 100;
  */
 export async function openReplication(
   pool: Pool,
-  { replication, link }: Visitor,
+  { replication, link }: ClientInfo,
   credentials: Credentials,
   settings: ReadonlyMap<string, string> = new Map(),
 ): Promise<Opened> {
@@ -46,13 +46,13 @@ export async function openReplication(
   return firstSuiting(
     [...new Set([...(writer ? [writer] : []), ...servers])],
     target ? passesOf(target) : servers.length > 1 ? ["primary", "any"] : ["any"],
-    (server) => connect({ server, credentials, parameters }, pool.site.config),
-    (error) => troubleOf(asProtocolError(error)) === "down",
+    (server) => connect({ server, credentials, parameters }, pool.context.config),
+    (error) => failureKindOf(asProtocolError(error)) === "down",
   );
 }
 
 export class Replication {
-  readonly visitor: Visitor;
+  readonly info: ClientInfo;
   readonly pool: Pool;
   readonly server: Opened;
   /** The pool's, when it began. */
@@ -60,15 +60,15 @@ export class Replication {
   #onEnd: ((reason: string) => void) | undefined;
 
   /** Nothing passes until each link is resumed. `onEnd` is called once. */
-  constructor(visitor: Visitor, pool: Pool, server: Opened, onEnd: (reason: string) => void) {
-    this.visitor = visitor;
+  constructor(info: ClientInfo, pool: Pool, server: Opened, onEnd: (reason: string) => void) {
+    this.info = info;
     this.pool = pool;
     this.server = server;
     this.generation = pool.generation;
     this.#onEnd = onEnd;
-    visitor.link.pair(server.link);
-    visitor.link.handTo(this.#passingTo(server.link, "the client"));
-    server.link.handTo(this.#passingTo(visitor.link, "the server"));
+    info.link.pair(server.link);
+    info.link.handTo(this.#passingTo(server.link, "the client"));
+    server.link.handTo(this.#passingTo(info.link, "the server"));
   }
 
   /** Never rejects. */
@@ -79,7 +79,7 @@ export class Replication {
 
   refuse(error: ProtocolError): void {
     // In the middle of a message, an error would be taken for its data.
-    if (this.server.link.framer.missing === 0) this.visitor.link.send(fatal(error));
+    if (this.server.link.framer.missing === 0) this.info.link.send(fatal(error));
     this.#end(error.message);
   }
 
@@ -106,8 +106,8 @@ export class Replication {
     const onEnd = this.#onEnd;
     if (!onEnd) return;
     this.#onEnd = undefined;
-    this.visitor.link.unpair();
-    this.visitor.link.hangUp();
+    this.info.link.unpair();
+    this.info.link.hangUp();
     this.server.link.hangUp();
     onEnd(reason);
   }

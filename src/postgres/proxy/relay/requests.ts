@@ -90,10 +90,10 @@ export class Requests {
         const effects = this.#portals.get(portal);
         if (!effects) break;
         this.#portals.delete(portal);
-        return this.#decisive(backend, effects, type, bytes, start, end);
+        return this.#blocksPipeline(backend, effects, type, bytes, start, end);
       }
       case Request.functionCall: {
-        const effects = this.admission.trail.addCall(backend, new Fields(bytes, start, end).int32());
+        const effects = this.admission.statementLog.addCall(backend, new Fields(bytes, start, end).int32());
         if (effects) this.session.suspect().add(effects);
         this.streams = true;
       }
@@ -124,8 +124,8 @@ export class Requests {
     const { admission } = this;
     const { dialect } = backend;
     const sql = mask(bytes.toString("latin1", start + headerBytes, end - 1), dialect);
-    const effects = admission.trail.judge(backend, sql, scan(sql, dialect.backslashes));
-    if (effects.decisive && !backend.replies.isEmpty) return this.hold(backend);
+    const effects = admission.statementLog.judge(backend, sql, scan(sql, dialect.backslashes));
+    if (effects.blocksPipeline && !backend.replies.isEmpty) return this.hold(backend);
     const verdict = admission.admit(backend, effects, sql, true);
     if (verdict === "hold" || verdict === "defer") return this.#wait(backend, verdict);
     this.lastSql = sql;
@@ -137,7 +137,8 @@ export class Requests {
       return true;
     }
     admission.note(backend, effects, sql);
-    if (effects.decisive) return this.#decisive(backend, effects, Request.query, bytes, start, end);
+    if (effects.blocksPipeline)
+      return this.#blocksPipeline(backend, effects, Request.query, bytes, start, end);
     backend.request(plain(Request.query), bytes, start, end);
     this.#endBatch();
     return true;
@@ -151,9 +152,9 @@ export class Requests {
 
   /** Before the next transaction, a RESET must have the login's settings put back (U4), and a listener be served (I4). */
   #endBatch(): void {
-    const { suspicion } = this.session;
-    const listens = suspicion?.listens === true || this.admission.subscription?.isShared === true;
-    if (listens || suspicion?.resetsAnything) this.flow = "holding";
+    const { possibleChanges } = this.session;
+    const listens = possibleChanges?.listens === true || this.admission.subscription?.isShared === true;
+    if (listens || possibleChanges?.resetsAnything) this.flow = "holding";
   }
 
   #parse(backend: Backend, bytes: Buffer, start: number, end: number): boolean {
@@ -185,7 +186,9 @@ export class Requests {
     if (this.statements.mustWait(backend, name)) return this.hold(backend);
     const text = this.statements.textOf(name);
     // A name that the proxy does not know may be one from PREPARE.
-    const effects = text ? this.admission.trail.judge(backend, text.sql, text.effects, text) : advancing;
+    const effects = text
+      ? this.admission.statementLog.judge(backend, text.sql, text.effects, text)
+      : advancing;
     const verdict = this.admission.admit(backend, effects, text?.sql ?? "", false);
     if (verdict !== "go")
       return Buffer.isBuffer(verdict) ? refuse(backend, verdict) : this.#wait(backend, verdict);
@@ -199,7 +202,7 @@ export class Requests {
     const rest = fields.at;
     this.admission.note(backend, effects, this.lastSql);
     if (effects.setsByParameter.size > 0) this.#suspectNamed(effects, fields);
-    if (effects.decisive) (this.#portals ??= new Map()).set(portal, effects);
+    if (effects.blocksPipeline) (this.#portals ??= new Map()).set(portal, effects);
     else this.#portals?.delete(portal);
     if (this.#portals && this.#portals.size > maxPortals) {
       throw new ProtocolError(
@@ -219,15 +222,15 @@ export class Requests {
 
   /** Suspects the settings that parameters name. `bind` is at their formats. */
   #suspectNamed(effects: Readonly<Effects>, bind: Fields): void {
-    const suspicion = this.session.suspect();
+    const possibleChanges = this.session.suspect();
     try {
       bind.skip(2 * bind.int16());
       const values = bind.valueList();
       for (const number of effects.setsByParameter)
-        suspicion.addSetting(values[number - 1]?.toLowerCase() ?? "");
+        possibleChanges.addSetting(values[number - 1]?.toLowerCase() ?? "");
     } catch {
       // Only the head of a long Bind is here.
-      suspicion.addSetting(undefined);
+      possibleChanges.addSetting(undefined);
     }
   }
 
@@ -254,7 +257,7 @@ export class Requests {
   }
 
   /** Runs a COPY, DEALLOCATE or DISCARD with nothing behind it (X4). */
-  #decisive(
+  #blocksPipeline(
     backend: Backend,
     { deallocates }: Readonly<Effects>,
     type: number,

@@ -12,7 +12,7 @@ import type { Backend } from "./backend.js";
 import { expect } from "./replies.js";
 
 /** What a pool has learnt of its clients' habits. */
-export class SequenceHabits {
+export class SequenceUsage {
   /** To discard would skip the values that a sequence has cached, so where there is one it waits for this. */
   everRead = false;
   /** While this is above 0, a backend waits a moment for a read after a write. A read earns more than a wait costs. */
@@ -37,19 +37,19 @@ export class Sequences {
   advanced = false;
   read = false;
   readonly #client: number;
-  readonly #habits: SequenceHabits;
+  readonly #sequenceUsage: SequenceUsage;
   /** The backend on which the client last may have advanced a sequence. */
-  #home: Backend | undefined;
+  #runtimeDir: Backend | undefined;
 
-  constructor(client: number, habits: SequenceHabits) {
+  constructor(client: number, sequenceUsage: SequenceUsage) {
     this.#client = client;
-    this.#habits = habits;
+    this.#sequenceUsage = sequenceUsage;
   }
 
   /** Call this on a backend at rest, before a statement is parsed or run. The discard goes ahead of it, and costs no round trip. */
   clear(backend: Backend, { advances, begins, readsSequence }: Readonly<Effects>): void {
     if (!(advances || begins || readsSequence) || !this.#isForeign(backend)) return;
-    if (backend.catalogue?.hasCachedSequences && !this.#habits.everRead) return;
+    if (backend.catalogue?.hasCachedSequences && !this.#sequenceUsage.everRead) return;
     const onReply = (type: number): void => {
       if (type === Reply.error) backend.sequenceOwner = nobodyKnown;
     };
@@ -60,14 +60,14 @@ export class Sequences {
   /** Call this as a statement is run. Gives the error, if it must not be. */
   admit(backend: Backend, { advances, readsSequence }: Readonly<Effects>): Buffer | undefined {
     if (readsSequence) {
-      this.read = this.#habits.everRead = true;
-      this.#habits.credit = Math.min(this.#habits.credit + creditPerRead, maxCredit);
-      const isLost = !advances && this.#home !== undefined && backend.sequenceOwner !== this.#client;
+      this.read = this.#sequenceUsage.everRead = true;
+      this.#sequenceUsage.credit = Math.min(this.#sequenceUsage.credit + creditPerRead, maxCredit);
+      const isLost = !advances && this.#runtimeDir !== undefined && backend.sequenceOwner !== this.#client;
       if (isLost || this.#isForeign(backend)) return gone;
     }
     if (advances) {
       backend.sequenceOwner = this.#isForeign(backend) ? nobodyKnown : this.#client;
-      this.#home = backend;
+      this.#runtimeDir = backend;
       this.advanced = true;
     }
     return undefined;
@@ -75,10 +75,12 @@ export class Sequences {
 
   /** The client has discarded its own values. */
   discarded(): void {
-    this.#home = undefined;
+    this.#runtimeDir = undefined;
   }
 
   #isForeign(backend: Backend): boolean {
-    return backend.sequenceOwner !== 0 && (backend.sequenceOwner !== this.#client || this.#home !== backend);
+    return (
+      backend.sequenceOwner !== 0 && (backend.sequenceOwner !== this.#client || this.#runtimeDir !== backend)
+    );
   }
 }

@@ -7,10 +7,10 @@ import type { Client } from "./client.js";
 /** Ends a client that has passed one of its time limits. Whatever it was running is cancelled and rolled back. */
 export function enforceTimeouts(client: Client, time: number): void {
   const { lease } = client;
-  const { limits, site } = client.pool;
+  const { limits, context } = client.pool;
   // The pool's user may be another.
-  const { client_idle_timeout = site.config.settings.client_idle_timeout } =
-    site.config.users.get(client.visitor.user) ?? {};
+  const { client_idle_timeout = context.config.settings.client_idle_timeout } =
+    context.config.users.get(client.info.user) ?? {};
   const timeouts = { ...limits.timeouts, client_idle_timeout };
   const check = (name: keyof typeof timeouts, since: number, code: string, what: string): void => {
     const limitMs = timeouts[name] * 1000;
@@ -32,11 +32,11 @@ const notified = new WeakSet<object>();
 
 /** Tells a client that it is queued, once in each wait that passes `query_wait_notify`. */
 export function notifyQueued(
-  { queue, site }: Pool,
+  { queue, context }: Pool,
   clients: ReadonlyMap<number, Client>,
   time: number,
 ): void {
-  const limitMs = site.config.settings.query_wait_notify * 1000 || Infinity;
+  const limitMs = context.config.settings.query_wait_notify * 1000 || Infinity;
   for (let ticket = queue.first; ticket && time - ticket.arrivedAt >= limitMs; ticket = ticket.behind) {
     if (notified.has(ticket)) continue;
     notified.add(ticket);
@@ -48,7 +48,7 @@ export function notifyQueued(
  * A queued client that has sent more than is read ahead could close unseen, and its statement would still run. So it
  * is told what it knows already, to which a closed socket answers with a reset.
  */
-export function nudgeUnread({ queue }: Pool, clients: ReadonlyMap<number, Client>): void {
+export function probeUnread({ queue }: Pool, clients: ReadonlyMap<number, Client>): void {
   for (let ticket = queue.first; ticket; ticket = ticket.behind) {
     const client = clients.get(ticket.value.id);
     if (!client?.link.paused || client.link.congested) continue;

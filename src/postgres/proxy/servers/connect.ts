@@ -29,7 +29,7 @@ export interface Opened {
 }
 
 /** "full" and "down" may pass. */
-export function troubleOf(error: ProtocolError): "full" | "down" | "refused" {
+export function failureKindOf(error: ProtocolError): "full" | "down" | "refused" {
   if (error.code === "53300") return "full";
   return error instanceof Unavailable || error.code.startsWith("57P0") ? "down" : "refused";
 }

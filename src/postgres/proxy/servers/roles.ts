@@ -6,8 +6,8 @@ import type { DatabaseEntry } from "../config/entries.js";
 import type { Server } from "./server.js";
 import type { ServerList } from "./servers.js";
 
-export interface Wants {
-  readonly site: { readonly config: Config };
+export interface PoolConfig {
+  readonly context: { readonly config: Config };
   readonly database: { readonly entry: DatabaseEntry };
 }
 
@@ -20,11 +20,11 @@ export class Roles {
   writableAt = -Infinity;
   /** Where its last backend went. */
   lastChosen: Server | undefined;
-  readonly #pool: Wants;
+  readonly #pool: PoolConfig;
   readonly #list: ServerList;
   readonly #known = new Map<Server, Role>();
 
-  constructor(pool: Wants, list: ServerList) {
+  constructor(pool: PoolConfig, list: ServerList) {
     this.#pool = pool;
     this.#list = list;
   }
@@ -39,7 +39,7 @@ export class Roles {
     if (target !== undefined) return passesOf(target);
     if (this.#list.servers.length === 1) return ["any"];
     // Between a primary's death and the promotion, a write is better queued than refused by a standby.
-    const waitMs = this.#pool.site.config.settings.server_connect_timeout * 1000;
+    const waitMs = this.#pool.context.config.settings.server_connect_timeout * 1000;
     const lostAt = Math.max(this.writableAt, this.#list.writerDownAt ?? -Infinity);
     return now() - lostAt < waitMs ? ["read-write"] : ["read-write", "any"];
   }

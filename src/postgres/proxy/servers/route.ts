@@ -14,13 +14,13 @@ import { asProtocolError, type ProtocolError } from "../../wire/protocol-error.j
 import type { Config } from "../config/config.js";
 import type { Database } from "../pool/database.js";
 import type { Backend } from "../relay/backend.js";
-import { connect, disconnect, type Opened, troubleOf } from "./connect.js";
+import { connect, disconnect, type Opened, failureKindOf } from "./connect.js";
 import { isForWrites, Roles } from "./roles.js";
 import { type Server, timeoutOf, Unavailable } from "./server.js";
 import type { ServerList } from "./servers.js";
 
 interface PoolView {
-  readonly site: { readonly config: Config; readonly log: Log };
+  readonly context: { readonly config: Config; readonly log: Log };
   readonly label: string;
   readonly database: Pick<Database, "entry" | "parameters">;
   readonly backends: ReadonlyMap<Backend, unknown>;
@@ -101,7 +101,7 @@ export class Route {
   }
 
   /** Logs in to a server only to learn its role. Never rejects. */
-  async survey(server: Server, credentials: Credentials): Promise<void> {
+  async probeRole(server: Server, credentials: Credentials): Promise<void> {
     const opened = await this.#visit(server, credentials).catch(() => undefined);
     if (opened) await disconnect(opened.link);
   }
@@ -121,7 +121,7 @@ export class Route {
   /** Now and then, surveys the servers that might serve better, and those whose role seems to have changed. */
   sweep(time: number, credentials: Credentials): void {
     const roles = this.#roles;
-    const timeoutMs = timeoutOf(this.#pool.site.config.settings);
+    const timeoutMs = timeoutOf(this.#pool.context.config.settings);
     for (const server of this.list.servers) if (server.outage) this.#visitedAt.delete(server);
     if (time - this.#sweptAt < timeoutMs / 10) return;
     this.#sweptAt = time;
@@ -134,7 +134,7 @@ export class Route {
       const isHinted = own.filter((backend) => backend.role.takeHint()).length > 0;
       const isDue =
         !isSettled && own.length === 0 && time - (this.#visitedAt.get(server) ?? -Infinity) > timeoutMs;
-      if (isHinted || isDue) void this.survey(server, credentials);
+      if (isHinted || isDue) void this.probeRole(server, credentials);
     }
     this.#rebalance(serving);
   }
@@ -146,19 +146,19 @@ export class Route {
   /** With no target given, a server that is only full may be the primary, which is no reason to settle for a standby. */
   #mayHideWriter(failures: ReadonlyMap<Server, ProtocolError>): boolean {
     const hides = ([server, error]: [Server, ProtocolError]): boolean =>
-      troubleOf(error) === "full" && !this.list.standbys.has(server);
+      failureKindOf(error) === "full" && !this.list.standbys.has(server);
     return !this.#roles.isExplicit && [...failures].some(hides);
   }
 
   async #visit(server: Server, credentials: Credentials): Promise<Opened> {
-    const { site, database } = this.#pool;
+    const { context, database } = this.#pool;
     const stop = new AbortController();
     this.#dials.set(stop, server);
     this.#visitedAt.set(server, now());
     try {
       const opened = await connect(
         { server, credentials, parameters: database.parameters },
-        site.config,
+        context.config,
         stop,
       );
       if (server === this.list.writer) this.list.writerDownAt = undefined;
@@ -172,7 +172,7 @@ export class Route {
       const isLeaving = error.code === "57P03" && this.list.servers.length > 1;
       for (const backend of isLeaving ? own : []) backend.closeNeeded = error.message;
       if (isLeaving || own.length === 0) this.#roles.forget(server);
-      if (troubleOf(error) === "down") {
+      if (failureKindOf(error) === "down") {
         this.#visitedAt.delete(server);
         if (server === this.list.writer) this.list.writerDownAt ??= server.outage?.since ?? now();
       }
@@ -193,7 +193,7 @@ export class Route {
     this.#roles.lastChosen = server;
     if (!isForWrites(pass)) return opened;
     if (list.writer && list.writer !== server && this.#roles.wantsOne(pass)) {
-      this.#pool.site.log(`writes for ${this.#pool.label} now go to ${server.label}`);
+      this.#pool.context.log(`writes for ${this.#pool.label} now go to ${server.label}`);
     }
     list.writer = server;
     list.writerDownAt = undefined;
@@ -233,7 +233,7 @@ export class Route {
     const errors = [...failures.values()];
     const { servers } = this.list;
     const isAllRefused =
-      errors.length === servers.length && errors.every((each) => troubleOf(each) === "refused");
+      errors.length === servers.length && errors.every((each) => failureKindOf(each) === "refused");
     // Passwords and databases are the same on a standby, so one server's word on them is final.
     const final = errors.find(({ code }) => isAllRefused || /^(28P01|3D000|53300)$/.test(code));
     if (final) return final;

@@ -69,7 +69,7 @@ export class Server implements Host {
   /** Some line names it among other hosts. */
   hasAlternative = false;
   /** An idle backend that was last heard before this is pinged before it serves again. */
-  doubtedAt = 0;
+  suspectSince = 0;
   heardAt = 0;
   /** What its name stood for when it was last looked up. */
   lookup: { readonly at: number; readonly addresses: readonly string[] } | undefined;
@@ -113,7 +113,7 @@ export class Server implements Host {
     if (unrelated.test(codeOf(error))) return new Unavailable(text);
     if (!this.outage) {
       this.#log(text);
-      this.doubtedAt = now();
+      this.suspectSince = now();
     }
     return (this.outage = new Unavailable(text, this.outage?.since));
   }
@@ -147,21 +147,21 @@ export class Server implements Host {
     }
     const isStalled = Math.min(stalledMs, time - this.heardAt) > timeoutMs / 10;
     // A balancer that is full leaves a probe waiting. The answer to a ping then shows that the server is there.
-    if ((isStalled && this.doubtedAt < time - stalledMs) || (this.isLate && !this.isDead))
-      this.doubtedAt = time;
+    if ((isStalled && this.suspectSince < time - stalledMs) || (this.isLate && !this.isDead))
+      this.suspectSince = time;
     if (this.#unansweredMs !== undefined && !this.isDead && settings.server_dead_timeout > 0) {
       this.#unansweredMs += stepMs;
       if (this.#unansweredMs >= timeoutMs * 0.8) this.declareDead(`no answer in ${duration(timeoutMs)}`);
     }
     const isQuiet = this.heardAt === 0 || time - this.heardAt > timeoutMs / 5;
-    const isDoubted = this.doubtedAt > this.#probedAt;
-    const isDue = this.outage !== undefined || isDoubted || (isQuiet && isAwaited);
+    const isSuspect = this.suspectSince > this.#probedAt;
+    const isDue = this.outage !== undefined || isSuspect || (isQuiet && isAwaited);
     // A server that is only overloaded must not be kept so.
     const pauseMs = this.#unansweredMs === undefined ? Math.min(timeoutMs / 5, 500) : 1000;
     if (isDue && (this.#probedAt === 0 || time - this.#probedAt >= pauseMs))
       this.#probe(time, timeoutMs, settings.server_tls_negotiation === "direct");
     const ttlMs = settings.dns_max_ttl * 1000 || 1000;
-    const isInTrouble = this.isLate || this.doubtedAt > this.#resolvedAt;
+    const isInTrouble = this.isLate || this.suspectSince > this.#resolvedAt;
     if (time - this.#resolvedAt > (isInTrouble ? Math.min(ttlMs, 1000) : ttlMs)) this.#resolve();
   }
 

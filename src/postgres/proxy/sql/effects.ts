@@ -1,4 +1,4 @@
-/** What a piece of SQL may do to its session. These are suspicions: the server is asked what came of them. */
+/** What a piece of SQL may do to its session. These are only possibilities: the server is asked what came of them. */
 
 /** Reasons for which a client keeps its backend, as bits. */
 export const Pin = {
@@ -44,7 +44,7 @@ const flags = [
   "isHidden",
   "runsAnySql",
   "isUnknown",
-  "decisive",
+  "blocksPipeline",
 ] as const;
 
 export class Effects {
@@ -79,14 +79,14 @@ export class Effects {
   /** The names after DEALLOCATE, in order. */
   readonly deallocates: string[] = [];
   /** Its answer decides what the next message means: COPY, DEALLOCATE and DISCARD. */
-  decisive = false;
+  blocksPipeline = false;
 
   get leavesState(): boolean {
     return this.sets.size + this.setsByParameter.size + this.resets.size + this.pins > 0;
   }
 
   get touchesSession(): boolean {
-    return this.leavesState || this.unpins || this.listens || this.decisive;
+    return this.leavesState || this.unpins || this.listens || this.blocksPipeline;
   }
 
   /** Grows with each effect that is added. */

@@ -6,8 +6,8 @@ import { maxNames, readSet, readSetConfig } from "./settings.js";
 
 /** Nearly all SQL is one ordinary statement, which three patterns tell without the lexer. */
 const ordinary = /^\s*(?:(select|commit|end|rollback)|(begin)|insert|update|delete|with)\b/i;
-const remarkable = /;\s*\S|set_config|pg_settings|advisory_(?:un|xact_)?lock|temp|lastval|currval/i;
-const remarkableInBody =
+const needsScan = /;\s*\S|set_config|pg_settings|advisory_(?:un|xact_)?lock|temp|lastval|currval/i;
+const needsScanInBody =
   /set|listen|prepare|load|close|drop|discard|deallocate|advisory|temp|hold|lastval|currval/i;
 /** What may stand before a parenthesis in a query that advances no sequence. */
 const harmless =
@@ -46,7 +46,7 @@ type Position = "start" | "either" | "middle";
 /** `backslashes` is true where standard_conforming_strings is off. */
 export function scan(sql: string, backslashes: boolean): Readonly<Effects> {
   const start = ordinary.exec(sql);
-  if (start && !remarkable.test(sql)) {
+  if (start && !needsScan.test(sql)) {
     if (start[2] !== undefined) return beginning;
     const mayCall = sql.includes("(") || sql.includes("--");
     return start[1] !== undefined && !(mayCall && call.test(sql)) ? noEffects : advancing;
@@ -56,7 +56,7 @@ export function scan(sql: string, backslashes: boolean): Readonly<Effects> {
 
 /** The effects of a function's body, in SQL or PL/pgSQL. */
 export function scanBody(sql: string, parameters: readonly string[]): Effects {
-  if (!remarkableInBody.test(sql)) return new Effects();
+  if (!needsScanInBody.test(sql)) return new Effects();
   return scanInto(new Effects(), { sql, backslashes: false, kind: "body", parameters });
 }
 
@@ -133,11 +133,11 @@ function readStatement(
     const name = token.fork().next();
     if (!name.is("transaction") || name.next().kind !== "string") effects.keep(Pin.prepare);
   } else if (verb === "load" && token.fork().next().kind === "string") effects.keep(Pin.load);
-  else if (verb === "copy") effects.decisive = true;
+  else if (verb === "copy") effects.blocksPipeline = true;
   else if (verb === "close" || verb === "drop") effects.unpins = true;
-  else if (verb === "discard") effects.unpins = effects.decisive = true;
+  else if (verb === "discard") effects.unpins = effects.blocksPipeline = true;
   else if (verb === "deallocate") {
-    effects.unpins = effects.decisive = true;
+    effects.unpins = effects.blocksPipeline = true;
     let name = token.fork().next();
     const after = name.fork().next();
     if (name.is("prepare") && (after.kind === "word" || after.kind === "quoted")) name = after;
