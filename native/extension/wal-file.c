@@ -102,9 +102,9 @@ static bool should_defer(struct connection *connection, int flags) {
 #endif
   (void)flags;
   micros now = clock_now();
-  bool company = wal_unsynced(connection).owed || (!connection->holds && queue_next_ticket(member, now));
+  bool others_wait = wal_unsynced(connection).owed || (!connection->holds && queue_next_ticket(member, now));
   // Without powersafe overwrite, SQLite pads the commit to a sector's end, and the sync is part of that.
-  return company && queue_is_known(member, now) &&
+  return others_wait && queue_is_known(member, now) &&
          (connection->real->characteristics(connection->file) & POWERSAFE_OVERWRITE) &&
          !writes_attached_file(connection, NULL);
 }

@@ -47,7 +47,7 @@ void futex_wake(uint32_t *futex, bool everyone) {
   syscall(SYS_futex, futex, FUTEX_WAKE_UP, everyone ? INT_MAX : 1, NULL, NULL, 0);
 }
 #else
-// With no futex, a sleeper looks at its futex, less often the longer that it has slept.
+// Without the futex call, a sleeper polls the word, less often the longer that it has slept.
 bool futex_wait(uint32_t *futex, uint32_t seen, micros until) {
   micros began = clock_now();
   for (micros now = began; now < until && LOAD(*futex) == seen; now = clock_now()) {

@@ -83,7 +83,7 @@ static void remember(struct creation creation) {
   connections_unlock();
 }
 
-// The process's creation of that file, or NULL. Hold the list's lock.
+// The record that this process is creating that file, or NULL. Hold the list's lock.
 static struct creation *creation_of(uint32_t file) {
   struct creation *found = NULL;
   for (struct creation *each = creations; each < creations + MAX_CREATIONS; each++) {

@@ -44,7 +44,7 @@ export abstract class Dialer<C extends PooledConnection> {
   readonly #answers: DialListener<C>;
   /** Stops the attempts under way. */
   #stop = new AbortController();
-  #failures = 0;
+  #pauseMs = 0;
   #everConnected = false;
 
   constructor(answers: DialListener<C>) {
@@ -102,7 +102,7 @@ export abstract class Dialer<C extends PooledConnection> {
     this.pending--;
     this.#everConnected = true;
     this.lastFailure = undefined;
-    this.retryAt = this.#failures = 0;
+    this.retryAt = this.#pauseMs = 0;
     this.#answers.opened(connection);
   }
 
@@ -113,13 +113,10 @@ export abstract class Dialer<C extends PooledConnection> {
       const at = now();
       // Attempts that began together and failed together are one failure.
       if (at >= this.retryAt) {
-        if (failureKind === "refused") this.#failures = 0;
-        const pauseMs = backoffMs(
-          this.#failures++,
-          firstPauseMs,
-          this.longestPauseMs?.(error) ?? longestPauseMs,
-        );
-        this.retryAt = at + pauseMs * (0.5 + Math.random() / 2);
+        // Failures differ in their longest pause, so this doubles the last one.
+        const doubled = backoffMs(1, this.#pauseMs, this.longestPauseMs?.(error) ?? longestPauseMs);
+        this.#pauseMs = failureKind === "refused" ? firstPauseMs : Math.max(doubled, firstPauseMs);
+        this.retryAt = at + this.#pauseMs * (0.5 + Math.random() / 2);
       }
     }
     this.#answers.failed(error, failureKind);

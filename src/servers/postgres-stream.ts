@@ -71,7 +71,7 @@ export class LoggedInStream extends Duplex {
     this.#link.handTo({
       headBytes: () => 0,
       onMessage: (_type, bytes, start, end) => pass(bytes, start, end),
-      onRest: pass,
+      onMoreBytes: pass,
       onDrain: drain,
       onClose: (error) => {
         if (error) this.destroy(error);

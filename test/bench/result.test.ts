@@ -56,8 +56,8 @@ test("each measure is compared with the stock contender that did best on it", ()
     figuresOf([tally([1, 20])], { contender: "stock-retry" }),
   ]);
   expect(comparison).toMatchObject({
-    writesPerSecond: { ratio: 2, peer: "stock" },
-    max: { ratio: 0.1, peer: "stock-retry" },
+    writesPerSecond: { ratio: 2, rival: "stock" },
+    max: { ratio: 0.1, rival: "stock-retry" },
   });
 });
 

@@ -150,7 +150,10 @@ describe.skipIf(lacks("PostgreSQL 18", postgres18Bin))("a URL", () => {
       reload: () => config,
       stopListening: () => undefined,
     });
-    const listener = createServer((socket) => proxy.door.accept(socket, "tcp")).listen(0, "127.0.0.1");
+    const listener = createServer((socket) => proxy.loginHandler.accept(socket, "tcp")).listen(
+      0,
+      "127.0.0.1",
+    );
     await once(listener, "listening");
     onTestFinished(() => {
       listener.close();

@@ -40,7 +40,7 @@ export class SimulatedBroker {
         this.#referee.started(job);
         (this.sql ??= this.#startSql()).run(job);
       },
-      look: () => this.sql?.look(),
+      pollProgress: () => this.sql?.pollProgress(),
       stop: (statement: number) => this.sql?.stop(statement),
     };
     this.#referee = new Referee(world, () => this.sql?.inTransaction ?? false);

@@ -67,10 +67,11 @@ export class SimulatedThread {
     else send();
   }
 
-  look() {
+  pollProgress() {
     const job = this.#job;
     this.#scene.world.after(0, () => {
-      const seen = this.phase === "ready" && this.#awaited && job === this.#job && this.#progress.look();
+      const seen =
+        this.phase === "ready" && this.#awaited && job === this.#job && this.#progress.pollProgress();
       if (seen) this.#listener.progressed(seen);
     });
   }

@@ -10,7 +10,7 @@ function busyFile() {
   let lastId = 0;
   const groups: { at: number; size: number }[] = [];
   const run = (requests) => void groups.push({ at: time, size: requests.length });
-  const scheduler = new Scheduler("test.db", { run, look() {}, stop() {} }, () => time);
+  const scheduler = new Scheduler("test.db", { run, pollProgress() {}, stop() {} }, () => time);
 
   /** A client that had its last answer at `answeredAt`. */
   function client(answeredAt?: number) {

@@ -11,7 +11,11 @@ test.each([
     let time = 0;
     let runs = 0;
     const answers: unknown[] = [];
-    const scheduler = new Scheduler("test.db", { run: () => void runs++, look() {}, stop() {} }, () => time);
+    const scheduler = new Scheduler(
+      "test.db",
+      { run: () => void runs++, pollProgress() {}, stop() {} },
+      () => time,
+    );
     const send = (frame: Buffer) => void answers.push(bodyOf(frameAt(frame, 0)));
     const peer = { pid: 1, command: "", maxWaiting: 100, entries: new Map(), send };
     scheduler.receive(

@@ -62,7 +62,7 @@ export class Conversation implements Peer {
     return true;
   }
 
-  onRest(): void {
+  onMoreBytes(): void {
     // `headBytes` asks for every message that is taken whole.
   }
 

@@ -16,7 +16,7 @@ export interface Sink {
   /** A message, or its head if `missing` is above 0. False leaves it, and all behind it, until `resume`. */
   onMessage(type: number, bytes: Buffer, start: number, end: number): boolean;
   /** More of the message whose head was taken. */
-  onRest(bytes: Buffer, start: number, end: number): void;
+  onMoreBytes(bytes: Buffer, start: number, end: number): void;
 }
 
 const nothing = Buffer.alloc(0);
@@ -75,7 +75,7 @@ export class Framer {
           const from = at;
           at = Math.min(end, at + this.missing);
           this.missing -= at - from;
-          this.sink.onRest(bytes, from, at);
+          this.sink.onMoreBytes(bytes, from, at);
           continue;
         }
         const typeBytes = this.typed ? 1 : 0;

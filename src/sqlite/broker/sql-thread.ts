@@ -67,7 +67,7 @@ export class SqlThread implements Runner {
     mailbox.send(mailbox.pack(requests.map(bytesOf)), worker);
   }
 
-  look(): void {
+  pollProgress(): void {
     const job = this.#job;
     queueMicrotask(() => {
       const seen = job && job === this.#job && this.#thread?.progress.look();

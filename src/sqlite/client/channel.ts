@@ -93,15 +93,15 @@ export class Channel implements LinkListener {
     runMs,
     signal,
     decode,
-    hold,
+    transaction,
     inDoubt = false,
   }: Request<T>): Promise<T> {
     this.#link?.fastPath?.handOver();
     const calls = this.#calls;
-    if (!hold && (calls.size > this.#maxWaiting || this.#bytes + json.length > maxQueuedBytes))
+    if (!transaction && (calls.size > this.#maxWaiting || this.#bytes + json.length > maxQueuedBytes))
       throw this.#full();
     return new Promise((resolve) => {
-      const id = hold ? hold.id : (this.#lastId = (this.#lastId % 2 ** 30) + 1);
+      const id = transaction ? transaction.id : (this.#lastId = (this.#lastId % 2 ** 30) + 1);
       const deadline = waitMs > 0 ? now() + waitMs : Infinity;
       const call: Call = {
         type,
@@ -178,9 +178,9 @@ export class Channel implements LinkListener {
   }
 
   /** Rolls a transaction back, even in the middle of a step. */
-  abandon(hold: OpenTransaction, why: Error): void {
-    hold.ended = why;
-    this.#cancel(hold.id);
+  abandon(transaction: OpenTransaction, why: Error): void {
+    transaction.ended = why;
+    this.#cancel(transaction.id);
     this.#checkQuiet();
   }
 
@@ -251,10 +251,10 @@ export class Channel implements LinkListener {
   }
 
   #endTransaction(why: Error | "finished"): void {
-    const hold = this.#transaction;
-    if (!hold || hold.ended) return;
-    hold.ended = why;
-    if (why !== "finished" && !this.#calls.has(hold.id)) hold.onLost?.(why);
+    const transaction = this.#transaction;
+    if (!transaction || transaction.ended) return;
+    transaction.ended = why;
+    if (why !== "finished" && !this.#calls.has(transaction.id)) transaction.onLost?.(why);
   }
 
   /** Asks the scheduler to give up a call. Its answer says what came of that. */

@@ -39,11 +39,11 @@ export class Connector {
     const { file, fileId } = this;
     const { broker, maxWaiting } = this.#settings;
     if (fileId !== null && fileIdOf(file) !== fileId) throw fileMoved(file);
-    const gateLink = broker && file !== inMemory && !gateIsOff() ? await this.#tryGate() : undefined;
-    if (gateLink) {
-      gateLink.listener = listener;
+    const brokerLink = broker && file !== inMemory && !gateIsOff() ? await this.#tryBroker() : undefined;
+    if (brokerLink) {
+      brokerLink.listener = listener;
       this.mode = "gate";
-      return gateLink;
+      return brokerLink;
     }
     const { LocalLink } = await import("./local-link.js");
     const takesTurns = !gateIsOff() && !(broker && file === inMemory);
@@ -51,7 +51,7 @@ export class Connector {
     if (!broker && typeof library === "string") this.#fallBack("There is no queue", library);
     const onUse = (): void => {
       if (now() < this.#retryAt) return;
-      this.#tryGateAgain(() => {
+      this.#tryBrokerAgain(() => {
         link.retire();
       });
     };
@@ -63,7 +63,7 @@ export class Connector {
     return link;
   }
 
-  async #tryGate(): Promise<BrokerLink | undefined> {
+  async #tryBroker(): Promise<BrokerLink | undefined> {
     // The broker may have stepped down for a client with fewer limits, which should start the next.
     if (this.mode === "gate" && isRestricted()) await pause(headStartMs);
     try {
@@ -103,7 +103,7 @@ export class Connector {
   }
 
   /** Looks in the background, while writes go on. */
-  #tryGateAgain(onFound: () => void): void {
+  #tryBrokerAgain(onFound: () => void): void {
     this.#retryAt = Infinity;
     this.#retries++;
     this.#reachBroker(false, firstRetryMs).then(

@@ -1,6 +1,6 @@
 /**
  * With `broker: false`, a handle's only write needs no scheduler. That matters in a crowd, where each process wakes for
- * one write with cold caches, and holds the turn while it runs. Whatever is unusual goes the long way, from the same
+ * one write with cold caches, and holds the turn while it runs. Whatever is unusual goes to the scheduler, from the same
  * place in the queue: a second call, a long wait, a lock that was taken outside the gate, a file that has moved.
  */
 import { now } from "../../core/alarm.js";
@@ -26,7 +26,7 @@ export interface FastCall extends LoneWrite {
 export interface FastPathOwner {
   readonly engine: Engine;
   readonly command: string;
-  /** The one function that the connection's naps call. */
+  /** The one function that the connection's sleeps call. */
   readonly onWake: () => void;
   keepAlive(on: boolean): void;
   /** Its scheduler has nothing, not even a rollback, still to run. */
@@ -70,7 +70,7 @@ export class FastPath {
     this.#try();
   };
 
-  /** Sends the pending call, if there is one, the long way. */
+  /** Sends the pending call, if there is one, to the scheduler. */
   handOver(): void {
     const call = this.#take();
     if (!call) return;

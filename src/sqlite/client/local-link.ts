@@ -55,7 +55,7 @@ export class LocalLink implements HandleLink {
     this.#engine = new Engine({ file, fileId, busyMs: 0, takesTurns, progress: unwatched });
     const runner = {
       run: (requests: readonly Frame[]) => void (this.#job = requests),
-      look: () => undefined,
+      pollProgress: () => undefined,
       stop: () => undefined,
     };
     // A call that comes from the fast path has been waiting already.

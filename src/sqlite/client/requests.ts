@@ -17,7 +17,7 @@ export interface Request<T> {
   signal: AbortSignal | undefined;
   decode: (body: never) => T;
   /** For a step, its transaction. */
-  hold?: OpenTransaction;
+  transaction?: OpenTransaction;
   /** It asks after a write that may have been stored. */
   inDoubt?: boolean;
 }

@@ -15,7 +15,8 @@ export class Snapshots {
   readonly #idle: Reader[] = [];
   readonly #waiting = new TimedQueue<(outcome: Reader | Error) => void>({
     onExpired: (tickets, time) => {
-      for (const { value, arrivedAt } of tickets) value(this.#timedOut(time - arrivedAt));
+      const others = this.#waiting.length + tickets.length - 1;
+      for (const { value, arrivedAt } of tickets) value(this.#timedOut(time - arrivedAt, others));
     },
     onAborted: ({ value }, signal) => {
       value(aborted(signal));
@@ -59,10 +60,10 @@ export class Snapshots {
     await Promise.all(this.#idle.splice(0).map((reader) => reader.close(false)));
   }
 
-  #timedOut(waitedMs: number): FairgateError {
+  #timedOut(waitedMs: number, waiting: number): FairgateError {
     const message =
       `Waited ${duration(waitedMs)} for a snapshot: this handle's ${String(maxSnapshots)} are in use by other ` +
-      `concurrent() calls, with ${String(this.#waiting.length)} waiting. Make fewer at once, or raise acquireTimeoutMs.`;
+      `concurrent() calls, with ${String(waiting)} waiting. Make fewer at once, or raise acquireTimeoutMs.`;
     return new FairgateError("FAIRGATE_ACQUIRE_TIMEOUT", message);
   }
 }

@@ -18,23 +18,23 @@ type Recovery = (commit: Promise<void>) => Promise<void>;
 class Session {
   readonly settings: CallSettings;
   readonly #channel: Channel;
-  readonly #hold: OpenTransaction;
+  readonly #transaction: OpenTransaction;
 
-  constructor(channel: Channel, hold: OpenTransaction, settings: CallSettings) {
+  constructor(channel: Channel, transaction: OpenTransaction, settings: CallSettings) {
     this.#channel = channel;
-    this.#hold = hold;
+    this.#transaction = transaction;
     this.settings = { ...settings, signal: undefined };
   }
 
   /** Once the transaction has been rolled back, every step fails for the same reason. */
   async send<T>(request: Request<T>): Promise<T> {
-    const { ended } = this.#hold;
+    const { ended } = this.#transaction;
     if (ended)
       throw ended instanceof Error
         ? ended
         : new FairgateError("FAIRGATE_CLOSED", "This transaction has ended.");
     if (request.signal?.aborted) throw aborted(request.signal);
-    return await this.#channel.request({ ...request, hold: this.#hold });
+    return await this.#channel.request({ ...request, transaction: this.#transaction });
   }
 
   control(verb: Control): Promise<void> {
@@ -58,7 +58,7 @@ class Session {
 
   /** No commit can follow this. */
   abort(error: Error): void {
-    if (!this.#hold.ended) this.#channel.abandon(this.#hold, error);
+    if (!this.#transaction.ended) this.#channel.abandon(this.#transaction, error);
   }
 }
 
@@ -119,8 +119,8 @@ export function transact<T>(
         unchanged<OpenTransaction>,
       )
     : requestOf(Type.begin, flags, undefined, settings, unchanged<OpenTransaction>);
-  return channel.request(begin).then((hold) => {
-    const session = new Session(channel, hold, settings);
+  return channel.request(begin).then((transaction) => {
+    const session = new Session(channel, transaction, settings);
     const level = new Level();
     const run = (): Promise<T> => level.span(holds, () => work(new SqliteTransaction(session, level)));
     const { signal } = settings;
@@ -128,9 +128,9 @@ export function transact<T>(
       session.abort(error);
     };
     const watch = (letGo: (why: Error) => void): void => {
-      hold.onLost = letGo;
+      transaction.onLost = letGo;
       // The news of its end may have come together with its grant.
-      if (hold.ended instanceof Error) letGo(hold.ended);
+      if (transaction.ended instanceof Error) letGo(transaction.ended);
     };
     const whileHeld = (): Promise<T> => untilAborted(signal, run, abort, watch);
     return session.settle(whileHeld, "commit", "rollback", once?.recover);

@@ -43,7 +43,7 @@ export class Job {
   }
 
   /** What to tell the request at `index` when the runner has ended. Undefined if it may wait again. */
-  fateOf(index: number, end: RunnerEnd): WireFailure | undefined {
+  failureFor(index: number, end: RunnerEnd): WireFailure | undefined {
     if (end.how === "failed-to-start") return undefined;
     if (end.how === "stopped") return index === this.running ? this.#whyStopped() : undefined;
     if (end.how === "broken")

@@ -7,7 +7,7 @@ export interface Runner {
   /** `caller` sent the first request. The others share its time zone. */
   run(requests: readonly Frame[], caller: Client | undefined): void;
   /** Asks how far the job is, and closes it to the requests that it has not reached. May go unanswered. */
-  look(): void;
+  pollProgress(): void;
   /** Ends the job if it is still in that statement. */
   stop(statement: number): void;
 }

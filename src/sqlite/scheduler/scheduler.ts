@@ -169,7 +169,7 @@ export class Scheduler implements RunnerListener {
         this.#evict(state, idledTooLong(state.owner.value.frame.run, this.#requests.queue.length));
     } else if (state.job && now >= state.job.nextLookAt) {
       state.job.nextLookAt = now + lookEveryMs;
-      this.#runner.look();
+      this.#runner.pollProgress();
     }
     // A turn's timeout of 0 arrives as 1 ms, and must not run out just because the broker was slow to look.
     if (this.#state.kind === "free" && this.#requests.queue.first?.value.frame.type === Type.turn)
@@ -242,12 +242,12 @@ export class Scheduler implements RunnerListener {
     this.#transition(free);
     if (state.kind === "transaction") {
       const why =
-        state.job?.fateOf(0, end) ?? runnerLost("reason" in end ? end.reason : end.how, "rolled-back");
+        state.job?.failureFor(0, end) ?? runnerLost("reason" in end ? end.reason : end.how, "rolled-back");
       this.#requests.finish(state.owner, failureFrame(state.owner.value.frame.id, why), state.since, now);
     } else if (state.job) {
       const { job } = state;
       const spared = job.entries.filter((entry, index) => {
-        const why = job.fateOf(index, end);
+        const why = job.failureFor(index, end);
         if (why) this.#requests.finish(entry, failureFrame(entry.value.frame.id, why), job.startedAt, now);
         return !why;
       });

@@ -17,7 +17,8 @@ function cut(stream: Buffer, sizes: number[], refusals: boolean[]) {
       taken.push(Buffer.from(bytes.subarray(start, end)));
       return true;
     },
-    onRest: (bytes, start, end) => void taken.push(Buffer.concat([taken.pop()!, bytes.subarray(start, end)])),
+    onMoreBytes: (bytes, start, end) =>
+      void taken.push(Buffer.concat([taken.pop()!, bytes.subarray(start, end)])),
   });
   const chunk = Buffer.alloc(64);
   for (let at = 0, turn = 0; at < stream.length; turn++) {

@@ -23,7 +23,7 @@ export async function listen() {
     const link = new Link((await accepted)[0] as Socket, {
       headBytes: (_type, size) => size,
       onMessage: () => true,
-      onRest: () => undefined,
+      onMoreBytes: () => undefined,
       onFault: () => undefined,
       onClose: (error) => closes.push(error),
       ...peer,

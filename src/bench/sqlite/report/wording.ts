@@ -104,7 +104,7 @@ export function shorterOrLonger(ratio: number): string {
 
 export function verdict(settings: Settings, results: Figures[]): string[] {
   const [stock, another] = results.filter(({ contender }) => contenders[contender].stock);
-  const by = ({ peer }: Ratio) => (another ? ` (${peer})` : "");
+  const by = ({ rival }: Ratio) => (another ? ` (${rival})` : "");
   const wait = (name: string, ratio: Ratio) => `a ${name} ${shorterOrLonger(ratio.ratio)}${by(ratio)}`;
   const lines = results.flatMap(({ contender }) => {
     const comparison = contenders[contender].stock ? undefined : compare(results, contender);

@@ -6,7 +6,7 @@ export interface Ratio {
   ratio: number;
   ours: number;
   theirs: number;
-  peer: ContenderName;
+  rival: ContenderName;
 }
 
 export type Comparison = Record<"writesPerSecond" | "p99" | "max", Ratio>;
@@ -15,12 +15,12 @@ export type Comparison = Record<"writesPerSecond" | "p99" | "max", Ratio>;
 export function compare(results: Figures[], contender: ContenderName = "fairgate"): Comparison | undefined {
   const working = results.filter((figures) => figures.acknowledged > 0);
   const gated = working.find((figures) => figures.contender === contender);
-  const peers = working.filter((figures) => contenders[figures.contender].stock);
-  if (!gated || peers.length === 0) return undefined;
+  const rivals = working.filter((figures) => contenders[figures.contender].stock);
+  if (!gated || rivals.length === 0) return undefined;
   const against = (measure: (figures: Figures) => number, sign: 1 | -1): Ratio => {
-    const best = peers.reduce((a, b) => (sign * measure(b) > sign * measure(a) ? b : a));
+    const best = rivals.reduce((a, b) => (sign * measure(b) > sign * measure(a) ? b : a));
     const [ours, theirs] = [measure(gated), measure(best)];
-    return { ratio: ours / theirs, ours, theirs, peer: best.contender };
+    return { ratio: ours / theirs, ours, theirs, rival: best.contender };
   };
   return {
     writesPerSecond: against((figures) => figures.writesPerSecond, 1),

@@ -59,7 +59,7 @@ export class Console implements Peer {
     return true;
   }
 
-  onRest(): void {
+  onMoreBytes(): void {
     // `headBytes` asks for every message whole.
   }
 

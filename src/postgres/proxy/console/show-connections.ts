@@ -101,7 +101,7 @@ function clientRows(view: View): Connection[] {
         waitMs: time - (waitingSince ?? time),
         partner: lease?.backend.id,
         application: reported.map.get("application_name"),
-        pins: requests.session.reasons,
+        pins: requests.session.pinReasons,
         statements: requests.statements.count,
       }),
     ),

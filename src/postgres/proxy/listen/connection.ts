@@ -66,7 +66,7 @@ export class ListeningConnection implements Holder {
     if (type === Reply.notification) this.onNotification(readNotification(bytes, start, end));
   }
 
-  onRest(): void {
+  onMoreBytes(): void {
     // Only a client's rows come in parts.
   }
 

@@ -102,7 +102,7 @@ export class Subscription implements Member {
   /** A statement that is under way is left to end, so that the client learns its outcome. */
   lose(error: ProtocolError): void {
     this.#lost ??= error;
-    if (this.#client.canBeNotified) this.onRested();
+    if (this.#client.canBeNotified) this.onIdle();
   }
 
   /** The client is about to get a ReadyForQuery. */
@@ -112,7 +112,7 @@ export class Subscription implements Member {
   }
 
   /** The client is between transactions, or can be written to again. */
-  onRested(): void {
+  onIdle(): void {
     if (!this.#client.canBeNotified) return;
     if (this.#lost || !this.#client.link.congested) this.#inbox.deliver();
     if (this.#lost) this.#client.refuse(this.#lost);
@@ -145,7 +145,7 @@ export class Subscription implements Member {
   }
 
   /** Makes the client's backend, which it has given up, the hub of its pool. */
-  found(backend: Backend, channels: ReadonlySet<string>): void {
+  startHub(backend: Backend, channels: ReadonlySet<string>): void {
     this.#channels = channels;
     this.#hub = new Hub(this.#client.pool, backend, this, channels);
   }

@@ -118,7 +118,7 @@ export class Authenticator {
       isOwnReplication
         ? tryReplication(pool, info, password)
         : this.#checks.check(pool, user, password, conversation.link);
-    if (trusts && !info.isOwner && !pool.opener.learnt) {
+    if (trusts && !info.isOwner && !pool.opener.clientCredentials) {
       try {
         await check();
         return undefined;

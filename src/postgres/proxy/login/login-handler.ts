@@ -138,7 +138,7 @@ export class LoginHandler {
         server = opened.link;
         reported = new Values(opened.greeting.reported);
       } else {
-        if (shown) pool.opener.learnt = shown;
+        if (shown) pool.opener.clientCredentials = shown;
         const startupSettings = await startupSettingsFor(pool, startup.settings);
         conversation.checkOpen();
         if (pools.databases.get(database.name) !== database) throw noSuchDatabase(database.name);

@@ -29,8 +29,8 @@ interface PoolView {
   readonly waitingSince: number;
   takeSlot(): readonly Quota[];
   freeSlot(quotas: readonly Quota[]): void;
-  starve(quota: Quota): void;
-  stopStarving(): void;
+  waitForQuota(quota: Quota): void;
+  stopWaitingForQuota(): void;
 }
 
 export class Growth {
@@ -57,21 +57,21 @@ export class Growth {
       const full = pool.quotas.find((quota) => quota.isFull(limits));
       if (pool.size >= limits.size + (mayUseReserve ? limits.reserve : 0)) {
         if (!probe) break;
-        pool.starve(pool.quotas[0]);
+        pool.waitForQuota(pool.quotas[0]);
         return;
       }
       if (full) {
         if (pool.waitingSince === Infinity) break;
-        pool.starve(full);
+        pool.waitForQuota(full);
         return;
       }
-      pool.stopStarving();
+      pool.stopWaitingForQuota();
       if (pool.size >= limits.size && !opener.failure)
         context.log(`${pool.label} takes a backend from its reserve`);
       if (probe) this.#admit(probe);
       else void opener.open(pool.takeSlot());
     }
-    pool.stopStarving();
+    pool.stopWaitingForQuota();
   }
 
   /** With no client, only a pool whose user is in the config is kept filled, and a failure is retried at leisure. */

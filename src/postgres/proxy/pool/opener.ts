@@ -34,7 +34,7 @@ interface PoolView extends BackendOwner {
   release(backend: Backend): void;
   freeSlot(quotas: readonly Quota[]): void;
   grow(time: number): void;
-  starve(quota: Quota): void;
+  waitForQuota(quota: Quota): void;
   refuseAll(error: ProtocolError, which?: (borrower: { id: number }, arrivedAt: number) => boolean): void;
 }
 
@@ -44,7 +44,7 @@ const idleRetryMs = 1000;
 
 export class Opener {
   /** What the last login has shown of the user's password. */
-  learnt: Credentials | undefined;
+  clientCredentials: Credentials | undefined;
   connecting = 0;
   /** Why the last attempt to connect failed, unless one has succeeded since. */
   failure: Failure | undefined;
@@ -59,7 +59,10 @@ export class Opener {
   }
 
   get credentials(): Credentials {
-    return (this.#pool.database.entry.password === undefined ? this.learnt : undefined) ?? this.#configured;
+    return (
+      (this.#pool.database.entry.password === undefined ? this.clientCredentials : undefined) ??
+      this.#configured
+    );
   }
 
   /** No server that suits can be reached, as far as is known. */
@@ -87,7 +90,7 @@ export class Opener {
   /** With `retires`, the logins that are under way are given up, and the roles of the servers forgotten. */
   reconfigure(retires: string | undefined): void {
     this.#configured = this.#readCredentials();
-    if (!this.#configured.isEmpty) this.learnt = undefined;
+    if (!this.#configured.isEmpty) this.clientCredentials = undefined;
     this.failure = undefined;
     if (retires === undefined) return;
     this.route.abandon(retires);
@@ -155,7 +158,8 @@ export class Opener {
       pool.context.log(`no backend for ${pool.label}: ${error.message}`);
     if (failureKind === "full") {
       // Only the server's own limit is one that other pools can make room under.
-      if (pool.openCount === 0 && !/ for (role|database) /.test(error.message)) pool.starve(pool.quotas[2]);
+      if (pool.openCount === 0 && !/ for (role|database) /.test(error.message))
+        pool.waitForQuota(pool.quotas[2]);
     } else if (failureKind === "refused" && !this.hasServing) {
       pool.refuseAll(error);
     } else {

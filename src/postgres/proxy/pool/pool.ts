@@ -51,7 +51,7 @@ export interface ProxyContext {
   readonly waits: WaitStats;
   readonly servers: Servers;
   /** The pools that need a backend, each with the quota that is in the way. */
-  readonly starved: Map<Pool, Quota>;
+  readonly waitingForQuota: Map<Pool, Quota>;
   /** The database's, the user's and the server's, in that order. */
   quotasOf(pool: Pool): readonly [Quota, Quota, Quota];
   shouldYield(pool: Pool, time: number): boolean;
@@ -229,18 +229,18 @@ export class Pool implements BackendOwner {
   }
 
   /** Asks the pools under `quota` to make room. */
-  starve(quota: Quota): void {
-    if (this.context.starved.get(this) === quota) return;
-    this.context.starved.set(this, quota);
+  waitForQuota(quota: Quota): void {
+    if (this.context.waitingForQuota.get(this) === quota) return;
+    this.context.waitingForQuota.set(this, quota);
     this.context.offerRoom(now());
   }
 
-  stopStarving(): void {
-    if (this.context.starved.size > 0) this.context.starved.delete(this);
+  stopWaitingForQuota(): void {
+    if (this.context.waitingForQuota.size > 0) this.context.waitingForQuota.delete(this);
   }
 
   mustYield(time: number): boolean {
-    return this.context.starved.size > 0 && this.context.shouldYield(this, time);
+    return this.context.waitingForQuota.size > 0 && this.context.shouldYield(this, time);
   }
 
   /** Takes up a new config. With `retires`, the backends that are open close as they come back. */

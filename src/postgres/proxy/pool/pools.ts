@@ -25,7 +25,7 @@ export class Pools implements ProxyContext {
   readonly log: Log;
   readonly servers: Servers;
   readonly waits = new WaitStats();
-  readonly starved = new Map<Pool, Quota>();
+  readonly waitingForQuota = new Map<Pool, Quota>();
   readonly databases = new Map<string, Database>();
   /** It has no pool, and only counts. */
   readonly console: Database;
@@ -151,7 +151,7 @@ export class Pools implements ProxyContext {
    * shares, and where there are more pools than places, the one that has waited longest is next.
    */
   shouldYield(pool: Pool, time: number): boolean {
-    for (const [other, quota] of this.starved) {
+    for (const [other, quota] of this.waitingForQuota) {
       if (quota.closing > 0 || !pool.quotas.includes(quota)) continue;
       if (other === pool) {
         if (pool.probes.length > 0) return true;
@@ -176,7 +176,7 @@ export class Pools implements ProxyContext {
   /** The pool with the fewest backends is offered the place first. */
   onRoom(freed: Pool): void {
     const time = now();
-    const waiters = [...new Set([...this.starved.keys(), freed])];
+    const waiters = [...new Set([...this.waitingForQuota.keys(), freed])];
     waiters.sort((a, b) => a.size - b.size || a.waitingSince - b.waitingSince || 0);
     for (const pool of waiters) {
       const { failure } = pool.opener;

@@ -51,7 +51,7 @@ export class Admission {
   rest(): void {
     this.statementLog.clear();
     this.#dialectMayChange = false;
-    if (this.#sharesBackends && this.#session.reasons !== 0) this.#needClaim().force();
+    if (this.#sharesBackends && this.#session.pinReasons !== 0) this.#needClaim().force();
     else this.claim?.giveBack();
   }
 
@@ -65,7 +65,8 @@ export class Admission {
    */
   async shareListening(backend: Backend, mayHaveChanged: boolean): Promise<ReadonlySet<string> | undefined> {
     const session = this.#session;
-    if (this.#isClosed || !(this.subscription?.isShared || session.reasons === Pin.listen)) return undefined;
+    if (this.#isClosed || !(this.subscription?.isShared || session.pinReasons === Pin.listen))
+      return undefined;
     const outcome = await this.subscribe().settle(backend, mayHaveChanged);
     session.pins = outcome === "shared" ? session.pins & ~Pin.listen : session.pins | Pin.listen;
     return typeof outcome === "string" ? undefined : outcome;
@@ -116,7 +117,7 @@ export class Admission {
     this.statementLog.add(backend, sql, effects);
     if (this.#dialectMayChange && !backend.isAtRest && sql.includes("\\")) this.#suspectAnyDialect(sql);
     if (effects === noEffects || effects === advancing) return;
-    if (effects.touchesSession) this.#session.suspect().add(effects);
+    if (effects.touchesSession) this.#session.noteChanges().add(effects);
     if (effects.pins & Pin.prepare) this.#session.prepared(effects);
     this.#dialectMayChange ||=
       dialectSettings.test(sql) ||
@@ -127,7 +128,7 @@ export class Admission {
   #suspectAnyDialect(sql: string): void {
     for (const dialect of allDialects) {
       const effects = scan(mask(unmask(sql), dialect), dialect.backslashes);
-      if (effects.touchesSession) this.#session.suspect().add(effects);
+      if (effects.touchesSession) this.#session.noteChanges().add(effects);
     }
   }
 
@@ -141,7 +142,7 @@ export class Admission {
     const claim = this.#needClaim();
     if (claim.tryTake(effects, sql)) return "go";
     const { replies } = backend;
-    const hasState = this.#session.reasons !== 0 || this.#session.possibleChanges !== undefined;
+    const hasState = this.#session.pinReasons !== 0 || this.#session.possibleChanges !== undefined;
     const opening = hasState || this.#dialectMayChange ? undefined : this.statementLog.opening;
     // What is under way may end the transaction, or fail.
     if (!replies.isEmpty && (opening !== undefined || !replies.inBatch)) return "hold";

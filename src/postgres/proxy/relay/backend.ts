@@ -59,7 +59,7 @@ export interface Holder {
   readonly listens?: boolean;
   /** `passes` tells whether the reply is the client's. */
   onReply(type: number, bytes: Buffer, start: number, end: number, passes: boolean): void;
-  onRest(bytes: Buffer, start: number, end: number): void;
+  onMoreBytes(bytes: Buffer, start: number, end: number): void;
   onLost(error: ProtocolError): void;
   describe(): Holding;
 }
@@ -416,8 +416,8 @@ export class Backend implements Peer, Watched {
     else this.holder?.onReply(Reply.error, bytes, start, end, expected.passes !== "none");
   }
 
-  onRest(bytes: Buffer, start: number, end: number): void {
-    if (this.#streamsToClient) this.holder?.onRest(bytes, start, end);
+  onMoreBytes(bytes: Buffer, start: number, end: number): void {
+    if (this.#streamsToClient) this.holder?.onMoreBytes(bytes, start, end);
   }
 
   onFault(error: unknown): void {

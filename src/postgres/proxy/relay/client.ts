@@ -129,13 +129,13 @@ export class Client implements Peer, Borrower, LeaseClient {
     return taken;
   }
 
-  onRest(bytes: Buffer, start: number, end: number): void {
+  onMoreBytes(bytes: Buffer, start: number, end: number): void {
     this.pool.database.traffic.receivedBytes += end - start;
     this.lease?.forwardRest(bytes, start, end);
   }
 
   onDrain(): void {
-    this.requests.admission.subscription?.onRested();
+    this.requests.admission.subscription?.onIdle();
     this.link.resume();
   }
 

@@ -101,7 +101,7 @@ export class Lease implements Holder {
 
   describe(): Holding {
     const { id, who, requests } = this.#client;
-    return { client: id, who, pins: requests.session.reasons, since: this.since, sql: requests.lastSql };
+    return { client: id, who, pins: requests.session.pinReasons, since: this.since, sql: requests.lastSql };
   }
 
   start(): void {
@@ -189,7 +189,7 @@ export class Lease implements Holder {
     }
   }
 
-  onRest(bytes: Buffer, start: number, end: number): void {
+  onMoreBytes(bytes: Buffer, start: number, end: number): void {
     this.#client.pool.database.traffic.sentBytes += end - start;
     this.#client.link.send(bytes, start, end);
   }
@@ -290,11 +290,11 @@ export class Lease implements Holder {
     const { session, statements } = this.#client.requests;
     // A function may have changed a setting that the server reports. Any word that names none has them all read.
     if (backend.reported.key !== this.#reportedAtRest.key && !session.possibleChanges?.onlyResetsAll) {
-      session.suspect().addSetting("?");
+      session.noteChanges().addSetting("?");
     }
     return (
       session.possibleChanges !== undefined ||
-      statements.standIns.length > 0 ||
+      statements.placeholders.length > 0 ||
       backend.settings?.key !== session.settings.key
     );
   }
@@ -313,8 +313,8 @@ export class Lease implements Holder {
       if (this.#isMidMessage) await new Promise<void>((resolve) => (this.#onMessageEnd = resolve));
       await backend.cancelling;
       if (!this.#isOver()) {
-        const standIns = requests.statements.standIns.splice(0);
-        if (standIns.length > 0) await backend.converse([...standIns.map(closeStatement), sync]);
+        const placeholders = requests.statements.placeholders.splice(0);
+        if (placeholders.length > 0) await backend.converse([...placeholders.map(closeStatement), sync]);
         await requests.admission.statementLog.settle(backend, requests.session);
         const listens = requests.session.possibleChanges?.listens ?? false;
         await requests.session.settle(backend, mode !== "session");
@@ -350,7 +350,7 @@ export class Lease implements Holder {
       this.#clearUp();
       return;
     }
-    requests.rest();
+    requests.onIdle();
     this.#end();
   }
 
@@ -358,13 +358,13 @@ export class Lease implements Holder {
   #rest(time: number): void {
     const { mode, pool, requests } = this.#client;
     const { sequences } = requests;
-    requests.rest();
+    requests.onIdle();
     this.#hasRested = true;
     if (sequences.read && !sequences.advanced) this.#lingerUntil = 0;
     else if (sequences.advanced && pool.sequenceUsage.credit > 0) this.#lingerUntil ||= time + lingerMs;
     sequences.read = sequences.advanced = false;
 
-    if (mode === "session" || requests.session.reasons !== 0) {
+    if (mode === "session" || requests.session.pinReasons !== 0) {
       if (this.#state === "settling") this.#transition("relaying");
       this.#resumeAtRest();
     } else if (this.#lingerUntil > time) {
@@ -402,14 +402,14 @@ export class Lease implements Holder {
     const { requests } = this.#client;
     this.#leave();
     this.#client.onLeaseEnd();
-    requests.admission.subscribe().found(this.backend, channels);
+    requests.admission.subscribe().startHub(this.backend, channels);
     requests.session.pins &= ~Pin.listen;
-    requests.rest();
+    requests.onIdle();
     this.#resumeAtRest();
   }
 
   #resumeAtRest(): void {
-    this.#client.requests.admission.subscription?.onRested();
+    this.#client.requests.admission.subscription?.onIdle();
     this.#client.link.resume();
   }
 
@@ -435,7 +435,7 @@ export class Lease implements Holder {
     } else if ((session.pins | (session.possibleChanges?.pins ?? 0)) & lastingPins) {
       backend.close("its client loaded a library, or called a function that leaves state");
     } else {
-      const isDirty = this.#isUnsettled() || this.#mustAsk() || this.#listens || session.reasons !== 0;
+      const isDirty = this.#isUnsettled() || this.#mustAsk() || this.#listens || session.pinReasons !== 0;
       if (isDirty) backend.settings = undefined;
       const ownReset = isDirty ? "DISCARD ALL" : "";
       void pool.recycle(

@@ -90,7 +90,7 @@ export class Replication {
         other.send(bytes, start, end);
         return true;
       },
-      onRest(bytes, start, end) {
+      onMoreBytes(bytes, start, end) {
         other.send(bytes, start, end);
       },
       onClose: (error) => {

@@ -54,7 +54,7 @@ export class Requests {
   }
 
   /** The transaction is over, and its portals with it. */
-  rest(): void {
+  onIdle(): void {
     this.flow = "open";
     this.streams = false;
     this.#portals = undefined;
@@ -94,7 +94,7 @@ export class Requests {
       }
       case Request.functionCall: {
         const effects = this.admission.statementLog.addCall(backend, new Fields(bytes, start, end).int32());
-        if (effects) this.session.suspect().add(effects);
+        if (effects) this.session.noteChanges().add(effects);
         this.streams = true;
       }
     }
@@ -174,7 +174,7 @@ export class Requests {
       backend.request(statements.parseUnnamed(backend, text), bytes, start, end);
       return true;
     }
-    if (!statements.renames) this.session.suspect().pins |= Pin.prepare;
+    if (!statements.renames) this.session.noteChanges().pins |= Pin.prepare;
     const refusal = statements.parse(backend, name, text);
     return refusal ? refuse(backend, refusal) : true;
   }
@@ -222,7 +222,7 @@ export class Requests {
 
   /** Suspects the settings that parameters name. `bind` is at their formats. */
   #suspectNamed(effects: Readonly<Effects>, bind: Fields): void {
-    const possibleChanges = this.session.suspect();
+    const possibleChanges = this.session.noteChanges();
     try {
       bind.skip(2 * bind.int16());
       const values = bind.valueList();
@@ -245,7 +245,7 @@ export class Requests {
     const name = fields.string();
     if (statements.mustWait(backend, name)) return this.hold(backend);
     if (type === Request.close) {
-      if (!statements.renames) this.session.suspect().unpins = true;
+      if (!statements.renames) this.session.noteChanges().unpins = true;
       backend.request(statements.close(backend, name), closeStatement(serverName(name)));
       return true;
     }
@@ -281,7 +281,7 @@ export class Requests {
       if (tag !== "DISCARD ALL") return;
       this.session.discarded();
       this.sequences.discarded();
-      if (this.admission.subscription?.isShared) this.session.suspect().listens = true;
+      if (this.admission.subscription?.isShared) this.session.noteChanges().listens = true;
     };
     backend.request(expect(type, "all", { onReply }), bytes, start, end);
     this.hold(backend);

@@ -131,7 +131,7 @@ export class StatementLog {
       // The values of its parameters are gone by now.
       const known = before.hiddenIn(sql, dialect)?.setsByParameter;
       if ([...effects.setsByParameter].some((number) => !known?.has(number))) effects.pins |= Pin.setting;
-      session.suspect().add(effects);
+      session.noteChanges().add(effects);
     }
   }
 

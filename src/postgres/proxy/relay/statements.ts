@@ -70,7 +70,7 @@ export class Statements {
   /** False where names go to the server as they are: in session mode, or with no cache. */
   renames = false;
   /** Empty statements that stand in for the client's on the server, for DEALLOCATE to remove. */
-  standIns: string[] = [];
+  placeholders: string[] = [];
   #cacheLimit = 0;
   readonly #traffic: Traffic;
   readonly #texts: BoundedCache<Text>;
@@ -223,20 +223,20 @@ export class Statements {
     for (const name of known) {
       backend.request(expect(Request.close, passes), closeStatement(name));
       backend.request(expect(Request.parse, passes), parseMessage(name, "\0\0\0"));
-      if (!this.standIns.includes(name)) this.standIns.push(name);
+      if (!this.placeholders.includes(name)) this.placeholders.push(name);
     }
     return known.length > 0;
   }
 
   deallocated(name: string): void {
     this.#put(name, undefined);
-    this.standIns = this.standIns.filter((other) => other !== name);
+    this.placeholders = this.placeholders.filter((other) => other !== name);
   }
 
   deallocatedAll(): void {
     this.#named.clear();
     this.#textBytes = 0;
-    this.standIns = [];
+    this.placeholders = [];
   }
 
   #refusal(name: string, text: Text): Buffer | undefined {

@@ -44,11 +44,11 @@ export class Session {
   }
 
   /** Every reason to keep the backend. */
-  get reasons(): number {
+  get pinReasons(): number {
     return this.pins | (this.readFailure === undefined ? 0 : Pin.setting);
   }
 
-  suspect(): PossibleChanges {
+  noteChanges(): PossibleChanges {
     return (this.possibleChanges ??= new PossibleChanges());
   }
 
@@ -58,7 +58,7 @@ export class Session {
     const { sets, resets } = this.#prepared;
     if (effects.setsByParameter.size === 0 && sets.size + resets.size <= maxSettings) return;
     this.#prepared = undefined;
-    this.suspect().pins |= Pin.setting;
+    this.noteChanges().pins |= Pin.setting;
   }
 
   /** DISCARD ALL has run. */
