@@ -70,8 +70,7 @@ export class SimulatedThread {
   pollProgress() {
     const job = this.#job;
     this.#scene.world.after(0, () => {
-      const seen =
-        this.phase === "ready" && this.#awaited && job === this.#job && this.#progress.pollProgress();
+      const seen = this.phase === "ready" && this.#awaited && job === this.#job && this.#progress.look();
       if (seen) this.#listener.progressed(seen);
     });
   }

@@ -117,9 +117,9 @@ export class Pool extends pg.Pool implements AsyncDisposable {
 
   /** Runs `work` in a transaction on one client: commits if it returns, rolls back if it throws. */
   async transaction<T>(work: (client: pg.ClientBase) => T | Promise<T>): Promise<T> {
-    // eslint-disable-next-line @typescript-eslint/unbound-method -- It only marks a frame.
     const caller = {
       leaseTimeouts: this.#query.leaseTimeouts,
+      // eslint-disable-next-line @typescript-eslint/unbound-method -- It only marks a frame.
       origin: new Origin(Pool.prototype.transaction),
     };
     checkWork(work);
@@ -184,9 +184,9 @@ export class Pool extends pg.Pool implements AsyncDisposable {
   }
 
   #enqueue(callback: Connected): void {
-    // eslint-disable-next-line @typescript-eslint/unbound-method -- It only marks a frame.
     const caller = this.#caller ?? {
       leaseTimeouts: this.#query.leaseTimeouts,
+      // eslint-disable-next-line @typescript-eslint/unbound-method -- It only marks a frame.
       origin: new Origin(super.connect),
     };
     this.#core.acquire({
