@@ -7,11 +7,15 @@ cd "$(dirname "$0")/.." || exit
 # Each line that a test adds to this file is the name of something that it lacks.
 TEST_LACKS=$(mktemp) || exit
 export TEST_LACKS
-trap 'rm -f "$TEST_LACKS"' EXIT
+python_log=$TEST_LACKS.python
+trap 'rm -f "$TEST_LACKS" "$python_log"' EXIT
 
+# Both suites wait for much of their time, so they run together.
+(($#)) || scripts/test-python.sh >"$python_log" 2>&1 &
 status=0
 npx --no -- vitest run "$@" || status=1
-(($#)) || scripts/test-python.sh || status=1
+wait $! || status=1
+(($#)) || cat "$python_log"
 
 if [[ -s $TEST_LACKS ]]; then
   echo "Some tests were skipped, because these are missing:"

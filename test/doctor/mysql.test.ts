@@ -1,11 +1,11 @@
 import mysql from "mysql2/promise";
-import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
+import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
 import { readActivity, readTokenLimits, readTransactions } from "../../src/doctor/mysql/activity.js";
-import { mysqlFamily, type MysqlServer } from "../support/mysql.js";
+import { describeMysqlFamily, type MysqlServer } from "../support/mysql.js";
 import { until } from "../support/processes.js";
 import { doctor, expectRefusal, finding, findings, hostile, traffic, untilFound } from "./visit.js";
 
-describe.each(mysqlFamily())("doctor on $name", ({ name, start }) => {
+describeMysqlFamily("doctor on", ({ name, start }) => {
   let server: MysqlServer;
   const url = () => `${server.url}?allowPublicKeyRetrieval=true`;
   const untilThereAre = (count: number) =>

@@ -1,13 +1,13 @@
 /** What goes wrong on a real MySQL or MariaDB. The contract itself is in test/conformance/open and test/contract. */
-import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
+import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
 import { isOverload } from "../../dist/index.js";
 import { prometheus } from "../../dist/metrics/index.js";
 import { failureOf, hold, opened } from "../support/databases.js";
-import { mysqlFamily, type MysqlServer } from "../support/mysql.js";
+import { describeMysqlFamily, type MysqlServer } from "../support/mysql.js";
 import { startNode, until } from "../support/processes.js";
 import { startRelay } from "./relay.js";
 
-describe.each(mysqlFamily())("open() on $name", ({ name, start }) => {
+describeMysqlFamily("open() on", ({ name, start }) => {
   let server: MysqlServer;
   const ids = async () => (await server.admin("SELECT id FROM appdb.t ORDER BY id")).map(({ id }) => id);
   const running = (sql: string) =>

@@ -2,6 +2,7 @@ import { readdirSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { start } from "../support/processes.js";
 import { scratchFile, scratchFolder } from "../support/scratch.js";
+import { lacks, succeeds } from "../support/tools.js";
 import { gated, upTo } from "./drivers/writers.js";
 
 const look = "SELECT count(*) FROM sqlite_master WHERE name = 'jobs'";
@@ -66,7 +67,10 @@ for n in itertools.count():
   return ready(["/usr/bin/python3", "-c", script], file, { FAIRGATE_WAL: "1" });
 }
 
-describe.each(Object.entries(programs))("%s workers that start together on a new file", (_, program) => {
+const lacksRuby = lacks("Ruby's sqlite3", succeeds("ruby", "-rsqlite3", "-e", ""));
+const installed = Object.entries(programs).filter(([name]) => name !== "Ruby" || !lacksRuby);
+
+describe.each(installed)("%s workers that start together on a new file", (_, program) => {
   test("all start, and only one sees no table", async () => {
     expect(await race(program, scratchFile())).toEqual(["0", "1", "1", "1"]);
   });

@@ -1,6 +1,7 @@
 import { rmSync } from "node:fs";
 import { join } from "node:path";
 import mysql from "mysql2/promise";
+import { describe } from "vitest";
 import { fillData, freePort, runAsServer, serverFolder, startServer } from "./servers.js";
 import { condaProgram, findProgram, lacks } from "./tools.js";
 
@@ -28,11 +29,19 @@ export function startMysql(settings: Settings = {}) {
   return start(mysqld!, [mysqld!, "--initialize-insecure"], common, { mysqlx: "OFF", ...settings });
 }
 
-/** Those that are installed, for `describe.each`. */
-export const mysqlFamily = () => [
-  ...(lacks("MySQL", mysqld) ? [] : [{ name: "MySQL", start: startMysql }]),
-  ...(lacks("MariaDB", mariadbd) ? [] : [{ name: "MariaDB", start: startMariadb }]),
+const family = [
+  { name: "MySQL", program: mysqld, start: startMysql },
+  { name: "MariaDB", program: mariadbd, start: startMariadb },
 ];
+
+/** Those that are installed. */
+export const mysqlFamily = () => family.filter(({ name, program }) => !lacks(name, program));
+
+/** One `describe` for each, which is skipped if it is not installed. */
+export function describeMysqlFamily(title: string, body: (server: (typeof family)[number]) => void) {
+  for (const server of family)
+    describe.skipIf(lacks(server.name, server.program))(`${title} ${server.name}`, () => body(server));
+}
 
 /**
  * A throwaway server on loopback. The user `app` (password `app-secret`) owns the database `appdb`, and `watcher`

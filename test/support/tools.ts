@@ -33,7 +33,9 @@ export function lacks(what: string, found: unknown) {
   return true;
 }
 
+export const succeeds = (command: string, ...args: string[]) => spawnSync(command, args).status === 0;
+
 export function canImport(python: string | undefined, ...modules: string[]) {
   const check = "import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))";
-  return python !== undefined && spawnSync(python, ["-c", check, ...modules]).status === 0;
+  return python !== undefined && succeeds(python, "-c", check, ...modules);
 }

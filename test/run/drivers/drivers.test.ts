@@ -1,4 +1,3 @@
-import { spawnSync } from "node:child_process";
 import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { createRequire } from "node:module";
 import { tmpdir } from "node:os";
@@ -6,13 +5,11 @@ import { join } from "node:path";
 import { buildSync } from "esbuild";
 import { afterAll, describe, expect, test } from "vitest";
 import { start } from "../../support/processes.js";
-import { findProgram } from "../../support/tools.js";
+import { findProgram, succeeds } from "../../support/tools.js";
 import { describeDriver, type Driver, immediately } from "./contract.js";
 import { appendNext, gated, logOf, newLog } from "./writers.js";
 
 const program = (name: string) => join(import.meta.dirname, "programs", name);
-const succeeds = (command: string, ...args: string[]) => spawnSync(command, args).status === 0;
-
 const nodeDrivers = join(process.env.FAIRGATE_TEST_TOOLS ?? "/opt/fairgate-tools", "node-drivers");
 const fromNpm = {
   installed: existsSync(join(nodeDrivers, ".complete")),
