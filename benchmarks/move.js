@@ -1,19 +1,17 @@
 // `fairgate move` beside pgloader, on a table of ten columns. It needs Debian's pgloader and GNU time.
 import { execFile } from "node:child_process";
-import { mkdtempSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import Database from "better-sqlite3";
+import { median } from "./figures.js";
+import { inScratch } from "./in-scratch.js";
 import { importSupport, withPostgres } from "./test-servers.js";
 
 const main = join(import.meta.dirname, "../dist/cli/main.js");
 const postgresOptions = { settings: { shared_buffers: "128MB", fsync: "on" } };
 const million = 1_000_000;
 
-async function withFile(rows, work) {
-  const folder = mkdtempSync(join(tmpdir(), "fairgate-move-"));
-  const file = join(folder, "source.db");
+function withFile(rows, work) {
   const sql = `PRAGMA journal_mode = OFF;
     CREATE TABLE orders (id INTEGER PRIMARY KEY, customer INTEGER NOT NULL, quantity INTEGER, cents INTEGER,
       weight DOUBLE, paid BOOLEAN, state TEXT, email TEXT, note TEXT, created_at DATETIME);
@@ -21,12 +19,11 @@ async function withFile(rows, work) {
     INSERT INTO orders SELECT n, n * 7919 % 100003, n % 9, n * 104729 % 1000003, n / 7.0, n % 2,
       iif(n % 3, 'shipped', 'open'), 'user' || n || '@example.com', iif(n % 5, 'Leave it at door ' || n, NULL),
       datetime(1600000000 + n * 7, 'unixepoch') FROM series`;
-  try {
+  return inScratch(({ folder }) => {
+    const file = join(folder, "source.db");
     new Database(file).exec(sql).close();
-    return await work({ file, folder, rows });
-  } finally {
-    rmSync(folder, { recursive: true, force: true });
-  }
+    return work({ file, folder, rows });
+  });
 }
 
 /** Times the whole command, checks that the rows arrived, and drops them. */
@@ -56,7 +53,7 @@ async function race(source, server) {
     }
   }
   const [ours, theirs] = Object.values(runs).map((results) => ({
-    seconds: results.map(({ seconds }) => seconds).sort((a, b) => a - b)[1],
+    seconds: median(results.map(({ seconds }) => seconds)),
     megabytes: Math.max(...results.map(({ megabytes }) => megabytes)),
   }));
   const checks = [

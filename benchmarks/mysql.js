@@ -2,10 +2,9 @@
 import { fork } from "node:child_process";
 import { once } from "node:events";
 import { join } from "node:path";
+import { median, whole } from "./figures.js";
 import { importSupport } from "./test-servers.js";
 
-const whole = (number) => Math.round(number).toLocaleString("en-US");
-const median = (numbers) => Float64Array.from(numbers).sort()[numbers.length >> 1];
 const calls = {
   constant: "`SELECT 1`",
   read: "a read by key",

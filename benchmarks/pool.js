@@ -3,11 +3,10 @@ import { fork } from "node:child_process";
 import { once } from "node:events";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { median, whole } from "./figures.js";
 import { withPostgres } from "./test-servers.js";
 
 const libraries = { fairgate: "fairgate/pg", stock: "pg" };
-const whole = (number) => Math.round(number).toLocaleString("en-US");
-const median = (numbers) => Float64Array.from(numbers).sort()[numbers.length >> 1];
 const table = (head, rows) =>
   [head, head.map((_, index) => (index ? "--:" : "---")), ...rows]
     .map((cells) => `| ${cells.join(" | ")} |`)

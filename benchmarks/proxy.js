@@ -5,7 +5,7 @@ import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import pg from "pg";
 import { count } from "../dist/bench/page/numbers.js";
-import { median } from "./gate/programs.js";
+import { median } from "./figures.js";
 import { listenerLoad, measureListeners } from "./listeners.js";
 import { measureRun, pgbench } from "./pgbench.js";
 import { importSupport, withPostgres } from "./test-servers.js";

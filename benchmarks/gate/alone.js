@@ -2,7 +2,8 @@
 // short slices. A ratio is taken within each round, so that the moods of the disk and the host cancel.
 import { count } from "../../dist/bench/page/numbers.js";
 import { inScratch } from "../in-scratch.js";
-import { askAll, checkRows, endAll, languages, median, programsOf, seed, sides } from "./programs.js";
+import { median } from "../figures.js";
+import { askAll, checkRows, endAll, languages, programsOf, seed, sides } from "./programs.js";
 
 const target = 0.92;
 const sliceMs = 3;

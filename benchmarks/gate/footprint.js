@@ -3,7 +3,8 @@ import { readdirSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { count } from "../../dist/bench/page/numbers.js";
 import { inScratch } from "../in-scratch.js";
-import { askAll, checkRows, endAll, languages, median, programsOf, seed, sides } from "./programs.js";
+import { median } from "../figures.js";
+import { askAll, checkRows, endAll, languages, programsOf, seed, sides } from "./programs.js";
 
 const maxMegabytes = 1;
 const maxCorePercent = 2;

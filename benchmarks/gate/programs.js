@@ -62,5 +62,3 @@ export async function checkRows(file, programs) {
     throw new Error(`${written} writes left ${rows} rows, of which ${distinct} differ.`);
   return written;
 }
-
-export const median = (numbers) => Float64Array.from(numbers).sort()[numbers.length >> 1];

@@ -7,7 +7,8 @@ import { count, latency } from "../../dist/bench/page/numbers.js";
 import { gatedEnvironment } from "../../dist/cli/run/environment.js";
 import { inScratch } from "../in-scratch.js";
 import { rate, wait } from "../writes.js";
-import { askAll, checkRows, endAll, median, seed } from "./programs.js";
+import { median } from "../figures.js";
+import { askAll, checkRows, endAll, seed } from "./programs.js";
 
 // With no loader, better-sqlite3 stands for any program with SQLite built in.
 const environments = () => ({
