@@ -5,10 +5,10 @@
 
 struct sleeper;
 
-// Sleeps for the first time. `on_wake` is called after each. NULL if no thread can be had.
+// Sleeps for the first time. `on_wake` is called after each sleep. NULL if no thread can be had.
 struct sleeper *sleeper_start(napi_env env, napi_value on_wake, struct sleep_plan plan);
 
-// Takes another, unless one is under way. False if the thread has ended for lack of work.
+// Sleeps again, unless it is asleep. False if the thread has ended for lack of work.
 bool sleeper_sleep(struct sleeper *sleeper, struct sleep_plan plan);
 
 // Cuts a sleep short, unless it will do for `wanted`.

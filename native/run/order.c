@@ -3,11 +3,9 @@
 //
 // Invariants:
 //  OL1. A free lock is refused only for a living holder's sake, or to a thread that slept after its last
-//  refusal.
-//      So a program with no busy handler fails no more often than it would have.
+//      refusal. So a program with no busy handler fails no more often than it would have.
 //  OL2. A sleep ends early only when the lock is this thread's to take, and what is left of it is added to
-//  the
-//      next. So a busy handler that counts its sleeps does not give up early.
+//      the next. So a busy handler that counts its sleeps does not give up early.
 //  OL3. A thread shows its ticket only from a sleep to its next try. One that never tries is passed over.
 //  OL4. The turn is taken with the lock, and given back with it, by whichever thread unlocks.
 #include "order.h"

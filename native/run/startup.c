@@ -147,20 +147,20 @@ static bool claim(struct connection *connection, int folder, off_t first) {
 }
 
 // True if the connection's process is now the creator, and has kept the descriptor.
-static bool wait_or_found(struct connection *connection, int folder, const char *name) {
+static bool wait_or_create(struct connection *connection, int folder, const char *name) {
   micros timeout =
       connection->timeout_ms == UNKNOWN_TIMEOUT ? USUAL_TIMEOUT : (micros)connection->timeout_ms * MS;
   micros deadline = clock_now() + timeout;
   for (unsigned generation = 0; generation < GENERATIONS;) {
     off_t first = (off_t)((hash_of(name) + generation) % FILE_KEYS) << FILE_SHIFT;
     enum creator creator = find_creator(folder, first);
-    bool may_found = creator == NO_CREATOR && !(connection->options & NO_TURNS) && has_no_schema(connection);
-    if (may_found && claim(connection, folder, first)) return true;
+    bool may_create = creator == NO_CREATOR && !(connection->options & NO_TURNS) && has_no_schema(connection);
+    if (may_create && claim(connection, folder, first)) return true;
     micros now = clock_now();
-    if (creator != AT_WORK && !may_found) {
+    if (creator != AT_WORK && !may_create) {
       generation++;
     } else if (now >= deadline ||
-               !pause_for(earlier(may_found ? unique_number() % MS : LOOK_EVERY, deadline - now))) {
+               !pause_for(earlier(may_create ? unique_number() % MS : LOOK_EVERY, deadline - now))) {
       break;
     }
   }
@@ -180,7 +180,7 @@ void startup_arrive(struct connection *connection) {
   (void)snprintf(path, sizeof path, "%.*s/", (int)(name - database), database);
   int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (folder < 0) return;
-  connection->is_creator = folder > STDERR_FILENO && wait_or_found(connection, folder, name);
+  connection->is_creator = folder > STDERR_FILENO && wait_or_create(connection, folder, name);
   if (!connection->is_creator) close(folder);
 }
 #else

@@ -58,7 +58,7 @@ export function unexpectedChanges(
  * When `signal` fires, the caller is let go at once. The function may run on, but `abort` makes its calls fail.
  * `watch` is given the way to let the caller go for another reason, such as an idle timeout.
  */
-export async function untilAborted<T>(
+export async function runUntilAborted<T>(
   signal: AbortSignal | undefined,
   run: () => Promise<T>,
   abort: (error: Error) => void,

@@ -6,7 +6,7 @@ import { accessSync, constants, lstatSync, readlinkSync, realpathSync, statfsSyn
 import { basename, dirname, isAbsolute, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { codeOf, FairgateError, messageOf } from "../core/errors.js";
-import { type RuntimeDir, runtimeDirAt } from "../daemon/runtime-dir.js";
+import { type RuntimeDir, runtimeDirAt, Unavailable } from "../daemon/runtime-dir.js";
 
 export const inMemory = ":memory:";
 
@@ -139,4 +139,11 @@ export function diskIsFull(file: string): boolean {
 /** The folder of the file's broker, which runs as the file's owner. */
 export function gateOf(file: string): RuntimeDir {
   return runtimeDirAt(`${file}-gate`, statSync(file, { throwIfNoEntry: false }));
+}
+
+/** The same, for one who may start the broker. Throws `Unavailable` where none may run. */
+export function usableGateOf(file: string): RuntimeDir {
+  const network = networkFileSystemOf(file);
+  if (network) throw new Unavailable(`the file is on ${network}, where WAL is not safe`);
+  return gateOf(file);
 }

@@ -1,4 +1,4 @@
-import { checkWork, refused, untilAborted } from "../../core/calls.js";
+import { checkWork, refused, runUntilAborted } from "../../core/calls.js";
 import type { CallOptions, Transaction } from "../../core/database.js";
 import { Level } from "../../core/nesting.js";
 import { type CallSettings, callSettings } from "../../core/options.js";
@@ -50,5 +50,5 @@ export function transact<T>(
     session.end(error);
   };
   const watch = session.watch.bind(session);
-  return session.within(wrapper, call, () => untilAborted(call.signal, run, abort, watch), deferred);
+  return session.within(wrapper, call, () => runUntilAborted(call.signal, run, abort, watch), deferred);
 }

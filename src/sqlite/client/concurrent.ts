@@ -5,7 +5,7 @@
  * writes, in one atomic request, each with a digest of what it gave. If they all give the same again, the
  * function would have done the same there and then, so the result is serializable, phantoms included.
  */
-import { untilAborted } from "../../core/calls.js";
+import { runUntilAborted } from "../../core/calls.js";
 import type { ConcurrentTransaction } from "../../core/database.js";
 import { codeOf, FairgateError } from "../../core/errors.js";
 import { Level } from "../../core/nesting.js";
@@ -119,7 +119,7 @@ export class Concurrent {
     };
     try {
       const run = (): Promise<T> => level.span(this.#host.lock, () => work(attempt.tx));
-      const result = await untilAborted(call.signal, run, stop, watchIdle);
+      const result = await runUntilAborted(call.signal, run, stop, watchIdle);
       return { result, reads, writes: attempt.finish() };
     } finally {
       clearTimeout(idle);

@@ -6,7 +6,7 @@ import { isRestricted } from "../../daemon/inheritance.js";
 import { reach } from "../../daemon/reach.js";
 import { brokerProgram } from "../transport/broker-program.js";
 import { gateIsOff, warnDirect } from "../direct-mode.js";
-import { fileIdOf, fileMoved, gateOf, inMemory, networkFileSystemOf } from "../file.js";
+import { fileIdOf, fileMoved, inMemory, usableGateOf } from "../file.js";
 import { BrokerLink, helloFrom } from "../transport/broker-link.js";
 import type { LinkListener } from "../transport/link.js";
 import type { HandleLink } from "./handle-link.js";
@@ -87,9 +87,7 @@ export class Connector {
   }
 
   async #reachBroker(attach: boolean, limitMs: number): Promise<BrokerLink> {
-    const network = networkFileSystemOf(this.file);
-    if (network) throw new Unavailable(`the file is on ${network}, where WAL is not safe`);
-    const runtimeDir = gateOf(this.file);
+    const runtimeDir = usableGateOf(this.file);
     const dial = async (waitMs: number): Promise<BrokerLink> => {
       const link = new BrokerLink(runtimeDir, helloFrom(attach, this.#settings.maxWaiting), waitMs);
       this.brokerFileId = (await link.greeted).fileId;

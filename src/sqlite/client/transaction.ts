@@ -1,4 +1,4 @@
-import { checkWork, refused, untilAborted } from "../../core/calls.js";
+import { checkWork, refused, runUntilAborted } from "../../core/calls.js";
 import type { CallOptions, Transaction } from "../../core/database.js";
 import { aborted, FairgateError } from "../../core/errors.js";
 import { Level } from "../../core/nesting.js";
@@ -132,7 +132,7 @@ export function transact<T>(
       // The news of its end may have come together with its grant.
       if (transaction.ended instanceof Error) letGo(transaction.ended);
     };
-    const whileHeld = (): Promise<T> => untilAborted(signal, run, abort, watch);
+    const whileHeld = (): Promise<T> => runUntilAborted(signal, run, abort, watch);
     return session.settle(whileHeld, "commit", "rollback", once?.recover);
   });
 }

@@ -2,7 +2,7 @@ import { Unavailable } from "../../daemon/runtime-dir.js";
 import { reach } from "../../daemon/reach.js";
 import { brokerProgram } from "../transport/broker-program.js";
 import { BrokerLink, helloFrom } from "../transport/broker-link.js";
-import { canonicalFile, gateOf, inMemory, networkFileSystemOf } from "../file.js";
+import { canonicalFile, inMemory, usableGateOf } from "../file.js";
 
 /** A start takes a tenth of a second, but far longer while a thousand processes start beside it. */
 const limitMs = 60_000;
@@ -11,9 +11,7 @@ const limitMs = 60_000;
 export async function ensureBroker(target: string, { needsEnvironment = false } = {}): Promise<void> {
   const file = canonicalFile(target);
   if (file === inMemory) throw new Unavailable("a database in memory has no gate");
-  const network = networkFileSystemOf(file);
-  if (network) throw new Unavailable(`the file is on ${network}, where WAL is not safe`);
-  const runtimeDir = gateOf(file);
+  const runtimeDir = usableGateOf(file);
   const dial = async (waitMs: number): Promise<void> => {
     const link = new BrokerLink(runtimeDir, helloFrom(false, 1), waitMs);
     await link.greeted;

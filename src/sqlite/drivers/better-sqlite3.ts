@@ -20,7 +20,7 @@ type Variant = "default" | "deferred" | "immediate" | "exclusive";
 /** Not a private field, which a Proxy around the connection would hide. */
 const turns = Symbol("fairgate");
 
-function portOf(db: Stock, Driver: Driver): Adapter {
+function adapterOf(db: Stock, Driver: Driver): Adapter {
   const stock = Driver.prototype;
   const rows = (sql: string): unknown[][] =>
     quietly(() => {
@@ -103,7 +103,7 @@ function subclassOf(Driver: Driver): Driver {
       super(Buffer.isBuffer(file) ? openable(file) : file, given);
       if (this.memory) return;
       Object.defineProperty(this, turns, {
-        value: new DropInConnection(portOf(this, Driver), settings, given.timeout, this.readonly),
+        value: new DropInConnection(adapterOf(this, Driver), settings, given.timeout, this.readonly),
       });
     }
 

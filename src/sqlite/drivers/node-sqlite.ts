@@ -21,7 +21,7 @@ const sqliteBusy = 5;
 /** Each open connection to a file. */
 const connections = new WeakMap<object, DropInConnection>();
 
-function portOf(db: Stock, { prototype: stock }: Driver): Adapter {
+function adapterOf(db: Stock, { prototype: stock }: Driver): Adapter {
   return {
     inTransaction: () => db.isOpen && db.isTransaction,
     exec(sql) {
@@ -153,7 +153,7 @@ function subclassOf(Driver: Driver): Driver {
     }
 
     #opened(): void {
-      const adapter = portOf(this, Driver);
+      const adapter = adapterOf(this, Driver);
       if (this.#covered && this.location())
         connections.set(this, new DropInConnection(adapter, this.#settings, this.#timeoutMs, this.#readOnly));
       if (!this.#loadsExtensions) super.enableLoadExtension(false);

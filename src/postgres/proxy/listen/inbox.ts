@@ -44,7 +44,7 @@ export class Inbox {
   #beforeTransaction = Infinity;
   #beforeMarker = Infinity;
   /**
-   * What the client's own backend has reported on new channels. It also reports the old ones, whose twins come from
+   * What the client's own backend has reported on new channels. It also reports the old ones, whose duplicates come from
    * the hub, and the count of those tells where each of these belongs.
    */
   #early: { notification: Notification; duplicatesBefore: number }[] = [];
@@ -66,7 +66,7 @@ export class Inbox {
     this.#count(notification);
   }
 
-  countTwin(): void {
+  countDuplicate(): void {
     this.#duplicates++;
   }
 

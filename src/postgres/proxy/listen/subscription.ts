@@ -89,7 +89,7 @@ export class Subscription implements Member {
     } else if (move?.afterMarker) move.afterMarker.push(notification);
     else if (!(move?.before ?? this.#channels).has(notification.channel)) this.#inbox.addEarly(notification);
     else {
-      this.#inbox.countTwin();
+      this.#inbox.countDuplicate();
       this.#sentToItself ||= notification.pid === backend.pid;
     }
     return true;

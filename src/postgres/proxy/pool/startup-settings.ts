@@ -27,7 +27,7 @@ interface Cache {
   refreshing?: Promise<void> | undefined;
 }
 
-const memories = new WeakMap<Pool, Cache>();
+const caches = new WeakMap<Pool, Cache>();
 
 export async function startupSettingsFor(
   pool: Pool,
@@ -36,17 +36,17 @@ export async function startupSettingsFor(
   // Many clients put their pid in their name, and any name is valid.
   const name = startup.get("application_name");
   const asked = new Values([...startup].filter(([key]) => key !== "application_name"));
-  const memory = memoryOf(pool);
-  const cache = memory.bySettings;
-  if (cache.get(asked.key)?.last) {
-    await (memory.refreshing ??= refresh(pool)
+  const cache = cacheOf(pool);
+  const { bySettings } = cache;
+  if (bySettings.get(asked.key)?.last) {
+    await (cache.refreshing ??= refresh(pool)
       ?.then((isAfresh) => {
         // This may be another server, or a database that was made anew.
-        if (isAfresh) cache.clear();
+        if (isAfresh) bySettings.clear();
       })
-      .finally(() => (memory.refreshing = undefined)));
+      .finally(() => (cache.refreshing = undefined)));
   }
-  const known = cache.get(asked.key) ?? cache.keep(asked.key, { checked: undefined });
+  const known = bySettings.get(asked.key) ?? bySettings.keep(asked.key, { checked: undefined });
   try {
     const checked = await (known.checked ??= pool.use((backend) => check(backend, asked)));
     const facts = serverFacts(pool, checked.settings);
@@ -67,12 +67,12 @@ export async function startupSettingsFor(
   }
 }
 
-function memoryOf(pool: Pool): Cache {
-  const known = memories.get(pool);
+function cacheOf(pool: Pool): Cache {
+  const known = caches.get(pool);
   if (known?.generation === pool.generation) return known;
-  const memory = { generation: pool.generation, bySettings: new BoundedCache<CacheEntry>() };
-  memories.set(pool, memory);
-  return memory;
+  const cache = { generation: pool.generation, bySettings: new BoundedCache<CacheEntry>() };
+  caches.set(pool, cache);
+  return cache;
 }
 
 /** What may have changed since the settings were checked. libpq chooses among its hosts by the first two. */

@@ -154,11 +154,11 @@ export class PinClaim implements PinWaiter {
 
   #diagnose(waitedMs: number): ProtocolError {
     const { pool } = this;
-    const room = pinQuotaOf(pool);
+    const quota = pinQuotaOf(pool);
     const text =
       `query_wait_timeout: waited ${duration(waitedMs)} for a backend to keep for a lock or other session state: ` +
-      `${room.placesTakenIn(pool)}${pool.limits.size === Infinity ? "" : ` of ${pool.limits.size}`} are pinned or wait for ` +
-      `a lock, ${room.waitingIn(pool) - 1} more waiting. min_unpinned = ${pool.context.config.settings.min_unpinned} ` +
+      `${quota.placesTakenIn(pool)}${pool.limits.size === Infinity ? "" : ` of ${pool.limits.size}`} are pinned or wait for ` +
+      `a lock, ${quota.waitingIn(pool) - 1} more waiting. min_unpinned = ${pool.context.config.settings.min_unpinned} ` +
       "keeps the rest for ordinary statements.";
     return new ProtocolError(text, "53300");
   }

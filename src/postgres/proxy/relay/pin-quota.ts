@@ -28,12 +28,12 @@ interface Count {
 /** How many who wait for the same lock are looked past, for somebody who wants another. */
 const maxPassedOver = 64;
 
-const rooms = new WeakMap<object, PinQuota>();
+const pinQuotas = new WeakMap<object, PinQuota>();
 
 export function pinQuotaOf({ context }: Pick<Pool, "context">): PinQuota {
-  let room = rooms.get(context);
-  if (!room) rooms.set(context, (room = new PinQuota()));
-  return room;
+  let quota = pinQuotas.get(context);
+  if (!quota) pinQuotas.set(context, (quota = new PinQuota()));
+  return quota;
 }
 
 export class PinQuota {

@@ -39,7 +39,7 @@ export class Sequences {
   readonly #client: number;
   readonly #sequenceUsage: SequenceUsage;
   /** The backend on which the client last may have advanced a sequence. */
-  #runtimeDir: Backend | undefined;
+  #advancedOn: Backend | undefined;
 
   constructor(client: number, sequenceUsage: SequenceUsage) {
     this.#client = client;
@@ -62,12 +62,12 @@ export class Sequences {
     if (readsSequence) {
       this.read = this.#sequenceUsage.everRead = true;
       this.#sequenceUsage.credit = Math.min(this.#sequenceUsage.credit + creditPerRead, maxCredit);
-      const isLost = !advances && this.#runtimeDir !== undefined && backend.sequenceOwner !== this.#client;
+      const isLost = !advances && this.#advancedOn !== undefined && backend.sequenceOwner !== this.#client;
       if (isLost || this.#isForeign(backend)) return gone;
     }
     if (advances) {
       backend.sequenceOwner = this.#isForeign(backend) ? nobodyKnown : this.#client;
-      this.#runtimeDir = backend;
+      this.#advancedOn = backend;
       this.advanced = true;
     }
     return undefined;
@@ -75,12 +75,12 @@ export class Sequences {
 
   /** The client has discarded its own values. */
   discarded(): void {
-    this.#runtimeDir = undefined;
+    this.#advancedOn = undefined;
   }
 
   #isForeign(backend: Backend): boolean {
     return (
-      backend.sequenceOwner !== 0 && (backend.sequenceOwner !== this.#client || this.#runtimeDir !== backend)
+      backend.sequenceOwner !== 0 && (backend.sequenceOwner !== this.#client || this.#advancedOn !== backend)
     );
   }
 }
